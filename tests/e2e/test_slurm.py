@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
 from fake_driver import GIB
 from harness import refusal, until
 from slurm_cluster import PATIENCE, Cluster, why_not
+from stored import RELEASE, SLURM_HOME
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -509,3 +511,21 @@ def test_a_controller_restart_and_a_killed_runner_lose_nothing(cluster, user):
     user.run("berth", "wait", "--all")
     assert [job["state"] for job in user.jobs()] == ["succeeded", "cancelled", "succeeded", "failed"]
     assert lines(user.home / "runs") == ["1", "3"]
+
+
+def test_a_submission_folder_of_the_release_opens_whole_and_runs_again(user, cluster):
+    home = cluster.folder / SLURM_HOME.lstrip("/")
+    shutil.copytree(RELEASE / "slurm-home", home)
+    subprocess.run(["chown", "-R", str(user.uid), home], check=True)
+    subprocess.run(["chmod", "-R", "go=", home], check=True)
+    # The stored environment names the folder of the cluster that it was submitted to.
+    cluster.ok("ln", "-s", cluster.folder, (RELEASE / "slurm-cluster.txt").read_text().strip())
+    user.env["BERTH_HOME"] = SLURM_HOME
+    assert user.run("berth", "wait", "1-2").returncode == 3
+    assert [(job["state"], job["exit_code"], job["bytes"]) for job in user.jobs()] == [
+        ("succeeded", 0, 4 * GIB), ("failed", 3, 4 * GIB)]
+    assert user.ok("berth", "logs", "1") == "first\n"
+    user.ok("touch", "go", "mended", folder=SLURM_HOME)
+    user.ok("berth", "retry", "2")
+    user.ok("berth", "wait", "2")
+    assert user.ok("berth", "logs", "2").count("/bin/sh\n") == 2
