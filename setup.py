@@ -1,6 +1,7 @@
 """Builds libberth and the executables with CMake, and puts them in the wheel.
 
 BERTH_PREBUILT=DIR takes them from a CMake build folder as they are, and compiles nothing.
+The libraries in DIR/lib/berth then go with them, and BERTH_WHEEL_PLATFORM may name the wheel's platform.
 """
 
 import os
@@ -41,6 +42,12 @@ def copy_built(name, folder):
     shutil.copy(BUILT / name, folder)
 
 
+def bundled_libraries():
+    """The portable programs look for them in ../lib/berth, which is where pip puts data files of that name."""
+    files = [path for path in sorted(BUILT.glob("lib/berth/**/*")) if path.is_file()]
+    return [(str(path.parent.relative_to(BUILT)), [os.path.relpath(path, ROOT)]) for path in files]
+
+
 class BuildWithCMake(build_ext):
     def run(self):
         if not PREBUILT:
@@ -79,13 +86,14 @@ class WheelForAnyPython(bdist_wheel):
     """ctypes needs no particular interpreter, only the platform."""
 
     def get_tag(self):
-        return "py3", "none", super().get_tag()[2]
+        return "py3", "none", os.environ.get("BERTH_WHEEL_PLATFORM") or super().get_tag()[2]
 
 
 setup(
     version=re.search(r"project\(berth VERSION ([0-9.]+)", (ROOT / "CMakeLists.txt").read_text()).group(1),
     distclass=NativeDistribution,
     scripts=PROGRAMS,
+    data_files=bundled_libraries(),
     cmdclass={"build_ext": BuildWithCMake, "build_scripts": CopyPrograms, "bdist_wheel": WheelForAnyPython},
     options={"build": {"build_base": f"{WORK}/setuptools"}},
 )

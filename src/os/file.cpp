@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,12 +12,13 @@
 
 #include "core/text.hpp"
 #include "os/clock.hpp"
+#include "os/system_calls.hpp"
 
 namespace berth {
 namespace {
 
 void close_between(unsigned first, unsigned last) {
-  if (first > last || syscall(SYS_close_range, first, last, 0) == 0) return;
+  if (first > last || syscall(kCloseRange, first, last, 0) == 0) return;
   // Before Linux 5.9.
   for (const std::string& name : list_folder("/proc/self/fd")) {
     const auto descriptor = to_integer<unsigned>(name);

@@ -1,7 +1,6 @@
 #include "os/process.hpp"
 
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,6 +12,7 @@
 #include "core/text.hpp"
 #include "os/clock.hpp"
 #include "os/mark.hpp"
+#include "os/system_calls.hpp"
 
 namespace berth {
 namespace {
@@ -125,14 +125,13 @@ std::vector<Process> descendants(pid_t root) {
 }
 
 Fd open_pidfd(ProcessId id) {
-  Fd pidfd(static_cast<int>(syscall(SYS_pidfd_open, id.pid, 0)));
+  Fd pidfd(static_cast<int>(syscall(kPidfdOpen, id.pid, 0)));
   // Checked after the open, so the descriptor cannot be of a later process with that pid.
   return living(id) ? std::move(pidfd) : Fd();
 }
 
 bool send_signal(ProcessId id, int signal) {
-  if (const Fd pidfd = open_pidfd(id))
-    return syscall(SYS_pidfd_send_signal, pidfd.get(), signal, nullptr, 0) == 0;
+  if (const Fd pidfd = open_pidfd(id)) return syscall(kPidfdSendSignal, pidfd.get(), signal, nullptr, 0) == 0;
   return living(id) && kill(id.pid, signal) == 0;
 }
 

@@ -73,6 +73,8 @@ Result<std::unique_ptr<Terminal>> Terminal::open() {
   setlocale(LC_CTYPE, "");
   // SSH often passes on a locale that this machine lacks.
   if (display.unicode && !locale_is_utf8()) setlocale(LC_CTYPE, "C.UTF-8");
+  // The portable build brings its own ncurses, which does not know where a distribution keeps its terminals.
+  setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo", 0);
   if (newterm(nullptr, stdout, stdin) == nullptr) {
     return fail(ErrorCode::invalid, "TERM is {}, which this machine does not know; try TERM=xterm-256color",
                 quote(setting("TERM").value_or("")));
