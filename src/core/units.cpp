@@ -80,7 +80,14 @@ std::string_view why_not_a_number(std::string_view text) {
 }
 
 Result<Wide> clock_nanoseconds(std::string_view text) {
-  const auto fields = split(trim(text), ':');
+  // Slurm writes days before a dash, and after that the seconds may be left out.
+  std::string_view clock = trim(text);
+  const size_t dash = clock.find('-');
+  const auto days = dash == std::string_view::npos ? 0 : to_integer<std::uint32_t>(clock.substr(0, dash));
+  if (!days) return bad_duration(text, why_not_a_number(clock));
+  if (dash != std::string_view::npos) clock.remove_prefix(dash + 1);
+  auto fields = split(clock, ':');
+  if (dash != std::string_view::npos && fields.size() == 2) fields.emplace_back("0");
   // 01:30 is ninety seconds to Slurm and ninety minutes to most people.
   if (fields.size() != 3) return bad_duration(text, "a clock time needs hours, minutes and seconds");
   const auto hours = to_integer<std::uint32_t>(fields[0]);
@@ -89,7 +96,7 @@ Result<Wide> clock_nanoseconds(std::string_view text) {
   if (!hours || !minutes || !seconds || *minutes > 59 || *seconds > 59) {
     return bad_duration(text, "a clock time is whole numbers, with minutes and seconds up to 59");
   }
-  return ((Wide{*hours} * 60 + *minutes) * 60 + *seconds) * 1'000'000'000;
+  return (((Wide{*days} * 24 + *hours) * 60 + *minutes) * 60 + *seconds) * 1'000'000'000;
 }
 
 Result<Wide> summed_nanoseconds(std::string_view text) {

@@ -12,12 +12,31 @@ namespace {
 constexpr size_t kMaxTitleRows = 50;
 
 constexpr std::array<std::string_view, kFieldCount> kFieldNames{
-    "arrival", "size",      "duration",      "gpus",          "time_limit",
-    "user",    "priority",  "exclusive",     "service",       "name",
-    "num_gpu", "gpu_milli", "creation_time", "deletion_time", "scheduled_time"};
-constexpr std::array kOwnFields{Field::arrival, Field::size, Field::duration};
-constexpr std::array kAlibabaFields{Field::num_gpu, Field::gpu_milli, Field::creation_time,
-                                    Field::deletion_time, Field::scheduled_time};
+    "arrival",        "size",       "duration",  "gpus",     "time_limit", "user",          "priority",
+    "exclusive",      "service",    "name",      "num_gpu",  "gpu_milli",  "creation_time", "deletion_time",
+    "scheduled_time", "job_id",     "submit",    "jobid",    "jobname",    "start",         "end",
+    "elapsed",        "elapsedraw", "timelimit", "alloctres"};
+
+struct Layout {
+  Format format;
+  std::vector<Field> required;
+  std::vector<Field> optional;
+};
+
+// The first that a header satisfies is its format.
+const std::vector<Layout>& layouts() {
+  using enum Field;
+  static const std::vector<Field> kMoreOfSacct{jobname, user, start, timelimit};
+  static const std::vector<Layout> kLayouts{
+      {Format::own, {arrival, size, duration}, {gpus, time_limit, user, priority, exclusive, service, name}},
+      {Format::alibaba, {num_gpu, gpu_milli, creation_time, deletion_time, scheduled_time}, {name}},
+      {Format::gpu_counts, {num_gpu, submit, duration}, {job_id, size, user}},
+      {Format::sacct, {jobid, submit, alloctres, elapsed}, kMoreOfSacct},
+      {Format::sacct, {jobid, submit, alloctres, elapsedraw}, kMoreOfSacct},
+      {Format::sacct, {jobid, submit, alloctres, start, end}, kMoreOfSacct},
+  };
+  return kLayouts;
+}
 
 // `Time limit (min)` becomes `time_limit_min`.
 std::string as_identifier(std::string_view heading) {
@@ -34,12 +53,13 @@ std::string as_identifier(std::string_view heading) {
 
 // Empty if `suffix` makes it another column, such as `size_class`.
 std::optional<std::string> unit_of(Field field, std::string_view suffix) {
-  if (field == Field::arrival && (suffix == "_time" || suffix.starts_with("_time_"))) suffix.remove_prefix(5);
+  const bool is_arrival = field == Field::arrival || field == Field::submit;
+  if (is_arrival && (suffix == "_time" || suffix.starts_with("_time_"))) suffix.remove_prefix(5);
   if (suffix.empty()) return "";
   if (!suffix.starts_with('_')) return std::nullopt;
   const std::string unit = suffix == "_bytes" ? "b" : std::string(suffix.substr(1));
   if (unit[0] >= '0' && unit[0] <= '9') return std::nullopt;
-  const bool is_time = field == Field::arrival || field == Field::duration || field == Field::time_limit;
+  const bool is_time = is_arrival || field == Field::duration || field == Field::time_limit;
   if (is_time ? parse_duration('1' + unit).has_value() : field == Field::size && parse_size('1' + unit))
     return unit;
   return std::nullopt;
@@ -47,7 +67,7 @@ std::optional<std::string> unit_of(Field field, std::string_view suffix) {
 
 struct Candidate {
   Columns columns;
-  std::optional<Field> repeated;
+  std::vector<Field> repeated;
 
   [[nodiscard]] std::vector<std::string> lacks(std::span<const Field> fields) const {
     std::vector<std::string> names;
@@ -55,6 +75,20 @@ struct Candidate {
       if (!columns[field]) names.emplace_back(to_string(field));
     }
     return names;
+  }
+
+  /// Returns a field of that layout which has two columns, if there is one.
+  std::optional<Field> keep_only(const Layout& layout) {
+    columns.format = layout.format;
+    for (size_t number = 0; number < kFieldCount; ++number) {
+      const auto field = static_cast<Field>(number);
+      if (std::ranges::count(layout.required, field) + std::ranges::count(layout.optional, field) == 0) {
+        columns.by_field[number].reset();
+      } else if (std::ranges::count(repeated, field) > 0) {
+        return field;
+      }
+    }
+    return std::nullopt;
   }
 };
 
@@ -68,7 +102,7 @@ Candidate as_header(const std::vector<std::string_view>& cells) {
       const auto field = static_cast<Field>(number);
       auto unit = unit_of(field, std::string_view(heading).substr(kFieldNames[number].size()));
       if (!unit) continue;
-      if (candidate.columns[field]) candidate.repeated = field;
+      if (candidate.columns[field]) candidate.repeated.push_back(field);
       candidate.columns.by_field[number] = {index, std::move(*unit)};
     }
   }
@@ -81,22 +115,29 @@ std::string_view to_string(Field field) { return kFieldNames[static_cast<size_t>
 
 Result<Header> find_header(std::string_view text) {
   std::string nearest = "no row is a header";
-  size_t fewest_lacking = kOwnFields.size();
+  const std::vector<Field>& own_fields = layouts()[0].required;
+  size_t fewest_lacking = own_fields.size();
   for (const char delimiter : {',', ';', '\t', '|'}) {
     CsvReader rows(text, delimiter);
     for (size_t count = 0; count < kMaxTitleRows; ++count) {
       const auto found = rows.next();
       if (!found || !*found) break;
       Candidate candidate = as_header(rows.cells());
-      const auto lacking = candidate.lacks(kOwnFields);
-      if (lacking.empty() || candidate.lacks(kAlibabaFields).empty()) {
-        if (candidate.repeated) {
+      const auto layout = std::ranges::find_if(
+          layouts(), [&](const Layout& one) { return candidate.lacks(one.required).empty(); });
+      if (layout != layouts().end()) {
+        if (const auto twice = candidate.keep_only(*layout))
           return fail(ErrorCode::invalid, "line {}: two columns are called {}; rename one", rows.line(),
-                      to_string(*candidate.repeated));
-        }
-        candidate.columns.is_alibaba = !lacking.empty();
+                      to_string(*twice));
         return Header{std::move(candidate.columns), std::move(rows)};
       }
+      if (delimiter == '|' && candidate.columns[Field::jobid]) {
+        return fail(ErrorCode::invalid,
+                    "line {}: this output of sacct lacks a column; make it with "
+                    "`sacct -P --format=JobID,User,Submit,Elapsed,Timelimit,AllocTRES`",
+                    rows.line());
+      }
+      const auto lacking = candidate.lacks(own_fields);
       if (lacking.size() >= fewest_lacking) continue;
       fewest_lacking = lacking.size();
       nearest = formatted("line {}: the header lacks {}", rows.line(), join(lacking, " and "));

@@ -24,8 +24,28 @@ enum class Field : std::uint8_t {
   creation_time,
   deletion_time,
   scheduled_time,
+  // Those of traces that count GPUs, and of Slurm's sacct.
+  job_id,
+  submit,
+  jobid,
+  jobname,
+  start,
+  end,
+  elapsed,
+  elapsedraw,
+  timelimit,
+  alloctres,
 };
-constexpr size_t kFieldCount = 15;
+constexpr size_t kFieldCount = 25;
+
+enum class Format : std::uint8_t {
+  own,
+  alibaba,
+  /// `job_id,num_gpu,submit_time,duration`, as research on cluster schedulers publishes them.
+  gpu_counts,
+  /// What `sacct -P` prints.
+  sacct,
+};
 
 [[nodiscard]] std::string_view to_string(Field field);
 
@@ -37,9 +57,10 @@ struct Columns {
     std::string unit;
   };
 
+  /// Only the fields that its format reads.
   std::array<std::optional<Column>, kFieldCount> by_field;
   std::vector<std::string> headings;
-  bool is_alibaba = false;
+  Format format = Format::own;
 
   [[nodiscard]] const std::optional<Column>& operator[](Field field) const {
     return by_field[static_cast<size_t>(field)];

@@ -306,3 +306,31 @@ def test_the_history_of_a_machine_with_only_pools(berth):
     until(lambda: berth("replay", "--history").returncode == 0)
     assert re.search(r"1 x 64M \+ 1 x 32M +default +1 ", berth.ok("replay", "--history"))
     assert '"true"' in refusal(berth("replay", "--history", "--card-size", "32M"), 125, "never_fits")
+
+
+SACCT = """JobID|JobName|User|Submit|Start|Elapsed|Timelimit|AllocTRES|State
+101|train, big|ann|2026-03-02T10:00:00|2026-03-02T10:00:05|1-02:00:00|2-00:00:00|cpu=8,gres/gpu=2,gres/gpu:a100=2|COMPLETED
+101.batch|batch||2026-03-02T10:00:05|2026-03-02T10:00:05|1-02:00:00||cpu=8,gres/gpu=2|COMPLETED
+102_1|tune|bob|2026-03-02T10:01:00|2026-03-02T10:01:00|05:30|UNLIMITED|cpu=1,gres/gpu:a100=1|FAILED
+103|prepare|bob|2026-03-02T10:02:00|2026-03-02T10:02:00|00:10:00|01:00:00|cpu=4,mem=8G,gres/gpumem=0|COMPLETED
+104_[1-9%2]|later|ann|2026-03-02T10:03:00|Unknown|00:00:00|Partition_Limit||PENDING
+105|small|ann|2026-03-02T10:04:00|2026-03-02T10:04:00|00:01:00|00:30:00|cpu=1,gres/shard=8|COMPLETED
+"""
+
+
+def test_the_output_of_sacct_is_a_trace(berth):
+    same = ("arrival,size,duration,gpus,time_limit,user,name\n0,100%,26h,2,2d,ann,\"train, big\"\n"
+            "60,100%,330,1,,bob,tune\n240,8G,60,1,30m,ann,small\n")
+    assert exported(berth, SACCT) == exported(berth, same)
+    notes = run(berth, SACCT, "--cards", "2").stderr
+    assert all(f"left out 1 {what}" in notes for what in ("step(s)", "job(s) with no GPU", "job(s) that never ran"))
+
+
+def test_sacct_without_the_needed_columns_is_answered_with_its_format(berth):
+    default = "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n1|a|b|c|4|COMPLETED|0:0\n"
+    assert "--format=JobID," in refusal(run(berth, default), 125, "invalid")
+
+
+def test_a_trace_that_only_counts_gpus_asks_for_whole_ones(berth):
+    counted = "job_id,num_gpu,submit_time,iterations,duration\n7,2,0,606,164\n8,0,5,1,9\n9,1,30,133,147\n"
+    assert exported(berth, counted) == exported(berth, "arrival,size,duration,gpus,name\n0,100%,164,2,7\n30,100%,147,1,9\n")
