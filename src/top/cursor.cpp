@@ -3,16 +3,25 @@
 #include <algorithm>
 
 namespace berth {
+namespace {
 
-void Cursor::follow(const Status& status) {
+// A runner asks again for a changed job within milliseconds, unless its disk is slow.
+constexpr Duration kWaitForChangedJob = std::chrono::seconds(5);
+
+}  // namespace
+
+void Cursor::follow(const Status& status, Time now) {
   const auto is_mine = [&](const auto& row) {
     return row.id == id_ || (job_ && row.job == job_ && row.uid == uid_);
   };
   const auto lease = std::ranges::find_if(status.leases, is_mine);
   if (lease != status.leases.end()) return settle(static_cast<size_t>(lease - status.leases.begin()), status);
   const auto waiter = std::ranges::find_if(status.waiting, is_mine);
-  if (waiter == status.waiting.end()) return settle(row_, status);
-  settle(status.leases.size() + static_cast<size_t>(waiter - status.waiting.begin()), status);
+  if (waiter != status.waiting.end())
+    return settle(status.leases.size() + static_cast<size_t>(waiter - status.waiting.begin()), status);
+  if (!job_ || !was_waiting_ || now - missing_since_.value_or(now) >= kWaitForChangedJob)
+    return settle(row_, status);
+  missing_since_ = missing_since_.value_or(now);
 }
 
 void Cursor::move_by(std::ptrdiff_t rows, const Status& status) {
@@ -24,16 +33,20 @@ void Cursor::switch_table(const Status& status) {
 }
 
 const LeaseStatus* Cursor::lease(const Status& status) const {
-  return row_ < status.leases.size() ? &status.leases[row_] : nullptr;
+  return is_on_a_row() && row_ < status.leases.size() ? &status.leases[row_] : nullptr;
 }
 
 const WaiterStatus* Cursor::waiter(const Status& status) const {
   const size_t place = row_ - status.leases.size();
-  return row_ >= status.leases.size() && place < status.waiting.size() ? &status.waiting[place] : nullptr;
+  return is_on_a_row() && row_ >= status.leases.size() && place < status.waiting.size()
+             ? &status.waiting[place]
+             : nullptr;
 }
 
 void Cursor::settle(size_t row, const Status& status) {
   row_ = std::min<size_t>(row, less(status.leases.size() + status.waiting.size(), 1));
+  missing_since_.reset();
+  was_waiting_ = row_ >= status.leases.size();
   const auto remember = [&](const auto& selected) {
     id_ = selected.id;
     job_ = selected.job;

@@ -35,7 +35,7 @@ void Overview::update(Result<Status> status, Time now) {
   seen_ = now;
   status_ = std::move(*status);
   timeline_.record(status_, now);
-  cursor_.follow(status_);
+  cursor_.follow(status_, now);
 }
 
 Lines Overview::heading(const Surface& surface, Time now) const {
@@ -88,6 +88,7 @@ Lines Overview::tables(const Surface& surface, size_t rows) {
   leases_.scroll(leases);
   waiters_.rows = for_waiters - 1;
   waiters_.selected = is_on_lease ? std::nullopt : std::optional(cursor_.row() - leases);
+  if (!cursor_.is_on_a_row()) leases_.selected = waiters_.selected = std::nullopt;
   if (is_on_lease) waiters_.first = 0;
   waiters_.scroll(waiters);
 

@@ -123,5 +123,24 @@ TEST(Access, OffLoopbackAnyAddressIsItsNameButStillNeedsTheToken) {
   EXPECT_EQ(status_for("other.example", token), 403);
 }
 
+TEST(TopCursor, WaitsForAChangedJobThatIsBrieflyInNoList) {
+  const auto listing = [](std::vector<WaiterStatus> waiters) {
+    return Status{.waiting = std::move(waiters)};
+  };
+  const WaiterStatus other{.id = 3, .job = 2};
+  const Time now{1h};
+  Cursor cursor;
+  cursor.follow(listing({{.id = 2, .job = 1}, other}), now);
+  const Status between = listing({other});
+  cursor.follow(between, now);
+  EXPECT_EQ(cursor.waiter(between), nullptr);
+  cursor.follow(listing({other, {.id = 4, .job = 1}}), now + 1s);
+  EXPECT_EQ(cursor.row(), 1U);
+
+  cursor.follow(between, now + 2s);
+  cursor.follow(between, now + 7s);
+  EXPECT_EQ(cursor.waiter(between), between.waiting.data());
+}
+
 }  // namespace
 }  // namespace berth
