@@ -11,6 +11,9 @@ function(berth_fake_nvml name)
 endfunction()
 berth_fake_nvml(nvml)
 berth_fake_nvml(nvml-old FAKE_NVML_OLD)
+add_library(fake_cuda SHARED fakes/cuda.cpp)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvml)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})

@@ -29,7 +29,7 @@ struct Fault {
   std::string detail;
 };
 
-/// False for what a program did to itself: running out of memory, or an application Xid.
+/// False for running out of memory, and for an Xid after which NVIDIA asks for no reset or reboot.
 [[nodiscard]] BERTH_API bool harms_device(const Fault& fault) noexcept;
 /// "Xid 79 (it has fallen off the bus)"
 [[nodiscard]] BERTH_API std::string describe(const Fault& fault);

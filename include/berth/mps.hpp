@@ -31,7 +31,7 @@ struct MpsConfig {
 /// `CUDA_MPS_PIPE_DIRECTORY`, or its default.
 [[nodiscard]] BERTH_API std::string mps_pipe_directory();
 /// Whether a client started now would get its limits: one that cannot reach the daemon runs without them,
-/// silently, and one behind another user's server hangs. Takes two seconds at most.
+/// silently, and one behind another user's busy server hangs. Each question to the daemon has two seconds.
 [[nodiscard]] BERTH_API Result<> check_mps_daemon(const std::string& pipe_directory);
 /// Call it before signalling these processes: a client that dies with work in flight can take the others with
 /// it.

@@ -1,5 +1,7 @@
 #include "broker/attribution.hpp"
 
+#include <filesystem>
+
 #include "core/text.hpp"
 #include "os/clock.hpp"
 
@@ -14,6 +16,17 @@ void note_member(Holding& holding, ProcessId member) {
   if (members.size() >= kMaxRecordedMembers) members.erase(members.begin());
   members.push_back(member);
 }
+
+bool has_nvidia_device_open(pid_t pid) {
+  const std::string folder = formatted("/proc/{}/fd/", pid);
+  return std::ranges::any_of(list_folder(folder), [&](const std::string& name) {
+    std::error_code unreadable;
+    return std::filesystem::read_symlink(folder + name, unreadable).native().starts_with("/dev/nvidia");
+  });
+}
+
+// The kernel cuts the server's name, nvidia-cuda-mps-server, to this.
+constexpr std::string_view kMpsServerName = "nvidia-cuda-mps";
 
 }  // namespace
 
@@ -99,15 +112,33 @@ void Attribution::charge(const Holding& holding, DeviceSlot slot, const ProcessU
   }
 }
 
+// In a sandbox such as gVisor the driver sees one process, the sandbox, and gives its pid for all use.
+// Inside, that pid is some other process's, usually the first. One real process beside leases that have yet
+// to allocate looks much the same, and its growth must not be credited to them; so this needs proof: the pid
+// is listed twice, or it is 1 and does not use the GPU.
+bool Attribution::lists_all_under_one_pid(DeviceSlot slot, const Snapshot& snapshot) {
+  if (snapshot.processes.size() != 1) return false;
+  const ProcessUse& only = snapshot.processes[0];
+  const auto known = stand_in_pids_.find(slot);
+  if (known != stand_in_pids_.end() && known->second == only.pid) return true;
+  if (!only.is_repeated && (only.pid != 1 || has_nvidia_device_open(only.pid))) return false;
+  stand_in_pids_[slot] = only.pid;
+  return true;
+}
+
 Reading Attribution::trace(DeviceSlot slot, const Snapshot& snapshot, Device& device) {
+  const bool pids_say_nothing = device.info.vendor == "nvidia" && lists_all_under_one_pid(slot, snapshot);
+  bool is_served_by_mps = false;
   Cache& cache = caches_[slot];
   Cache next{leases_.generation(), {}};
   std::map<LeaseId, Reading::LeaseUse> uses;
   std::vector<std::pair<const ProcessUse*, std::optional<Origin>>> others;
   bool has_unknown_pid = false;
   bool has_unknown_size = false;
-  for (const ProcessUse& process : snapshot.processes) {
+  for (const ProcessUse& process : std::span(snapshot.processes).subspan(pids_say_nothing ? 1 : 0)) {
     const std::optional<Origin> origin = origin_of(process.pid, cache);
+    is_served_by_mps =
+        is_served_by_mps || process.is_mps_client || (origin && origin->name == kMpsServerName);
     if (origin) next.origins[process.pid] = *origin;
     const Holding* holding = origin ? leases_.find(origin->lease) : nullptr;
     has_unknown_pid = has_unknown_pid || !origin;
@@ -120,17 +151,20 @@ Reading Attribution::trace(DeviceSlot slot, const Snapshot& snapshot, Device& de
   Reading reading{snapshot.total, snapshot.usable, snapshot.used};
   // One pid that leads to a lease shows that the driver's pids are ours.
   const bool pids_are_alien = has_unknown_pid && uses.empty() && !device.info.is_pool();
-  reading.blind = !snapshot.lists_processes || has_unknown_size || pids_are_alien;
+  reading.blind = !snapshot.lists_processes || has_unknown_size || pids_are_alien || pids_say_nothing;
+  if (snapshot.compute_mode != ComputeMode::exclusive_process || !is_served_by_mps)
+    reading.compute_mode = snapshot.compute_mode;
   for (const auto& [id, use] : uses) {
     if (leases_.find(id)->record.parent == 0) reading.leases.push_back(use);
   }
   device.foreign.clear();
   for (const auto& [process, origin] : others) {
     const bool named = origin && origin->id.pid != 0;
-    const bool claimable =
-        !process->graphics && (!origin || could_be_untracked_work(*origin, slot, pids_are_alien));
+    const bool claimable = (process->computes || !process->graphics) &&
+                           (!origin || could_be_untracked_work(*origin, slot, pids_are_alien));
     const Bytes bytes = claimable ? process->bytes.value_or(0) : process->most_bytes;
-    reading.others.push_back({static_cast<std::uint64_t>(process->pid), bytes, process->graphics, claimable});
+    reading.others.push_back(
+        {static_cast<std::uint64_t>(process->pid), bytes, process->graphics, claimable, process->computes});
     device.foreign.push_back(
         {process->pid, named ? origin->uid : std::nullopt, named ? std::optional(origin->name) : std::nullopt,
          process->bytes ? std::optional(process->most_bytes) : std::nullopt, process->graphics, claimable});

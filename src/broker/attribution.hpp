@@ -33,6 +33,7 @@ class Attribution {
 
   [[nodiscard]] std::optional<Origin> origin_of(pid_t pid, const Cache& cache);
   [[nodiscard]] bool could_be_untracked_work(const Origin& origin, DeviceSlot slot, bool blind);
+  [[nodiscard]] bool lists_all_under_one_pid(DeviceSlot slot, const Snapshot& snapshot);
   void charge(const Holding& holding, DeviceSlot slot, const ProcessUse& process,
               std::map<LeaseId, Reading::LeaseUse>& uses);
   void note_uses(DeviceSlot slot, const std::map<LeaseId, Reading::LeaseUse>& uses, bool blind);
@@ -42,6 +43,8 @@ class Attribution {
   LeaseTable& leases_;
   /// By device: its processes at the last reading.
   std::map<DeviceSlot, Cache> caches_;
+  /// By device: the pid that the driver has been seen to give for every process.
+  std::map<DeviceSlot, pid_t> stand_in_pids_;
 };
 
 }  // namespace berth

@@ -52,7 +52,7 @@ Broker::Broker(Setup setup)
       monitor_(loop_, config_, scheduler_, devices_, leases_),
       events_(config_, server_),
       pressure_(config_, devices_, leases_, server_, events_, tally_),
-      health_(devices_, leases_, room_, events_, std::move(setup.stored.health)),
+      health_(config_, devices_, leases_, room_, events_, std::move(setup.stored.health)),
       gate_(loop_, config_, devices_, leases_, monitor_, room_, events_),
       on_demand_(config_, devices_, leases_, room_, server_, events_),
       reporter_(devices_, leases_, room_, pressure_, gate_) {
@@ -91,6 +91,7 @@ void Broker::connect_parts() {
     room_.match_devices_again();
   };
   monitor_.on_reading = [this](DeviceSlot slot, const Snapshot& snapshot, Time now) {
+    health_.on_reading(slot, snapshot);
     room_.on_reading(now - monitor_.reading_began(slot));
     pressure_.on_reading(slot, monitor_.reading_began(slot));
     on_demand_.on_reading();
@@ -100,11 +101,13 @@ void Broker::connect_parts() {
     const Device& device = devices_[slot];
     const bool lost = !device.problem.empty();
     if (lost) room_.take_back_offers();
+    if (lost) health_.on_unreachable(slot);
     events_.publish({lost ? "unreachable" : "reachable",
                      device.label() + (lost ? " is unreachable: " + device.problem : " answers again"),
                      device.info.id});
   };
   monitor_.on_fault = [this](const Fault& fault) { health_.on_fault(fault); };
+  monitor_.on_failed_wait = [this](const Error& error) { health_.on_failed_wait(error); };
   monitor_.on_tick = [this](Time now) {
     room_.pause_stopped_protectors(now);
     room_.report_new_reasons(now);

@@ -334,14 +334,37 @@ Result<DeviceTable::Selection> DeviceTable::select(const Acquire& request) const
 
 GrantedDevice DeviceTable::describe(const Hold& hold) const {
   const DeviceInfo& info = devices_[hold.device].info;
-  bool portable = info.index_is_portable;
-  // CUDA skips a lost card, and so numbers the others differently.
-  for (DeviceSlot slot = 0; slot < size(); ++slot) {
+  GrantedDevice granted{info.id,
+                        info.index,
+                        info.kind,
+                        hold.bytes,
+                        scheduler_.ledgers()[hold.device].total(),
+                        info.index_is_portable,
+                        info.why_not_portable};
+  // The runtime may skip a card that has failed, and then numbers those after it differently.
+  for (DeviceSlot slot = 0; granted.index_is_portable && slot < size(); ++slot) {
+    const Device& other = devices_[slot];
     const Ledger& ledger = scheduler_.ledgers()[slot];
-    const bool lost = devices_[slot].present && (ledger.has_failed() || ledger.health().fence);
-    if (lost && devices_[slot].info.kind == info.kind) portable = false;
+    if (!other.present || other.info.kind != info.kind || other.info.index >= info.index) continue;
+    if (!ledger.has_failed() && !ledger.health().fence) continue;
+    granted.index_is_portable = false;
+    granted.why_not_portable =
+        formatted("{} is {}", other.label(), ledger.health().fence ? "fenced" : "unreachable");
   }
-  return {info.id, info.index, info.kind, hold.bytes, scheduler_.ledgers()[hold.device].total(), portable};
+  return granted;
+}
+
+std::uint32_t DeviceTable::count_visible_gpus(const Acquire& request) const {
+  DeviceSet visible = present_where([](const DeviceInfo& info) { return !info.is_pool() && !info.is_mig(); });
+  if (!keep_visible(request, visible)) return 0;
+  // Each of the two variables limits only its own vendor's cards.
+  const DeviceSet amd = present_where([](const DeviceInfo& info) { return info.vendor == "amd"; });
+  if (!request.cuda_visible_devices) visible &= amd;
+  return static_cast<std::uint32_t>(visible.count());
+}
+
+DeviceSet DeviceTable::with_ids(const std::vector<std::string>& ids) const {
+  return present_where([&](const DeviceInfo& info) { return std::ranges::count(ids, info.id) > 0; });
 }
 
 }  // namespace berth

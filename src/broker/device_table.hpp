@@ -45,6 +45,9 @@ class DeviceTable {
   [[nodiscard]] Capabilities capabilities(DeviceSlot slot) const;
   [[nodiscard]] Result<Selection> select(const Acquire& request) const;
   [[nodiscard]] GrantedDevice describe(const Hold& hold) const;
+  /// How many whole cards the request's CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES shows.
+  [[nodiscard]] std::uint32_t count_visible_gpus(const Acquire& request) const;
+  [[nodiscard]] DeviceSet with_ids(const std::vector<std::string>& ids) const;
 
   [[nodiscard]] DeviceSlot size() const { return static_cast<DeviceSlot>(devices_.size()); }
   [[nodiscard]] Device& operator[](DeviceSlot slot) { return devices_.at(slot); }

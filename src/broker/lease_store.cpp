@@ -25,6 +25,11 @@ constexpr const char* kSchema = R"(
   COMMIT;
 )";
 
+// A version that does not know this table loses nothing by that, so the format stays the same.
+constexpr const char* kOldFencesSchema =
+    "CREATE TABLE IF NOT EXISTS fences_before_boot (device TEXT PRIMARY KEY, fence TEXT NOT NULL) WITHOUT "
+    "ROWID";
+
 int run(sqlite3_stmt* statement) {
   const int code = sqlite3_step(statement);
   sqlite3_reset(statement);
@@ -94,11 +99,15 @@ int LeaseStore::load(const std::string& boot_id, Contents& contents) {
   if (const int code = format == 0 ? execute(kSchema) : SQLITE_OK) return code;
   if (const int code = read_value("PRAGMA quick_check", value)) return code;
   if (value != "ok") return SQLITE_CORRUPT;
+  if (const int code = execute(kOldFencesSchema)) return code;
 
   if (const int code = read_value("SELECT boot_id FROM broker", value)) return code;
   if (value != boot_id) {
     const std::unique_ptr<char, void (*)(void*)> sql(
-        sqlite3_mprintf("BEGIN; DELETE FROM leases; UPDATE broker SET boot_id = %Q; COMMIT", boot_id.c_str()),
+        sqlite3_mprintf(
+            "BEGIN; DELETE FROM leases; UPDATE broker SET boot_id = %Q; "
+            "REPLACE INTO fences_before_boot SELECT device, fence FROM health WHERE fence NOT NULL; COMMIT",
+            boot_id.c_str()),
         sqlite3_free);
     if (const int code = execute(sql.get())) return code;
   }
@@ -117,18 +126,30 @@ int LeaseStore::load(const std::string& boot_id, Contents& contents) {
 int LeaseStore::read_health(Contents& contents) {
   Statement select;
   if (const int code =
-          prepare("SELECT device, fence, drained FROM health WHERE fence NOT NULL OR drained", select))
+          prepare("SELECT device, fence, drained, (device, fence) IN fences_before_boot FROM health "
+                  "WHERE fence NOT NULL OR drained",
+                  select))
     return code;
   int code = SQLITE_OK;
   while ((code = sqlite3_step(select.get())) == SQLITE_ROW) {
-    DeviceHealth& health = contents.health[std::string(column_text(select.get(), 0))];
+    auto& [health, fence_predates_boot] = contents.health[std::string(column_text(select.get(), 0))];
     if (sqlite3_column_type(select.get(), 1) != SQLITE_NULL) health.fence = column_text(select.get(), 1);
     health.drained = sqlite3_column_int(select.get(), 2) != 0;
+    fence_predates_boot = sqlite3_column_int(select.get(), 3) != 0;
   }
   return code == SQLITE_DONE ? SQLITE_OK : code;
 }
 
-Result<> LeaseStore::save_health(const std::string& device, const DeviceHealth& health) {
+Result<> LeaseStore::save_health(const std::string& device, const StoredHealth& stored) {
+  const DeviceHealth& health = stored.health;
+  // First, so that a crash between the two steps leaves a fence that stays, and never one that lifts.
+  if (!stored.fence_predates_boot) {
+    Statement forget;
+    if (const int code = prepare("DELETE FROM fences_before_boot WHERE device = ?", forget))
+      return failure(code);
+    sqlite3_bind_text(forget.get(), 1, device.c_str(), -1, SQLITE_STATIC);
+    if (const int code = run(forget.get())) return failure(code);
+  }
   Statement save;
   int code = prepare("REPLACE INTO health VALUES (?, ?, ?)", save);
   if (code != SQLITE_OK) return failure(code);

@@ -12,6 +12,12 @@ struct sqlite3_stmt;
 
 namespace berth {
 
+struct StoredHealth {
+  DeviceHealth health;
+  /// The host has been restarted since the device was fenced, which may have cured it.
+  bool fence_predates_boot = false;
+};
+
 /// Leases in SQLite. A commit survives `kill -9`; it is not synced, since no lease outlives a boot.
 class LeaseStore {
  public:
@@ -20,7 +26,7 @@ class LeaseStore {
     std::vector<LeaseRecord> leases;
     LeaseId next_id = 1;
     /// The devices that are fenced or drained, by id. These do outlive a boot.
-    std::map<std::string, DeviceHealth> health;
+    std::map<std::string, StoredHealth> health;
     /// If the store was damaged: where it was moved to. It is then empty, but leases may be held.
     std::optional<std::string> set_aside;
   };
@@ -29,7 +35,7 @@ class LeaseStore {
   [[nodiscard]] static Result<LeaseStore> open(const std::string& path, const std::string& boot_id,
                                                Contents& contents);
 
-  [[nodiscard]] Result<> save_health(const std::string& device, const DeviceHealth& health);
+  [[nodiscard]] Result<> save_health(const std::string& device, const StoredHealth& stored);
 
   /// Folds the log into the file, and lets go of it.
   void close() { *this = LeaseStore(path_); }

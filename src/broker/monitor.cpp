@@ -15,6 +15,8 @@ constexpr Duration kPause = std::chrono::milliseconds(100);
 constexpr Duration kPauseSettles = std::chrono::milliseconds(30);
 // While nobody waits, a burst of releases shares one reading.
 constexpr Duration kUnhurriedGap = std::chrono::milliseconds(1);
+constexpr Duration kLongLinger = std::chrono::minutes(5);
+constexpr Duration kShortLinger = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -27,7 +29,8 @@ Monitor::Monitor(EventLoop& loop, const Config& config, Scheduler& scheduler, De
       sampler_(loop,
                {[this](Discovery found) { on_discovery(std::move(found)); },
                 [this](DeviceSlot slot, const Result<Snapshot>& snapshot) { on_snapshot(slot, snapshot); },
-                [this](const Fault& fault) { on_fault(fault); }}) {}
+                [this](const Fault& fault) { on_driver_fault(fault); },
+                [this](const Error& error, bool is_first) { on_wait_failure(error, is_first); }}) {}
 
 void Monitor::find_devices_again() {
   ready_ = false;
@@ -56,14 +59,44 @@ void Monitor::on_discovery(Discovery found) {
   if (changed) on_devices_changed();
 }
 
+// Whether an Xid calls for a reset can depend on the card, and the driver's recovery action says so.
+void Monitor::on_driver_fault(const Fault& fault) {
+  health_asked_ = monotonic_now();
+  refresh(health_asked_);
+  on_fault(fault);
+}
+
+// The wait fails for all cards if any one is lost, and sometimes for no reason that a card has.
+void Monitor::on_wait_failure(const Error& error, bool is_first) {
+  health_asked_ = wait_last_failed_ = monotonic_now();
+  refresh(health_asked_);
+  if (!is_first) return;
+  wait_began_to_fail_ = wait_last_failed_;
+  on_failed_wait(error);
+}
+
+void Monitor::judge_health(DeviceSlot slot, const Result<Snapshot>& snapshot) {
+  Looks& looks = looks_[slot];
+  if (snapshot) {
+    const auto asked = snapshot->fault ? std::optional(snapshot->fault->detail) : std::nullopt;
+    if (std::exchange(looks.recovery_asked, asked) != asked && asked) on_fault(*snapshot->fault);
+    return;
+  }
+  const DeviceInfo& info = devices_[slot].info;
+  const bool is_check = looks.last_ended_began < wait_last_failed_ && wait_last_failed_ <= looks.last_began;
+  if (is_check && info.vendor == "nvidia" && sampler_.has_reader(slot))
+    on_fault({.devices = {info.id}, .detail = "a failed check of its health: " + snapshot.error().message});
+}
+
 void Monitor::on_snapshot(DeviceSlot slot, const Result<Snapshot>& snapshot) {
   const Time now = monotonic_now();
   Device& device = devices_[slot];
+  judge_health(slot, snapshot);
   looks_[slot].last_ended_began = looks_[slot].last_began;
+  if (wait_began_to_fail_ && has_looked_since(*wait_began_to_fail_)) wait_began_to_fail_.reset();
   device.problem = snapshot ? "" : snapshot.error().message;
   if (snapshot) {
     scheduler_.record(slot, attribution_.trace(slot, *snapshot, device), now);
-    if (snapshot->fault) on_fault(*snapshot->fault);
     on_reading(slot, *snapshot, now);
   } else {
     scheduler_.record_failure(slot, now);
@@ -77,14 +110,31 @@ void Monitor::expire(Time now) {
   if (interested_ && now > next_tick_ + kPause) pause_settles_ = now + kPauseSettles;
 }
 
+// Opening NVIDIA's driver can take seconds, so it is kept open for the next job. But an open driver keeps a
+// laptop's card awake, stands in the way of the reset that a card out of service is about to get, and does
+// not notice new MIG instances.
+Duration Monitor::driver_linger() const {
+  if (config_.driver_linger) return *config_.driver_linger;
+  bool has_nvidia = false;
+  for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
+    const DeviceInfo& info = devices_[slot].info;
+    if (!devices_[slot].present || info.vendor != "nvidia") continue;
+    if (info.can_suspend || info.is_mig() || scheduler_.ledgers()[slot].state() != DeviceState::open)
+      return kShortLinger;
+    has_nvidia = true;
+  }
+  return has_nvidia && !sampler_.is_wait_failing() ? kLongLinger : kShortLinger;
+}
+
 void Monitor::advance(Time now, bool interested) {
   if (interested) let_go_at_ = kNever;
-  if (!interested && interested_) let_go_at_ = after(now, config_.driver_linger);
+  if (!interested && interested_) let_go_at_ = after(now, driver_linger());
   if (interested && !interested_) next_tick_ = now + config_.sample_interval;
   interested_ = interested;
 
   if (now >= let_go_at_ && sampler_.can_let_go()) {
     sampler_.let_go();
+    for (auto& [slot, looks] : looks_) looks.recovery_asked.reset();
     ready_ = false;
     let_go_at_ = kNever;
   }
@@ -123,6 +173,7 @@ void Monitor::read_devices(Time now, bool interested) {
     ReadRequest request{!ledger.accounts().empty()};
     if (devices_[slot].info.is_pool()) request.jobs = attribution_.trees_on(ledger);
     request.with_loads = request.has_leases && loads_of_ == slot;
+    request.checks_health = looks_[slot].last_ended_began < health_asked_;
     sampler_.read(slot, std::move(request), now);
     // It failed on the spot, and the scheduler has yet to act on that.
     if (!ledger.is_reading()) failed_at_once = true;

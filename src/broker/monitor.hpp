@@ -18,6 +18,8 @@ class Monitor {
   /// A device has stopped answering, for the reason in its `problem`, or has begun again.
   std::function<void(DeviceSlot)> on_reachability;
   std::function<void(const Fault&)> on_fault;
+  /// The wait for faults has begun to fail. Every card is then checked before anything is admitted.
+  std::function<void(const Error&)> on_failed_wait;
   /// Once in each sample_interval, while anyone is interested.
   std::function<void(Time)> on_tick;
 
@@ -29,9 +31,9 @@ class Monitor {
 
   /// The device table is current, so requests can be matched to devices.
   [[nodiscard]] bool is_ready() const { return ready_; }
-  /// Any fault from while the broker was idle or paused has been reported.
+  /// Any fault from while the broker was idle, paused or unable to wait for faults has been reported.
   [[nodiscard]] bool knows_health(Time now) const {
-    return now >= pause_settles_ && sampler_.has_heard_all(now);
+    return now >= pause_settles_ && sampler_.has_heard_all(now) && !wait_began_to_fail_;
   }
   void ask_for_loads(std::optional<DeviceSlot> device) { loads_of_ = device; }
   /// The config's device settings have changed.
@@ -49,10 +51,16 @@ class Monitor {
     /// When the last one that has ended began.
     Time last_ended_began = kLongAgo;
     bool failed = false;
+    /// What the driver last asked for. Only a change is reported, so that a resume stands.
+    std::optional<std::string> recovery_asked;
   };
 
   void on_discovery(Discovery found);
   void on_snapshot(DeviceSlot slot, const Result<Snapshot>& snapshot);
+  void on_driver_fault(const Fault& fault);
+  void on_wait_failure(const Error& error, bool is_first);
+  void judge_health(DeviceSlot slot, const Result<Snapshot>& snapshot);
+  [[nodiscard]] Duration driver_linger() const;
   void read_devices(Time now, bool interested);
 
   const Config& config_;
@@ -70,6 +78,12 @@ class Monitor {
   std::optional<DeviceSlot> loads_of_;
   Time look_again_ = kNever;
   Time refresh_asked_ = kLongAgo;
+  /// The first reading of each device after this asks the driver for its health.
+  Time health_asked_ = kLongAgo;
+  /// A card whose first reading after this fails is fenced, since its fault event may have been lost.
+  Time wait_last_failed_ = kLongAgo;
+  /// Set until every device has been read since.
+  std::optional<Time> wait_began_to_fail_;
   Time let_go_at_ = kNever;
   bool interested_ = false;
 };

@@ -109,6 +109,14 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
                                        format_lease_id(why.behind), ledger.name()));
     }
     case WaitReason::unreachable: return because(reason, unreachable(why.device));
+    case WaitReason::compute_mode:
+      if (ledger.compute_mode() == ComputeMode::prohibited) {
+        return because(reason, formatted("{} is in prohibited compute mode; root can change that with "
+                                         "`nvidia-smi -c DEFAULT`",
+                                         ledger.name()));
+      }
+      return because(reason, formatted("{}, and its compute mode admits one process at a time",
+                                       held_by(asked.parent, why.device, texts)));
     case WaitReason::job_cap:
       return because(reason,
                      formatted("{} has its max_jobs_per_device, {}", ledger.name(), ledger.max_jobs()));
@@ -127,6 +135,12 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
     case WaitReason::leases: break;
   }
   std::string detail = held_by(asked.parent, why.device, texts);
+  if (why.reason == WaitReason::foreign_memory && asked.terms.exclusive && !ledger.is_idle()) {
+    waiting.advice =
+        formatted("to share the card, give a size with --vram{}, or set idle_foreign = \"{}G\" in the config",
+                  asked.terms.size == Size() ? "" : " and no --exclusive", ledger.foreign() / kGiB + 1);
+    detail += "; " + waiting.advice;
+  }
   if (!ticket.on_demand) return because(reason, std::move(detail));
   return because(ticket.on_demand->reason, formatted("{}; {}", ticket.on_demand->detail, detail));
 }
@@ -188,7 +202,9 @@ DeviceStatus Reporter::device_status(DeviceSlot slot) const {
   status.charged_bytes = ledger.charged();
   status.used_bytes = ledger.used();
   status.foreign_bytes = ledger.foreign();
-  status.available_bytes = ledger.state() == DeviceState::open ? ledger.available() : 0;
+  status.available_bytes =
+      ledger.state() == DeviceState::open && !ledger.is_shut_by_compute_mode() ? ledger.available() : 0;
+  status.compute_mode = to_string(ledger.compute_mode());
   status.pressure = to_string(pressure_.level_of(slot));
   status.foreign = device.foreign;
   return status;

@@ -25,6 +25,7 @@ Result<> check_request(Acquire& request, const Config& config) {
   if (auto checked = check_priority(request.priority); !checked) return checked;
   const auto is_long = [](const std::string& name) { return name.size() > kMaxDeviceText; };
   if (request.devices.size() > kMaxDevices || std::ranges::any_of(request.devices, is_long) ||
+      request.avoid.size() > kMaxDevices || std::ranges::any_of(request.avoid, is_long) ||
       request.cuda_visible_devices.value_or("").size() + request.rocr_visible_devices.value_or("").size() >
           kMaxDevices * kMaxDeviceText) {
     return fail(ErrorCode::invalid,

@@ -10,6 +10,9 @@ namespace {
 
 // An event ends a wait at once; this only bounds how long the driver is kept once nobody is interested.
 constexpr Duration kFaultWait = std::chrono::seconds(1);
+constexpr Duration kLongestTimeout = std::chrono::seconds(20);
+// A reading makes more calls once there are leases, and more again when it checks the device's health.
+constexpr int kTimeoutPerReadingTime = 6;
 
 // The last owner of a driver closes it, which can block; so it must not be the loop.
 template <typename T>
@@ -17,8 +20,8 @@ void drop_on(Worker& worker, std::shared_ptr<T> owned) {
   if (owned) worker.run([owned = std::move(owned)] {});
 }
 
-Failure no_answer() {
-  return fail(ErrorCode::no_device, "the driver has not answered in {}", format_duration(kDriverTimeout));
+Failure no_answer(Duration timeout) {
+  return fail(ErrorCode::no_device, "the driver has not answered in {}", format_duration(timeout));
 }
 
 }  // namespace
@@ -52,19 +55,21 @@ void Sampler::read(DeviceSlot device, ReadRequest request, Time now) {
     return handlers_.on_snapshot(device, fail(ErrorCode::no_device, "{}", problem));
   }
   Channel& channel = found->second;
-  if (channel.in_call) return handlers_.on_snapshot(device, no_answer());
+  if (channel.in_call) return handlers_.on_snapshot(device, no_answer(channel.timeout));
   channel.in_call = true;
-  channel.due = now + kDriverTimeout;
+  channel.due = now + channel.timeout;
   channel.worker.run(
-      [this, device, mailbox = mailbox_, reader = channel.reader, request = std::move(request)] {
-        mailbox->post([this, device, snapshot = reader->read(request)]() mutable {
-          on_answer(device, std::move(snapshot));
+      [this, device, now, mailbox = mailbox_, reader = channel.reader, request = std::move(request)] {
+        auto snapshot = reader->read(request);
+        mailbox->post([this, device, snapshot = std::move(snapshot), took = monotonic_now() - now]() mutable {
+          on_answer(device, std::move(snapshot), took);
         });
       });
 }
 
-void Sampler::on_answer(DeviceSlot device, Result<Snapshot> snapshot) {
+void Sampler::on_answer(DeviceSlot device, Result<Snapshot> snapshot, Duration took) {
   Channel& channel = channels_.at(device);
+  channel.timeout = std::clamp(kTimeoutPerReadingTime * took, kDriverTimeout, kLongestTimeout);
   channel.in_call = false;
   if (std::exchange(channel.due, kNever) != kNever) handlers_.on_snapshot(device, std::move(snapshot));
 }
@@ -76,15 +81,18 @@ void Sampler::listen(Time now) {
     listener_->patience_ends = std::min(listener_->patience_ends, now + kReadingPatience);
   listener_->worker.run([this, mailbox = mailbox_, source = listener_->source,
                          timeout = listener_->caught_up ? kFaultWait : Duration()] {
-    mailbox->post([this, fault = source->wait(timeout)] { on_heard(fault); });
+    mailbox->post([this, heard = source->wait(timeout)] { on_heard(heard); });
   });
 }
 
-void Sampler::on_heard(const std::optional<Fault>& fault) {
+void Sampler::on_heard(const Result<std::optional<Fault>>& heard) {
   listener_->in_call = false;
-  if (!fault) listener_->caught_up = true;
-  if (fault && fault->devices.empty()) listener_->rest_until = monotonic_now() + kFaultWait;
-  if (fault) handlers_.on_fault(*fault);
+  const bool was_failing = std::exchange(listener_->is_failing, !heard);
+  if (heard && *heard) return handlers_.on_fault(**heard);
+  listener_->caught_up = true;
+  if (heard) return;
+  listener_->rest_until = monotonic_now() + kFaultWait;
+  handlers_.on_failed_wait(heard.error(), !was_failing);
 }
 
 void Sampler::stop_listening() {
@@ -98,7 +106,7 @@ void Sampler::expire(Time now) {
   for (auto& [device, channel] : channels_) {
     if (now < channel.due) continue;
     channel.due = kNever;
-    handlers_.on_snapshot(device, no_answer());
+    handlers_.on_snapshot(device, no_answer(channel.timeout));
   }
 }
 

@@ -14,9 +14,12 @@ class Sampler {
  public:
   struct Handlers {
     std::function<void(Discovery)> on_discovery;
-    /// Once for each read(): perhaps from inside it, and at the latest after kDriverTimeout.
+    /// Once for each read(): perhaps from inside it, and at the latest when the device's time is up.
     std::function<void(DeviceSlot, Result<Snapshot>)> on_snapshot;
     std::function<void(const Fault&)> on_fault;
+    /// The wait for faults has failed, so some may have been missed. It is called about once a second for as
+    /// long as that lasts, and the flag is set the first time.
+    std::function<void(const Error&, bool)> on_failed_wait;
   };
 
   Sampler(EventLoop& loop, Handlers handlers) : mailbox_(loop.mailbox()), handlers_(std::move(handlers)) {}
@@ -26,6 +29,9 @@ class Sampler {
   [[nodiscard]] bool is_discovering() const { return discovering_; }
   /// With no reader, reads fail with `problem`.
   void assign(DeviceSlot device, std::shared_ptr<DeviceReader> reader, std::string problem);
+  [[nodiscard]] bool has_reader(DeviceSlot device) const {
+    return channels_.contains(device) && channels_.at(device).reader;
+  }
   void read(DeviceSlot device, ReadRequest request, Time now);
 
   /// Keeps one wait for fault events under way. Call it in every turn in which anyone is interested.
@@ -34,6 +40,7 @@ class Sampler {
   [[nodiscard]] bool has_heard_all(Time now) const {
     return !listener_ || listener_->caught_up || now >= listener_->patience_ends;
   }
+  [[nodiscard]] bool is_wait_failing() const { return listener_ && listener_->is_failing; }
   /// Nobody is interested, so the wait under way is the last.
   void stop_listening();
 
@@ -53,6 +60,8 @@ class Sampler {
     bool in_call = false;
     /// kNever once the call has been given up on.
     Time due = kNever;
+    /// How long a reading may take. It grows where the last one was slow, so that slow is not taken for hung.
+    Duration timeout = kDriverTimeout;
   };
   struct Finder {
     Worker worker;
@@ -64,13 +73,14 @@ class Sampler {
     std::shared_ptr<FaultSource> source;
     bool in_call = false;
     bool caught_up = false;
+    bool is_failing = false;
     Time patience_ends = kNever;
     /// After the wait itself has failed.
     Time rest_until = kLongAgo;
   };
 
-  void on_heard(const std::optional<Fault>& fault);
-  void on_answer(DeviceSlot device, Result<Snapshot> snapshot);
+  void on_heard(const Result<std::optional<Fault>>& heard);
+  void on_answer(DeviceSlot device, Result<Snapshot> snapshot, Duration took);
 
   std::shared_ptr<Mailbox> mailbox_;
   Handlers handlers_;

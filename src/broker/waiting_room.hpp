@@ -69,6 +69,8 @@ class WaitingRoom {
 
  private:
   [[nodiscard]] Result<Request> request_for(const Ticket& ticket);
+  /// Settles the parts of a request that depend on which devices there are.
+  void fit_to_devices(Ticket& ticket);
   /// True if it asked for that, and had to be.
   bool cut_to_quota(Ticket& ticket);
   [[nodiscard]] Result<> enqueue(Ticket& ticket);
@@ -76,6 +78,7 @@ class WaitingRoom {
   void call(Ticket& ticket);
   void tell_why(Ticket& ticket, Time now);
   [[nodiscard]] std::vector<Hold> head_start_of(const Ticket& ticket) const;
+  [[nodiscard]] bool is_only_process_on(DeviceSlot slot, ProcessId process) const;
   void grow(LeaseId id);
   Ticket take(LeaseId id);
   Ticket dismiss(LeaseId id);

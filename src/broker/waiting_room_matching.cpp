@@ -41,15 +41,26 @@ Result<Request> WaitingRoom::request_for(const Ticket& ticket) {
           std::min(request.terms.size.amount + std::exchange(request.ram, 0), kMaxBytes);
   }
   if (request.ram > 0) devices_.list_ram();
+  if (!asked.avoid.empty()) {
+    Request elsewhere = request;
+    elsewhere.allowed &= ~devices_.with_ids(asked.avoid);
+    if (leases_.scheduler_for(asked.parent).check(elsewhere)) return elsewhere;
+  }
   return request;
 }
 
 Result<> WaitingRoom::check(Acquire request) {
   request.parent = 0;
   Ticket ticket{std::move(request)};
-  cut_to_quota(ticket);
+  fit_to_devices(ticket);
   return request_for(ticket).and_then(
       [&](const Request& made) { return leases_.scheduler_for(0).check(made); });
+}
+
+void WaitingRoom::fit_to_devices(Ticket& ticket) {
+  Acquire& asked = ticket.request;
+  if (asked.takes_all_visible) asked.gpus = std::max(asked.gpus, devices_.count_visible_gpus(asked));
+  cut_to_quota(ticket);
 }
 
 bool WaitingRoom::cut_to_quota(Ticket& ticket) {
@@ -65,7 +76,7 @@ bool WaitingRoom::cut_to_quota(Ticket& ticket) {
 
 Result<> WaitingRoom::enqueue(Ticket& ticket) {
   const Acquire& asked = ticket.request;
-  cut_to_quota(ticket);
+  fit_to_devices(ticket);
   auto request = request_for(ticket);
   if (!request) return fail(std::move(request.error()));
   if (!request->head_start.empty()) started_ahead_.insert(asked.id);
@@ -78,6 +89,17 @@ Result<> WaitingRoom::enqueue(Ticket& ticket) {
   return submitted;
 }
 
+// Such a process may take a second lease there, and would otherwise wait for itself.
+bool WaitingRoom::is_only_process_on(DeviceSlot slot, ProcessId process) const {
+  const Ledger& ledger = leases_.scheduler_for(0).ledgers()[slot];
+  return ledger.compute_mode() == ComputeMode::exclusive_process &&
+         std::ranges::any_of(ledger.accounts(), [&](const Ledger::Account& account) {
+           const Holding* holding = leases_.find(account.lease);
+           return holding != nullptr && holding->record.holder == Holder::process &&
+                  holding->record.owner == process;
+         });
+}
+
 // Only a process's oldest request has it, so that no byte counts twice.
 std::vector<Hold> WaitingRoom::head_start_of(const Ticket& ticket) const {
   std::vector<Hold> held;
@@ -85,7 +107,10 @@ std::vector<Hold> WaitingRoom::head_start_of(const Ticket& ticket) const {
   if (oldest == by_process_.end() || oldest->second != ticket.request.id) return held;
   for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
     const auto own = std::ranges::find(devices_[slot].foreign, ticket.owner.pid, &ForeignHolder::pid);
-    if (own == devices_[slot].foreign.end()) continue;
+    if (own == devices_[slot].foreign.end()) {
+      if (is_only_process_on(slot, ticket.owner)) held.push_back({slot, 0});
+      continue;
+    }
     // What may have been credited to an untracked lease is not among the foreign bytes.
     const Bytes credited = own->claimable ? leases_.scheduler_for(0).ledgers()[slot].untracked_credit() : 0;
     if (const Bytes bytes = less(own->bytes.value_or(0), credited); bytes > 0) held.push_back({slot, bytes});

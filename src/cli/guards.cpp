@@ -20,17 +20,18 @@ std::string event_line(const Event& event) {
 }  // namespace
 
 Result<int> device_command(Arguments arguments) {
-  const Options options("device drain|resume DEVICE",
+  const Options options("device drain|resume DEVICE...",
                         "drain: start nothing new on the device; its jobs run on, and requests wait for it.\n"
                         "resume: open a device that was drained, or fenced after a fault.\n"
-                        "DEVICE is an index, a UUID, a pool's name, or `all`.");
-  const auto words = options.parse(arguments, 2, 2);
+                        "DEVICE is an index, a UUID, a pool's name, a list like 0,1, or `all`.");
+  const auto words = options.parse(arguments, 2, kAnyNumber);
   if (!words) return fail(words.error());
   const std::string& action = (*words)[0];
   if (action != "drain" && action != "resume")
     return fail(ErrorCode::invalid, "{} is not something to do to a device; use drain or resume",
                 quote(action));
-  return ask_broker<Done>(SetDevice{(*words)[1], action == "drain"}).map([](Done) { return 0; });
+  const std::string devices = join({words->begin() + 1, words->end()}, ",");
+  return ask_broker<Done>(SetDevice{devices, action == "drain"}).map([](Done) { return 0; });
 }
 
 Result<int> events_command(Arguments arguments) {

@@ -2,6 +2,7 @@
 
 #include "cli/console.hpp"
 #include "core/text.hpp"
+#include "keeper/command_reading.hpp"
 
 namespace berth {
 namespace {
@@ -21,6 +22,9 @@ Result<std::string> parse_shell_command(std::string_view text) {
 }  // namespace
 
 void add_job_options(Options& options, Command& command, Acquire& request) {
+  command.shell = find_shell();
+  options.flag("port", "give it a free TCP port, as {port}, $BERTH_PORT and $MASTER_PORT",
+               command.wants_port);
   options.option("visible-as", "HOW", "name GPUs to the job by index or by uuid", command.visible_as,
                  parse_visible_as);
   options.option("on-cancel", "COMMAND", "a shell command to run when the job is cancelled or out of time",
@@ -38,22 +42,16 @@ void add_job_options(Options& options, Command& command, Acquire& request) {
 }
 
 Result<> complete_request(Acquire& request, const Command& command) {
-  const ContainerRun container =
-      command.arguments.empty() ? ContainerRun::no : container_run(command.arguments);
-  if (container == ContainerRun::detached) {
-    return fail(
-        ErrorCode::invalid,
-        "with -d (--detach) the command returns at once, so the lease would end while the container runs; "
-        "leave -d out and put `berth run` in the background, or use `berth reserve`");
-  }
+  const CommandReading reading = read_command(command.arguments);
+  if (auto waits = reading.check_waits_for_its_work(); !waits) return waits;
+  reading.limit_to_named_cards(request);
   if (!command.on_demand.empty() && !request.terms.service) {
     return fail(ErrorCode::invalid, "--on-demand is for a server that outlives its waiters; add --service");
   }
-  if (container == ContainerRun::attached) request.terms.untracked = true;
+  if (reading.handover.kind == Handover::Kind::attached) request.terms.untracked = true;
   if (!command.ready.empty() || request.extras.ready_timeout != kForever) request.terms.starts_alone = true;
   request.extras.has_ready_command = !command.ready.empty();
   request.extras.has_on_demand_command = !command.on_demand.empty();
-  if (request.name.empty() && !command.arguments.empty()) request.name = default_name(command.arguments);
   return {};
 }
 

@@ -177,6 +177,7 @@ Result<int> jobs_command(Arguments arguments) {
   const auto count = has_no_queue ? JobCount() : runner.ask<JobCount>(CountJobs{*jobs});
   if (!count) return fail(count.error());
   if (!count->problem.empty()) say(count->problem);
+  if (!count->warning.empty()) say(count->warning);
   if (seen->is_unanswered && seen->problem != count->problem) say(seen->problem);
   if (count->tally.of(kUnfinished | kFinished) == 0)
     return print(as_json ? "[]\n" : "No jobs. `berth submit -- COMMAND...` queues one.\n").map([] {

@@ -47,6 +47,37 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"runner", "start or stop the runner of your submitted jobs", runner_command},
 });
 
+// What other tools call the same jobs. Their spelling is often closest to a command that does something else.
+constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"rm", "cancel"},
+    {"remove", "cancel"},
+    {"delete", "cancel"},
+    {"stop", "cancel"},
+    {"kill", "cancel"},
+    {"scancel", "cancel"},
+    {"ls", "jobs"},
+    {"list", "jobs"},
+    {"queue", "jobs"},
+    {"squeue", "jobs"},
+    {"ps", "status"},
+    {"info", "status"},
+    {"sinfo", "status"},
+    {"sbatch", "submit"},
+    {"add", "submit"},
+    {"srun", "run"},
+    {"exec", "run"},
+    {"tail", "logs"},
+    {"drain", "device drain"},
+});
+
+std::optional<std::string> guess_command(std::string_view word, const std::vector<std::string>& names) {
+  if (word.starts_with("--")) return "run " + printable(word, 40);
+  for (const auto& [other, own] : kOtherNames) {
+    if (word == other) return std::string(own);
+  }
+  return closest(word, names);
+}
+
 std::string overview() {
   std::string text =
       "Usage: berth COMMAND [OPTIONS]\n\n"
@@ -76,7 +107,7 @@ Result<int> dispatch(Arguments arguments) {
       return command.run != nullptr ? command.run(arguments) : hand_over(command.program, arguments);
     names.emplace_back(command.name);
   }
-  const auto guess = word.starts_with("--") ? "run " + printable(word, 40) : closest(word, names);
+  const auto guess = guess_command(word, names);
   return fail(ErrorCode::invalid, "{} is not a command; {}", quote(word),
               guess ? formatted("did you mean `berth {}`?", *guess) : "see `berth --help`");
 }

@@ -8,6 +8,7 @@
 #include "cli/job_options.hpp"
 #include "cli/mps_options.hpp"
 #include "cli/request_options.hpp"
+#include "cli/typed_command.hpp"
 #include "core/text.hpp"
 #include "keeper/front.hpp"
 
@@ -73,11 +74,15 @@ Result<int> run_command(Arguments arguments) {
   MpsOptions mps(options);
   auto words = options.parse(arguments, 1, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
-  command.arguments = std::move(*words);
+  if (request.name.empty()) request.name = default_name(*words);
+  const TypedCommand typed(std::move(*words));
+  command.arguments = typed.arguments();
   if (auto completed = complete_request(request, command); !completed)
     return fail(std::move(completed.error()));
   auto program = find_program(command.arguments[0]);
   if (!program) return explain(program.error());
+  if (const auto problem = typed.is_plain() ? std::nullopt : typed.check()) return explain(*problem);
+  for (const std::string& warning : typed.warnings()) say("warning: " + warning);
   command.program = std::move(*program);
   command.measured = asked.is_auto() || !report_path.empty();
   std::optional<AutoSize> auto_size;
@@ -106,6 +111,8 @@ Result<int> run_command(Arguments arguments) {
     return fail(std::move(variables.error()));
   }
   variables->push_back({"BERTH_RESULT", result_file});
+  if (const auto why = asked.quiet() ? std::nullopt : explain_uuids(admission->granted, command.visible_as))
+    say(*why);
 
   const auto outcome = front.run(std::move(admission->link), admission->granted, *variables);
   if (!outcome) return fail(outcome.error());

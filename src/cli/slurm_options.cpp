@@ -46,6 +46,7 @@ std::vector<std::string> options_for_the_node(const Submission& submission) {
   add(!command.on_demand.empty(), "--on-demand=" + command.on_demand);
   add(request.extras.ready_timeout != kForever,
       formatted("--ready-timeout={}ms", request.extras.ready_timeout / std::chrono::milliseconds(1)));
+  add(command.wants_port, "--port");
   add(request.terms.starts_alone, "--start-alone");
   add(request.terms.service, "--service");
   add(request.terms.untracked, "--untracked");
@@ -146,7 +147,8 @@ slurm::Submission SlurmOptions::describe(const Submit& submit) const {
       .sbatch_options = sbatch_options_};
   for (const std::string_view line : split(submit.lines, '\n')) {
     const auto index = static_cast<std::uint32_t>(described.commands.size() + 1);
-    if (!line.empty()) described.commands.push_back({index, {"/bin/sh", "-c", std::string(line)}});
+    if (!line.empty())
+      described.commands.push_back({index, shell_command(std::string(line), given.command.shell)});
   }
   return described;
 }
@@ -165,7 +167,7 @@ Result<int> SlurmOptions::submit(Submit submit) {
   // A runner that gave no answer may have queued it.
   if (!submitted && submitted.error().code != ErrorCode::unavailable) prepared->folder.remove();
   if (!submitted) return fail(submitted.error());
-  if (!prepared->warning.empty()) say("warning: " + prepared->warning);
+  for (const std::string& warning : prepared->warnings) say("warning: " + warning);
   const std::string ids = format_jobs(submitted->jobs);
   if (const auto printed = print(ids + "\n"); !printed)
     return fail(ErrorCode::system, "it is queued as {}, but berth {}", ids, printed.error().message);

@@ -64,6 +64,8 @@ std::string device_lines(const std::string& title, const DeviceStatus& device, c
   if (device.state != "open")
     text +=
         "  " + painted(device.state + (device.problem ? ": " + *device.problem : ""), Color::red, display);
+  if (device.compute_mode.value_or("shared") != "shared")
+    text += "  " + painted("compute mode: " + *device.compute_mode, Color::yellow, display);
   if (device.pressure && *device.pressure != "normal")
     text += "  " + painted("pressure: " + *device.pressure, Color::yellow, display);
   text += '\n';

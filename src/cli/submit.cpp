@@ -10,6 +10,7 @@
 #include "cli/job_options.hpp"
 #include "cli/request_options.hpp"
 #include "cli/slurm_options.hpp"
+#include "cli/typed_command.hpp"
 #include "core/text.hpp"
 #include "library/learned_peaks.hpp"
 #include "os/stream.hpp"
@@ -42,16 +43,22 @@ Options::Setter dependency_into(Submission& submission, bool on_any_end) {
 
 void add_sweep_options(Options& options, Submission& submission, std::optional<std::string>& file) {
   options.option("array", "INDICES", "a job for each of 1-100, 0-90:10 or 1,5,9; add %4 for --at-once 4",
-                 [&](std::string_view text) {
+                 [&](std::string_view text) -> Result<> {
+                   if (!submission.array.empty())
+                     return fail(ErrorCode::invalid,
+                                 "it is given twice; join the indices with a comma, like 1-2,5-6");
                    return parse_array(text).map([&](Array array) {
                      submission.array = std::move(array.indices);
                      if (array.at_once != 0) submission.at_once = array.at_once;
                    });
                  });
-  options.option("file", "FILE", "a job for each line, run by sh; - is standard input",
-                 [&](std::string_view text) {
+  options.option("file", "FILE", "a job for each line, run by bash; - is standard input",
+                 [&](std::string_view text) -> Result<> {
+                   if (file)
+                     return fail(ErrorCode::invalid,
+                                 "it is given twice; submit each file by itself, or pipe both in with cat");
                    file = text;
-                   return Result<>();
+                   return {};
                  });
   options.option("at-once", "N", "run at most this many of the sweep at a time",
                  count_into(submission.at_once, 1, kMaxJobsPerSubmission));
@@ -63,7 +70,15 @@ void add_sweep_options(Options& options, Submission& submission, std::optional<s
                  count_into(submission.retries, 0, kMaxRetries));
 }
 
-Result<std::string> read_commands(const std::string& file) {
+/// What is to be said or checked about a sweep's commands, beside the commands themselves.
+struct Remarks {
+  std::vector<std::string> warnings;
+  /// How errors name the file, and its lines that name their own cards.
+  std::string source;
+  std::vector<CommandFile::Line> naming_cards;
+};
+
+Result<std::string> read_commands(const std::string& file, Remarks& remarks) {
   const bool is_input = file == "-";
   const std::string source = is_input ? "standard input" : quote(file);
   const Fd opened(is_input ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
@@ -75,10 +90,19 @@ Result<std::string> read_commands(const std::string& file) {
   }
   if (bytes->size() > kMaxCommandFileBytes)
     return fail(ErrorCode::invalid, "{} is over 64 MiB; submit it in parts, or use --array", source);
-  return parse_command_file(*bytes, source);
+  auto parsed = parse_command_file(*bytes, source);
+  if (!parsed) return fail(std::move(parsed.error()));
+  if (auto warning = warn_of_sbatch_lines(*bytes, source)) remarks.warnings.push_back(std::move(*warning));
+  if (const auto& line = parsed->clearing_environment) {
+    remarks.warnings.push_back(formatted("{}, line {}: {}", source, line->number,
+                                         warn_of_cleared_environment(line->reading).value_or("")));
+  }
+  remarks.source = source;
+  remarks.naming_cards = std::move(parsed->naming_cards);
+  return std::move(parsed->commands);
 }
 
-Result<> take_commands(Submit& submit, const std::optional<std::string>& file) {
+Result<> take_commands(Submit& submit, const std::optional<std::string>& file, Remarks& remarks) {
   Submission& submission = submit.submission;
   const bool has_command = !submission.command.arguments.empty();
   if (has_command && file)
@@ -88,7 +112,7 @@ Result<> take_commands(Submit& submit, const std::optional<std::string>& file) {
     return fail(ErrorCode::invalid, "the command is missing; write `berth submit [OPTIONS] -- COMMAND...`");
   if (!submission.array.empty())
     return fail(ErrorCode::invalid, "--file and --array are two ways to make a sweep; give one of them");
-  auto lines = read_commands(file.value_or("-"));
+  auto lines = read_commands(file.value_or("-"), remarks);
   if (!lines) return fail(std::move(lines.error()));
   submit.lines = std::move(*lines);
   submission.array = {{1, 1, static_cast<std::uint64_t>(std::ranges::count(submit.lines, '\n'))}};
@@ -103,12 +127,15 @@ Result<> take_surroundings(Submit& submit) {
   Submission& submission = submit.submission;
   Environment environment = Environment::inherited();
   if (environment.get("BERTH_LEASE")) {
-    environment.unset("CUDA_VISIBLE_DEVICES");
-    environment.unset("ROCR_VISIBLE_DEVICES");
-    submission.request.cuda_visible_devices = submission.request.rocr_visible_devices = std::nullopt;
+    for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"})
+      environment.unset(name);
+    if (!submission.request.takes_all_visible)
+      submission.request.cuda_visible_devices = submission.request.rocr_visible_devices = std::nullopt;
     submission.request.parent = 0;
   }
   drop_lease_variables(environment);
+  // Python holds back what it prints to a file, and loses that when the job is ended.
+  if (!environment.get("PYTHONUNBUFFERED")) environment.set("PYTHONUNBUFFERED", "1");
   submission.environment = std::move(environment.entries());
   submission.limits = JobLimits::of_this_process();
   submission.umask = umask(0);
@@ -121,12 +148,22 @@ Result<> take_surroundings(Submit& submit) {
 }
 
 // One that waits for other jobs may be built by them, and one with a placeholder has no name yet.
-std::optional<CannotRun> check_program(const Submission& submission) {
-  const auto& arguments = submission.command.arguments;
-  if (arguments.empty() || !submission.after.empty() || arguments[0].find('{') != std::string::npos)
-    return {};
-  const auto program = find_program(arguments[0]);
-  return program ? std::nullopt : std::optional(program.error());
+std::optional<CannotRun> check_program(const Submission& submission, const TypedCommand& typed) {
+  const Words program = without_wrappers(submission.command.arguments);
+  const bool has_placeholder = !program.empty() && program[0].find('{') != std::string::npos;
+  return submission.after.empty() && !has_placeholder ? typed.check() : std::nullopt;
+}
+
+Result<> check_requests(const Acquire& request, const Remarks& remarks) {
+  if (auto possible = check_could_be_granted(request); !possible) return possible;
+  for (const CommandFile::Line& line : remarks.naming_cards) {
+    Acquire own = request;
+    line.reading.limit_to_named_cards(own);
+    if (auto possible = check_could_be_granted(own); !possible)
+      return fail(possible.error().code, "{}, line {}: {}", remarks.source, line.number,
+                  possible.error().message);
+  }
+  return {};
 }
 
 }  // namespace
@@ -146,25 +183,33 @@ Result<int> submit_command(Arguments arguments) {
   add_job_options(options, submission.command, asked.request());
   auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
-  submission.command.arguments = std::move(*words);
+  if (asked.request().name.empty() && !words->empty()) asked.request().name = default_name(*words);
+  const TypedCommand typed(std::move(*words));
+  submission.command.arguments = typed.arguments();
+  Remarks remarks{typed.warnings()};
   const auto prepared = complete_request(asked.request(), submission.command)
                             .and_then([&] { return asked.finish(); })
                             .and_then([&] { return slurm.check(asked.request()); })
                             .map([&] { submission.request = asked.request(); })
-                            .and_then([&] { return take_commands(submit, file); })
+                            .and_then([&] { return take_commands(submit, file, remarks); })
                             .and_then([&] { return take_surroundings(submit); });
   if (!prepared) return fail(prepared.error());
   submission.auto_size = asked.is_auto();
-  if (auto problem = check_program(submission)) {
+  if (auto problem = check_program(submission, typed)) {
     if (slurm.enabled()) problem->message += " (if only the nodes have it, put `env` before it)";
     return explain(*problem);
   }
+  if (slurm.enabled() && (submission.request.takes_all_visible || !remarks.naming_cards.empty()))
+    remarks.warnings.emplace_back(
+        "the command names its own cards, which need not be those that Slurm gives it; leave that variable "
+        "out");
+  for (const std::string& warning : remarks.warnings) say("warning: " + warning);
   if (slurm.enabled()) {
     return slurm.submit(std::move(submit)).map_error([&](Error error) {
       return asked.with_hint(std::move(error));
     });
   }
-  if (auto possible = check_could_be_granted(submission.request); !possible)
+  if (auto possible = check_requests(submission.request, remarks); !possible)
     return fail(asked.with_hint(std::move(possible.error())));
 
   submit.token = new_token("");

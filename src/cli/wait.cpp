@@ -78,8 +78,8 @@ Result<std::optional<Tally>> follow(RunnerLink& runner, const JobRanges& jobs, T
   for (Time now = monotonic_now(); count->tally.of(kUnfinished) > 0 && now < deadline;
        now = monotonic_now()) {
     const bool only_held = count->tally.of(kUnfinished) == count->tally.of(any_of(JobState::held));
-    const std::string problem =
-        only_held ? "what is left is held; `berth resume` lets it start" : count->problem;
+    const std::string& trouble = count->problem.empty() ? count->warning : count->problem;
+    const std::string problem = only_held ? "what is left is held; `berth resume` lets it start" : trouble;
     if (!quiet && !problem.empty() && std::exchange(last_said, problem) != problem) {
       bar.clear();
       say(problem);

@@ -62,6 +62,8 @@ Duration WaitLine::show(const Waiting& waiting) {
     plain_interval_ = std::min(2 * plain_interval_, kMaxPlainInterval);
     return display.is_terminal ? 1s : next_plain_line_ - now;
   }
+  // The live line is cut to the terminal's width, which would lose the advice at its end.
+  if (!waiting.advice.empty() && !std::exchange(has_advised_, true)) interject(waiting.advice);
   line.insert(0, "berth: ");
   if (display_width(line) >= display.columns) {
     // Terse, so that who is in the way still fits on 80 columns.

@@ -21,6 +21,7 @@ class WaitLine {
 
   const Acquire& request_;
   bool is_live_ = false;
+  bool has_advised_ = false;
   std::optional<Time> arrived_;
   Time next_plain_line_ = kLongAgo;
   Duration plain_interval_ = std::chrono::seconds(30);

@@ -170,7 +170,17 @@ void read_foreign_server(Section& section, ForeignServer& server) {
                    R"(it is missing; add the name that `berth status` shows, like process = "ollama")");
 }
 
+void read_xids(Section& top, Config& config) {
+  constexpr std::uint32_t kHighestXid = 999;
+  top.counts("fence_xids", config.fence_xids, 1, kHighestXid);
+  top.counts("ignore_xids", config.ignore_xids, 1, kHighestXid);
+  const auto both = std::ranges::find_first_of(config.ignore_xids, config.fence_xids);
+  if (both != config.ignore_xids.end())
+    top.reject("ignore_xids", formatted("{} is in fence_xids too; remove it from one of the two", *both));
+}
+
 void read_guards(Section& top, Config& config) {
+  read_xids(top, config);
   config.kills_on_overrun = top.choice("on_overrun", {"warn", "kill"}) == 1;
   top.duration("settle_time", config.settle_time, 1ms);
   top.duration("on_demand_timeout", config.on_demand_timeout, 1ms, 1h);
@@ -198,7 +208,9 @@ void read_top(Section& top, Config& config) {
     top.reject("max_time_limit", "zero would end every job at once; for no limit write \"none\"");
   top.duration("kill_grace", config.kill_grace, 0s, 1h);
   top.duration("sample_interval", config.sample_interval, 1ms, 1h);
-  top.limit("driver_linger", config.driver_linger);
+  Duration driver_linger{};
+  top.limit("driver_linger", driver_linger);
+  if (top.has("driver_linger")) config.driver_linger = driver_linger;
   top.count("max_waiting", config.max_waiting, 1, 1'000'000);
   top.count("max_waiting_per_user", config.max_waiting_per_user, 1, 1'000'000);
   top.flag("use_gpus", config.devices.use_gpus);

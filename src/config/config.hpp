@@ -48,7 +48,8 @@ struct Config {
   Duration max_time_limit = kForever;
   Duration kill_grace = std::chrono::seconds(10);
   Duration sample_interval = std::chrono::milliseconds(250);
-  Duration driver_linger = std::chrono::seconds(1);
+  /// If it is not set, it depends on the cards.
+  std::optional<Duration> driver_linger;
   std::uint32_t max_waiting = 10'000;
   std::uint32_t max_waiting_per_user = 2'500;
   std::optional<gid_t> admin_group;
@@ -58,6 +59,9 @@ struct Config {
 
   PressureThresholds pressure = *PressureThresholds::make(0.80, 0.95, 0.02);
   bool kills_on_overrun = false;
+  /// Xids that are added to those that fence a card, and taken from them.
+  std::vector<std::uint32_t> fence_xids;
+  std::vector<std::uint32_t> ignore_xids;
   std::vector<EventCommand> event_commands;
   GateConfig gate;
   Duration settle_time = std::chrono::seconds(5);

@@ -9,7 +9,7 @@
 #include <toml++/toml.h>
 
 #include "core/text.hpp"
-#include "os/side_command.hpp"
+#include "os/shell.hpp"
 
 namespace berth {
 namespace {
@@ -64,6 +64,17 @@ void read_quantity(Section& section, const toml::node* node, std::string_view ke
   const auto parsed = parse(node->is_string() ? node->as_string()->get() : as_written(*node));
   if (parsed) value = *parsed;
   if (!parsed) section.reject(key, parsed.error().message);
+}
+
+void read_count(Section& section, const toml::node& node, std::string_view key, std::uint32_t& value,
+                std::uint32_t least, std::uint32_t most) {
+  const auto number = node.is_number() ? node.value<std::int64_t>() : std::nullopt;
+  if (number && *number >= least && *number <= most) {
+    value = static_cast<std::uint32_t>(*number);
+  } else {
+    section.reject(key, formatted("{} is not allowed; use a whole number from {} to {}, without quotes",
+                                  as_written(node), least, most));
+  }
 }
 
 std::string unknown_key(const Section::State& state, std::string_view key) {
@@ -142,15 +153,7 @@ void Section::limit(std::string_view key, Duration& value) {
 }
 
 void Section::count(std::string_view key, std::uint32_t& value, std::uint32_t least, std::uint32_t most) {
-  const toml::node* node = state_.find(key);
-  if (node == nullptr) return;
-  const auto number = node->is_number() ? node->value<std::int64_t>() : std::nullopt;
-  if (number && *number >= least && *number <= most) {
-    value = static_cast<std::uint32_t>(*number);
-  } else {
-    reject(key, formatted("{} is not allowed; use a whole number from {} to {}, without quotes",
-                          as_written(*node), least, most));
-  }
+  if (const toml::node* node = state_.find(key)) read_count(*this, *node, key, value, least, most);
 }
 
 void Section::number(std::string_view key, double& value, double least, double most) {
@@ -205,6 +208,17 @@ void Section::list(std::string_view key, std::vector<std::string>& values) {
   }
   values.clear();
   for (const toml::node& item : *items) values.push_back(item.as_string()->get());
+}
+
+void Section::counts(std::string_view key, std::vector<std::uint32_t>& values, std::uint32_t least,
+                     std::uint32_t most) {
+  const toml::node* node = state_.find(key);
+  if (node == nullptr) return;
+  if (!node->is_array())
+    return reject(key, formatted("{} is not a list of numbers; write it like [13, 31]", as_written(*node)));
+  values.clear();
+  for (const toml::node& item : *node->as_array())
+    read_count(*this, item, key, values.emplace_back(), least, most);
 }
 
 void Section::command(std::string_view key, std::vector<std::string>& words) {

@@ -30,6 +30,8 @@ class Section {
   /// The index of the word in `words`.
   [[nodiscard]] std::optional<size_t> choice(std::string_view key, const std::vector<std::string>& words);
   void list(std::string_view key, std::vector<std::string>& values);
+  void counts(std::string_view key, std::vector<std::uint32_t>& values, std::uint32_t least,
+              std::uint32_t most);
   /// A program and its arguments, or one string for the shell.
   void command(std::string_view key, std::vector<std::string>& words);
   /// `[key]`

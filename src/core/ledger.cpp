@@ -139,6 +139,8 @@ void Ledger::disregard_foreign(Bytes bytes) {
   foreign_ = less(foreign_, bytes);
   lasting_foreign_ = less(lasting_foreign_, bytes);
   graphics_ = std::min(graphics_, foreign_);
+  // The one process that such a device admits is the asker's own.
+  if (compute_mode_ == ComputeMode::exclusive_process) compute_mode_ = ComputeMode::shared;
 }
 
 void Ledger::begin_reading(Time now) {
@@ -149,7 +151,10 @@ void Ledger::begin_reading(Time now) {
 
 void Ledger::record(const Reading& reading, Time now) {
   has_been_read_ = reachable_ = true;
+  reading_time_ = now - reading_began_.value_or(now);
   reading_began_.reset();
+  compute_mode_ = reading.compute_mode;
+  has_foreign_computing_ = std::ranges::any_of(reading.others, &Reading::OtherUse::computes);
   answered_ = now;
   cooling_before_reading_ = 0;
   total_ = reading.total;
@@ -167,9 +172,16 @@ void Ledger::record(const Reading& reading, Time now) {
   credit_.observe(reading.others, less(unattributed, listed), untracked_room(), now);
   foreign_ = less(unattributed, credit_.bytes());
   graphics_ = std::min(graphics_, foreign_);
+  unlisted_ = std::min(less(unattributed, listed), foreign_ - graphics_);
 
   if (now >= departed_by_) departing_ = 0;
-  lasting_foreign_ = std::max(std::min(lasting_foreign_, foreign_), less(foreign_, departing_));
+  lasting_foreign_ = without_departing(foreign_, lasting_foreign_);
+  lasting_unlisted_ = without_departing(unlisted_, lasting_unlisted_);
+}
+
+// What was there before the last leases ended is not theirs; beyond that, up to `departing_` bytes may be.
+Bytes Ledger::without_departing(Bytes now_held, Bytes lasting_before) const {
+  return std::max(std::min(lasting_before, now_held), less(now_held, departing_));
 }
 
 // Returns all that leases were seen to use. A lease that has ended is not among them: its bytes are foreign.
@@ -193,6 +205,7 @@ Bytes Ledger::observe_leases(const Reading& reading) {
 
 void Ledger::record_failure(Time now) {
   reachable_ = false;
+  reading_time_ = {};
   reading_began_.reset();
   answered_ = now;
 }
@@ -218,7 +231,10 @@ Bytes Ledger::untracked_room() const {
 
 Bytes Ledger::set_aside(Bytes foreign) const { return std::max(foreign, policy_.desktop_allowance); }
 
-Bytes Ledger::background_limit() const { return set_aside(graphics_ + policy_.idle_foreign); }
+Bytes Ledger::background_limit() const {
+  const Bytes unseen_desktop = unlisted_ <= kMaxUnlistedBackground ? lasting_unlisted_ : 0;
+  return set_aside(graphics_ + unseen_desktop + policy_.idle_foreign);
+}
 
 Bytes Ledger::available() const {
   return exclusive_accounts_ > 0 ? 0 : less(capacity_, charged() + set_aside(foreign_));
@@ -230,7 +246,18 @@ Bytes Ledger::whole() const {
 
 bool Ledger::is_idle() const { return foreign_ + stray_bytes_ <= background_limit(); }
 
-bool Ledger::is_at_job_cap() const { return policy_.max_jobs != 0 && jobs() >= policy_.max_jobs; }
+bool Ledger::is_at_job_cap() const { return max_jobs() != 0 && jobs() >= max_jobs(); }
+
+bool Ledger::is_shut_by_compute_mode() const {
+  if (compute_mode_ != ComputeMode::exclusive_process) return compute_mode_ == ComputeMode::prohibited;
+  // Beside a lease, such a process may be that lease's own untracked work.
+  return accounts_.empty() && (has_foreign_computing_ || !strays_.empty());
+}
+
+bool Ledger::admits_another_job() const {
+  return state() == DeviceState::open && !is_shut_by_compute_mode() && !is_at_job_cap() &&
+         starting_alone_ == 0;
+}
 
 Bytes Ledger::bytes_for(Size size) const {
   return size.unit == Size::Unit::bytes ? size.amount : std::max<Bytes>(1, part_of(whole(), size.amount));
@@ -245,15 +272,14 @@ std::uint64_t Ledger::in_unit(Size::Unit unit, Bytes bytes) const {
 }
 
 std::uint64_t Ledger::room(Size::Unit unit, bool exclusive, Bytes withheld) const {
-  if (state() != DeviceState::open || is_at_job_cap() || starting_alone_ != 0) return 0;
+  if (!admits_another_job()) return 0;
   if (exclusive && (!accounts_.empty() || !is_idle() || withheld > 0)) return 0;
   return in_unit(unit, less(available(), withheld));
 }
 
 std::optional<Bytes> Ledger::shortfall(const Terms& terms) const {
-  const bool shut =
-      state() != DeviceState::open || is_at_job_cap() || starting_alone_ != 0 || exclusive_accounts_ > 0;
-  if (shut || (terms.exclusive && !accounts_.empty())) return std::nullopt;
+  if (!admits_another_job() || exclusive_accounts_ > 0 || (terms.exclusive && !accounts_.empty()))
+    return std::nullopt;
   const Bytes too_busy = terms.exclusive ? less(foreign_ + stray_bytes_, background_limit()) : 0;
   return std::max(too_busy, less(charged() + set_aside(foreign_) + bytes_for(terms.size), capacity_));
 }
@@ -268,14 +294,14 @@ Bytes Ledger::eventually_available(Duration horizon, Time now) const {
   size_t staying_jobs = 0;
   for (const Account& account : accounts_) {
     if (!is_lasting(account, horizon, now)) continue;
-    if (account.terms.exclusive || (!account.frozen && ++staying_jobs == policy_.max_jobs)) return 0;
+    if (account.terms.exclusive || (!account.frozen && ++staying_jobs == max_jobs())) return 0;
     staying += account.charge();
   }
   return less(capacity_, staying);
 }
 
 std::uint64_t Ledger::eventual_room(Size::Unit unit, bool exclusive, Duration horizon, Time now) const {
-  if (state() != DeviceState::open) return 0;
+  if (state() != DeviceState::open || is_shut_by_compute_mode()) return 0;
   if (exclusive) {
     const auto lasts = [&](const Account& account) { return is_lasting(account, horizon, now); };
     if (lasting_foreign_ > background_limit() || std::ranges::any_of(accounts_, lasts)) return 0;

@@ -14,6 +14,9 @@ namespace berth {
 constexpr Duration kMaxReadingAge = std::chrono::milliseconds(250);
 /// How long requests wait for one slow device before they are placed without it.
 constexpr Duration kReadingPatience = std::chrono::milliseconds(150);
+/// Up to this much memory that the driver ties to no process is taken for a desktop that cannot be seen from
+/// here, such as Windows' under WSL2 or the host's in a container.
+constexpr Bytes kMaxUnlistedBackground = 4 * kGiB;
 
 struct DevicePolicy {
   Bytes headroom = 0;
@@ -65,7 +68,7 @@ class Ledger {
   /// Returns its new bytes. What it gives up is treated like a release.
   Bytes resize_account(LeaseId lease, Size size, Time now);
   void freeze_account(LeaseId lease);
-  /// These two make a copy of the ledger into one request's view of it.
+  /// These two make a copy of the ledger into the view of a request whose process is already on the device.
   void disregard_account(LeaseId lease) { take_account(lease); }
   void disregard_foreign(Bytes bytes);
 
@@ -90,8 +93,12 @@ class Ledger {
   [[nodiscard]] LeaseId starting_alone() const { return starting_alone_; }
   [[nodiscard]] bool has_been_read() const { return has_been_read_; }
   [[nodiscard]] bool is_reading() const { return reading_began_.has_value(); }
-  /// It has not answered, well or badly, within kMaxReadingAge.
-  [[nodiscard]] bool is_stale(Time now) const { return measured_ && now - answered_ > kMaxReadingAge; }
+  /// It has not answered, well or badly, within `max_age`.
+  [[nodiscard]] bool is_stale(Time now, Duration max_age = kMaxReadingAge) const {
+    return measured_ && now - answered_ > max_age;
+  }
+  /// How long its last reading took; zero if that failed.
+  [[nodiscard]] Duration reading_time() const { return reading_time_; }
   /// When others stop waiting for the reading under way.
   [[nodiscard]] Time patience_ends() const;
   /// Released bytes that no reading has yet shown to be free.
@@ -121,7 +128,13 @@ class Ledger {
   [[nodiscard]] Bytes whole() const;
   /// Only background use is on it, apart from leases.
   [[nodiscard]] bool is_idle() const;
-  [[nodiscard]] std::uint32_t max_jobs() const { return policy_.max_jobs; }
+  [[nodiscard]] ComputeMode compute_mode() const { return compute_mode_; }
+  /// The compute mode lets no job in, whichever leases end.
+  [[nodiscard]] bool is_shut_by_compute_mode() const;
+  /// Zero is no cap.
+  [[nodiscard]] std::uint32_t max_jobs() const {
+    return compute_mode_ == ComputeMode::exclusive_process ? 1 : policy_.max_jobs;
+  }
   [[nodiscard]] size_t jobs() const { return accounts_.size() - frozen_accounts_; }
   [[nodiscard]] bool is_at_job_cap() const;
 
@@ -148,6 +161,8 @@ class Ledger {
   void note_freed(Bytes bytes, Time now);
   void update_capacity();
   Bytes observe_leases(const Reading& reading);
+  [[nodiscard]] Bytes without_departing(Bytes now_held, Bytes lasting_before) const;
+  [[nodiscard]] bool admits_another_job() const;
   [[nodiscard]] Bytes untracked_room() const;
   [[nodiscard]] Bytes background_limit() const;
   [[nodiscard]] Bytes set_aside(Bytes foreign) const;
@@ -162,6 +177,9 @@ class Ledger {
   bool reachable_ = false;
   std::optional<Time> reading_began_;
   Time answered_ = kLongAgo;
+  Duration reading_time_{};
+  ComputeMode compute_mode_ = ComputeMode::shared;
+  bool has_foreign_computing_ = false;
 
   std::vector<Account> accounts_;
   std::vector<Reading::LeaseUse> strays_;
@@ -179,12 +197,15 @@ class Ledger {
   Bytes shares_reserved_ = 0;
   std::uint32_t exclusive_accounts_ = 0;
   Bytes foreign_ = 0;
+  /// Two parts of the foreign memory: that of graphics clients, and that of no listed process.
   Bytes graphics_ = 0;
+  Bytes unlisted_ = 0;
 
   Bytes cooling_before_reading_ = 0;
   Bytes cooling_since_reading_ = 0;
   /// Foreign memory, less what ended leases may have left on its way out.
   Bytes lasting_foreign_ = 0;
+  Bytes lasting_unlisted_ = 0;
   Bytes departing_ = 0;
   Time departed_by_ = kLongAgo;
 };

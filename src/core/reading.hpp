@@ -7,6 +7,13 @@
 
 namespace berth {
 
+/// How many processes the driver lets compute on a device at a time: any number, one, or none.
+enum class ComputeMode : std::uint8_t { shared, exclusive_process, prohibited };
+[[nodiscard]] constexpr std::string_view to_string(ComputeMode mode) {
+  if (mode == ComputeMode::prohibited) return "prohibited";
+  return mode == ComputeMode::shared ? "shared" : "exclusive_process";
+}
+
 /// One look at a device, with its processes already traced to leases.
 struct Reading {
   struct LeaseUse {
@@ -22,6 +29,7 @@ struct Reading {
     bool graphics = false;
     /// It could be the work of an untracked lease.
     bool claimable = false;
+    bool computes = false;
   };
 
   Bytes total = 0;
@@ -32,6 +40,8 @@ struct Reading {
   bool blind = false;
   std::vector<LeaseUse> leases;
   std::vector<OtherUse> others;
+  /// An exclusive-process device counts as shared while MPS serves it.
+  ComputeMode compute_mode = ComputeMode::shared;
 };
 
 }  // namespace berth

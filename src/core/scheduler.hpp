@@ -29,6 +29,7 @@ enum class WaitReason : std::uint8_t {
   gate,
   drained,
   unreachable,
+  compute_mode,
   foreign_memory,
   leases,
   job_cap,
@@ -204,6 +205,8 @@ class Scheduler {
   [[nodiscard]] const Request* strictly_ahead(const Request& request, DeviceSlot device, Time now) const;
   [[nodiscard]] const Protection* protection_on(DeviceSlot device) const;
 
+  /// The oldest that a reading may be for a request of the lane to be granted on it.
+  [[nodiscard]] Duration max_reading_age(const Lane::Key& key) const;
   [[nodiscard]] Room room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, Time now) const;
   void find_rooms(const Lane::Key& key, const Request* asker, Time now);
   [[nodiscard]] bool fits_rooms(std::uint32_t device_count, std::uint64_t amount, Duration time_limit) const;

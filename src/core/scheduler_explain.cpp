@@ -7,11 +7,12 @@ namespace berth {
 namespace {
 
 // What keeps `terms` off this device, leaving the queue aside.
-std::optional<WaitReason> obstacle(const Terms& terms, const Ledger& ledger, Time now) {
+std::optional<WaitReason> obstacle(const Terms& terms, const Ledger& ledger, bool is_stale) {
   if (ledger.state() == DeviceState::drained) return WaitReason::drained;
-  if (ledger.is_stale(now) && (ledger.is_reading() || !ledger.has_been_read())) return WaitReason::reading;
+  if (is_stale && (ledger.is_reading() || !ledger.has_been_read())) return WaitReason::reading;
   if (ledger.state() == DeviceState::unreachable) return WaitReason::unreachable;
   if (terms.size.amount <= ledger.room(terms.size.unit, terms.exclusive, 0)) return std::nullopt;
+  if (ledger.is_shut_by_compute_mode()) return WaitReason::compute_mode;
   if (ledger.starting_alone() != 0 && !terms.exclusive &&
       ledger.bytes_for(terms.size) <= ledger.available()) {
     return WaitReason::start_alone;
@@ -21,7 +22,8 @@ std::optional<WaitReason> obstacle(const Terms& terms, const Ledger& ledger, Tim
                       : ledger.bytes_for(terms.size) > less(ledger.capacity(), ledger.foreign());
   if (foreign_alone_blocks || ledger.accounts().empty()) return WaitReason::foreign_memory;
   const bool has_memory = !terms.exclusive && ledger.bytes_for(terms.size) <= ledger.available();
-  return has_memory && ledger.is_at_job_cap() ? WaitReason::job_cap : WaitReason::leases;
+  if (!has_memory || !ledger.is_at_job_cap()) return WaitReason::leases;
+  return ledger.compute_mode() == ComputeMode::shared ? WaitReason::job_cap : WaitReason::compute_mode;
 }
 
 }  // namespace
@@ -32,6 +34,7 @@ std::string_view to_string(WaitReason reason) {
     case WaitReason::drained: return "drained";
     case WaitReason::start_alone: return "start_alone";
     case WaitReason::unreachable: return "unreachable";
+    case WaitReason::compute_mode: return "compute_mode";
     case WaitReason::foreign_memory: return "foreign_memory";
     case WaitReason::leases: return "leases";
     case WaitReason::job_cap: return "job_cap";
@@ -51,13 +54,14 @@ Explanation Scheduler::explain(LeaseId id, Time now) const {
 
   const DeviceSet within = within_quota(request);
   const Allowance allowance = allowance_for(entry->lane->key());
+  const Duration max_age = max_reading_age(entry->lane->key());
   std::uint64_t new_devices = 0;
   std::vector<Explanation> per_device;
   for (DeviceSlot device = 0; device < ledgers_.size(); ++device) {
     if (!entry->lane->key().usable[device]) continue;
     const Ledger& ledger = ledgers_for(entry->lane->key())[device];
     Explanation here{WaitReason::reading, device, ledger.bytes_for(terms.size), 0};
-    if (const auto reason = obstacle(terms, ledger, now)) {
+    if (const auto reason = obstacle(terms, ledger, ledger.is_stale(now, max_age))) {
       here.reason = *reason;
     } else if (policy_.max_overtakes == 0) {
       if (const Request* ahead = strictly_ahead(request, device, now)) here.behind = ahead->id;

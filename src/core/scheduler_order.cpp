@@ -196,9 +196,20 @@ void Scheduler::leave_rooms_to_those_ahead(const Request& asker, Time now) {
   }
 }
 
+// Several devices are granted together, so their readings must be good at the same moment. Slow readings end
+// at different times, so each stays good for as long as the slowest device needs to finish one reading and
+// make the next.
+Duration Scheduler::max_reading_age(const Lane::Key& key) const {
+  Duration slowest{};
+  for (DeviceSlot device = 0; key.device_count > 1 && device < ledgers_.size(); ++device) {
+    if (key.usable[device]) slowest = std::max(slowest, ledgers_[device].reading_time());
+  }
+  return kMaxReadingAge + (slowest > kReadingPatience ? 2 * slowest : Duration());
+}
+
 Scheduler::Room Scheduler::room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, Time now) const {
   const Ledger& ledger = ledgers_for(key)[device];
-  if (ledger.is_stale(now)) return {device, 0, 0, {}};
+  if (ledger.is_stale(now) && ledger.is_stale(now, max_reading_age(key))) return {device, 0, 0, {}};
   // Cooling bytes count as free while their reading is worth waiting for; schedule() then waits for it.
   const Bytes withheld = now < ledger.patience_ends() ? 0 : ledger.cooling();
   const std::uint64_t free = ledger.room(key.unit, key.exclusive, withheld);

@@ -68,13 +68,16 @@ std::vector<AmdCard> list_cards(const KernelRoots& roots, const std::vector<Node
   return cards;
 }
 
-// No file says so. An APU has no memory chips to describe, and the CPU sees all of its carve-out.
+// No file says so. An APU has no memory chips to describe, and the CPU sees all of its carve-out, if it has
+// one.
 bool is_apu(const AmdCard& card) {
-  for (const char* file : {"/mem_info_vram_vendor", "/mem_busy_percent", "/board_info"}) {
-    if (exists(card.folder + file)) return false;
-  }
-  const auto visible = read_number(card.folder + "/mem_info_vis_vram_total");
-  return visible && visible == read_number(card.folder + "/mem_info_vram_total");
+  const auto carve_out = read_number(card.folder + "/mem_info_vram_total");
+  if (carve_out.value_or(0) == 0) return exists(card.folder + "/mem_info_gtt_total");
+  // Before Linux 6.7 every device has this file. It reads "unknown" on APUs, and on some cards too.
+  const std::string chip_vendor = read_file(card.folder + "/mem_info_vram_vendor").value_or("unknown");
+  if (!chip_vendor.starts_with("unknown")) return false;
+  if (exists(card.folder + "/mem_busy_percent") || exists(card.folder + "/board_info")) return false;
+  return carve_out == read_number(card.folder + "/mem_info_vis_vram_total");
 }
 
 // Most consumer cards have no product name.

@@ -56,7 +56,7 @@ class AmdReader final : public DeviceReader {
       if (!pid || bytes == 0 || bytes > kMaxBytes) continue;
       ProcessUse& use = entry_for(uses, {*pid});
       use.bytes = use.most_bytes = std::max(use.most_bytes, bytes);
-      use.graphics = false;
+      use.computes = true;
     }
     return uses;
   }

@@ -64,6 +64,8 @@ Result<std::vector<FoundDevice>> DeviceFinder::find_nvidia(const KernelRoots& ro
               *hardware, nvidia_ ? "the driver lists none" : "libnvidia-ml.so.1 cannot be loaded");
 }
 
+std::string DeviceFinder::nvidia_version() const { return nvidia_ ? nvidia_->version() : ""; }
+
 Discovery DeviceFinder::find(const DeviceSettings& settings) {
   Discovery found;
   if (settings.use_gpus) {

@@ -21,6 +21,8 @@ struct Discovery {
 class DeviceFinder {
  public:
   [[nodiscard]] Discovery find(const DeviceSettings& settings);
+  /// Empty unless find() has opened an NVIDIA driver that says it.
+  [[nodiscard]] std::string nvidia_version() const;
 
  private:
   [[nodiscard]] Result<std::vector<FoundDevice>> find_nvidia(const KernelRoots& roots);

@@ -4,8 +4,10 @@
 #include <thread>
 
 #include "core/request.hpp"
+#include "core/text.hpp"
 #include "devices/nvidia_reader.hpp"
 #include "devices/unified.hpp"
+#include "os/file.hpp"
 
 namespace berth {
 namespace {
@@ -34,13 +36,34 @@ Card failed_card(std::uint32_t index, std::string problem) {
           std::nullopt};
 }
 
-std::optional<Fault> fault_for(std::uint32_t recovery_action, const std::string& id) {
-  if (recovery_action == 0) return std::nullopt;
-  const char* need = recovery_action == 1 ? "a reset" : recovery_action == 2 ? "a reboot" : "to be drained";
-  return Fault{Fault::Kind::other,
-               0,
-               {id},
-               formatted("the driver says that it needs {} (recovery action {})", need, recovery_action)};
+// An open driver keeps such a card awake, which on a laptop costs battery. Ubuntu allows every card to
+// suspend, so the driver's own word on whether this one can is read too.
+bool can_suspend(const KernelRoots& roots, const std::array<std::uint32_t, 3>& pci_address) {
+  const std::string address =
+      formatted("{:04x}:{:02x}:{:02x}.0", pci_address[0], pci_address[1], pci_address[2]);
+  const auto control = read_file(formatted("{}/bus/pci/devices/{}/power/control", roots.sysfs, address));
+  if (trim(control.value_or("")) != "auto") return false;
+  const auto power = read_file(formatted("{}/driver/nvidia/gpus/{}/power", roots.procfs, address));
+  if (!power) return true;
+  return std::ranges::any_of(split(*power, '\n'), [](std::string_view line) {
+    return line.starts_with("Runtime D3 status:") && line.find("Enabled") != std::string_view::npos;
+  });
+}
+
+// CUDA numbers the cards that work, in bus order. So a card has the same index there as in NVML only if NVML
+// keeps that order, no card is divided, and every card before it works.
+std::string why_cuda_may_renumber(const std::vector<Card>& cards, std::uint32_t index) {
+  std::optional<std::array<std::uint32_t, 3>> previous_address;
+  for (const Card& card : cards) {
+    const DeviceInfo& first = card.devices[0].info;
+    if (first.is_mig()) return formatted("GPU {} is in MIG mode", first.card.index);
+    if (card.pci_address && card.pci_address < std::exchange(previous_address, card.pci_address))
+      return "the driver does not list the cards in bus order";
+  }
+  for (std::uint32_t earlier = 0; earlier < std::min<size_t>(index, cards.size()); ++earlier) {
+    if (!cards[earlier].devices[0].reader) return formatted("GPU {} is unreachable", earlier);
+  }
+  return "";
 }
 
 Nvml::Answer<std::vector<Part>> parts_of(const Nvml& nvml, const Part& card) {
@@ -87,19 +110,19 @@ Card attach(const Context& context, std::uint32_t index) {
                        "it is in MIG mode with no instances; make some with nvidia-smi mig, or turn MIG off");
   }
 
-  // Events first, so that no fault falls between them and the recovery action.
+  // Events first, so that no fault falls between them and the first reading's check of health.
   std::vector<NvidiaFaults::Part> watched;
   for (const Part& part : *parts) watched.push_back({part.info.id, part.gpu_instance});
   if (context.faults) context.faults->watch(*handle, std::move(watched));
-  const std::uint32_t recovery_action = nvml.recovery_action(*handle).value_or(0);
 
   Card card;
   for (const Part& part : *parts) {
-    NvidiaSource source{context.nvml, part.handle, fault_for(recovery_action, part.info.id)};
+    NvidiaSource source{context.nvml, part.handle, part.info.id, *handle};
     if (part.info.uses_host_memory) source.unified = context.roots;
     card.devices.push_back({part.info, make_nvidia_reader(std::move(source)), {}});
   }
   if (const auto address = nvml.pci_address(*handle)) card.pci_address = *address;
+  card.can_suspend = card.pci_address && can_suspend(context.roots, *card.pci_address);
   return card;
 }
 
@@ -130,27 +153,23 @@ Result<std::vector<FoundDevice>> NvidiaDriver::list() {
   const auto deadline = std::chrono::steady_clock::now() + kDriverTimeout;
   for (const auto* card : started) card->wait_until(deadline);
 
-  // CUDA numbers the cards that work, in bus order. That matches NVML only if all work and it keeps that
-  // order, and if none is divided.
-  bool portable = true;
-  std::optional<std::array<std::uint32_t, 3>> previous_address;
+  std::vector<Card> cards;
+  for (std::uint32_t index = 0; index < cards_.size(); ++index)
+    cards.push_back(is_ready(cards_[index]) ? cards_[index].get()
+                                            : failed_card(index, "the driver does not answer"));
   std::vector<FoundDevice> devices;
   // Instances are numbered after the cards, which keep the indices that nvidia-smi shows.
-  auto next_index = static_cast<std::uint32_t>(cards_.size());
-  for (std::uint32_t index = 0; index < cards_.size(); ++index) {
-    Card card =
-        is_ready(cards_[index]) ? cards_[index].get() : failed_card(index, "the driver does not answer");
-    if (!card.devices[0].reader || (card.pci_address && card.pci_address < previous_address))
-      portable = false;
-    previous_address = card.pci_address;
-    for (FoundDevice& device : card.devices) {
+  auto next_index = static_cast<std::uint32_t>(cards.size());
+  for (const Card& card : cards) {
+    for (FoundDevice device : card.devices) {
       if (device.info.is_mig()) device.info.index = next_index++;
-      portable = portable && !device.info.is_mig();
+      device.info.why_not_portable = why_cuda_may_renumber(cards, device.info.index);
+      device.info.index_is_portable = device.info.why_not_portable.empty();
+      device.info.can_suspend = card.can_suspend;
       devices.push_back(std::move(device));
     }
   }
   std::ranges::sort(devices, {}, [](const FoundDevice& device) { return device.info.index; });
-  for (FoundDevice& device : devices) device.info.index_is_portable = portable;
   return devices;
 }
 

@@ -17,6 +17,8 @@ class NvidiaDriver {
   [[nodiscard]] Result<std::vector<FoundDevice>> list();
   /// A card's thread is still inside the driver.
   [[nodiscard]] bool is_attaching() const;
+  /// Empty if the driver does not say.
+  [[nodiscard]] std::string version() const { return nvml_->driver_version().value_or(""); }
   /// Null if the driver has no events.
   [[nodiscard]] std::shared_ptr<FaultSource> faults() const { return faults_; }
 
@@ -24,6 +26,7 @@ class NvidiaDriver {
     /// The card, or its MIG instances. Never empty.
     std::vector<FoundDevice> devices;
     std::optional<std::array<std::uint32_t, 3>> pci_address;
+    bool can_suspend = false;
   };
 
  private:

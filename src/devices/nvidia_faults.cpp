@@ -33,7 +33,7 @@ std::vector<std::string> NvidiaFaults::devices_hit_by(const Nvml::Event& event) 
   return ids;
 }
 
-std::optional<Fault> NvidiaFaults::wait(Duration timeout) {
+Result<std::optional<Fault>> NvidiaFaults::wait(Duration timeout) {
   timeout = std::clamp<Duration>(timeout, Duration::zero(), std::chrono::hours(24));
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   // What a driver makes of an empty set is not documented, and an error would put every card in doubt.
@@ -43,7 +43,7 @@ std::optional<Fault> NvidiaFaults::wait(Duration timeout) {
   const auto event =
       nvml_->wait_for_event(events_, static_cast<std::uint32_t>(std::max<std::int64_t>(left.count(), 0)));
   if (!event && event.error() == Nvml::kTimeout) return std::nullopt;
-  if (!event) return Fault{.detail = "the wait for faults failed: " + Nvml::describe(event.error())};
+  if (!event) return fail(ErrorCode::no_device, "{}", Nvml::describe(event.error()));
   if (event->type == Nvml::kXidEvent) return Fault{Fault::Kind::xid, event->data, devices_hit_by(*event)};
   if (event->type == Nvml::kDoubleBitEccEvent)
     return Fault{Fault::Kind::double_bit_ecc, 0, devices_hit_by(*event)};

@@ -24,7 +24,7 @@ class NvidiaFaults final : public FaultSource {
 
   /// From any thread, also during a wait. A card that offers no events is left out.
   void watch(Nvml::Handle card, std::vector<Part> parts);
-  [[nodiscard]] std::optional<Fault> wait(Duration timeout) override;
+  [[nodiscard]] Result<std::optional<Fault>> wait(Duration timeout) override;
 
  private:
   [[nodiscard]] std::vector<std::string> devices_hit_by(const Nvml::Event& event);

@@ -4,6 +4,7 @@
 
 #include "devices/process_use.hpp"
 #include "devices/unified.hpp"
+#include "os/clock.hpp"
 #include "os/file.hpp"
 
 namespace berth {
@@ -13,6 +14,22 @@ namespace {
 constexpr Bytes kSmallestContext = 8 * kMiB;
 // The driver samples a busy process several times in this.
 constexpr Duration kLoadWindow = std::chrono::seconds(1);
+// The health and the compute mode seldom change, so they are asked for this often and not in every reading.
+constexpr Duration kCheckInterval = std::chrono::seconds(1);
+// On a slow driver the interval grows, so that the checks take at most this part of the time.
+constexpr int kIntervalsPerCheckTime = 20;
+
+// The other actions, such as draining peer traffic, can clear by themselves.
+std::optional<Fault> fault_for(std::uint32_t recovery_action, const std::string& id) {
+  constexpr std::uint32_t kReset = 1;
+  constexpr std::uint32_t kReboot = 2;
+  constexpr std::uint32_t kDrainAndReset = 4;
+  if (recovery_action != kReset && recovery_action != kReboot && recovery_action != kDrainAndReset)
+    return std::nullopt;
+  return Fault{.devices = {id},
+               .detail = formatted("the driver says that it needs {} (recovery action {})",
+                                   recovery_action == kReboot ? "a reboot" : "a reset", recovery_action)};
+}
 
 class NvidiaReader final : public DeviceReader {
  public:
@@ -22,7 +39,9 @@ class NvidiaReader final : public DeviceReader {
     auto snapshot = read_use(request);
     if (!snapshot) return snapshot;
     snapshot->lists_processes = offered_[0] && !is_wsl_;
-    snapshot->fault = std::exchange(source_.earlier_fault, std::nullopt);
+    if (request.checks_health || monotonic_now() >= next_check_) check_health_and_mode();
+    snapshot->fault = fault_;
+    snapshot->compute_mode = compute_mode_;
     if (request.with_loads) {
       if (auto loads = source_.nvml->loads(source_.device, kLoadWindow)) snapshot->loads = std::move(*loads);
     }
@@ -30,6 +49,17 @@ class NvidiaReader final : public DeviceReader {
   }
 
  private:
+  // A driver that does not say, as old ones and WSL2's do not, leaves the last answer standing.
+  void check_health_and_mode() {
+    const Time began = monotonic_now();
+    if (const auto action = source_.nvml->recovery_action(source_.card))
+      fault_ = fault_for(*action, source_.id);
+    // A MIG instance has no compute mode.
+    if (source_.device == source_.card)
+      compute_mode_ = source_.nvml->compute_mode(source_.card).value_or(compute_mode_);
+    next_check_ = began + std::max(kCheckInterval, kIntervalsPerCheckTime * (monotonic_now() - began));
+  }
+
   Result<Snapshot> read_use(const ReadRequest& request) {
     // One call instead of four, between one job's end and the next one's start.
     if (!request.has_leases) {
@@ -76,8 +106,10 @@ class NvidiaReader final : public DeviceReader {
       offered = processes.has_value();
       if (!offered) continue;
       for (const Nvml::Process& process : *processes) {
-        ProcessUse& use =
-            entry_for(uses, {static_cast<pid_t>(process.pid), std::nullopt, 0, kind == graphics});
+        ProcessUse& use = entry_for(uses, {static_cast<pid_t>(process.pid)});
+        use.is_repeated = use.is_repeated || (kind == compute && use.computes);
+        (kind == graphics ? use.graphics : use.computes) = true;
+        use.is_mps_client = use.is_mps_client || kind == mps;
         use.bytes = std::max(use.bytes, process.bytes);
         use.most_bytes = use.bytes.value_or(0);
       }
@@ -86,6 +118,9 @@ class NvidiaReader final : public DeviceReader {
   }
 
   NvidiaSource source_;
+  Time next_check_ = kLongAgo;
+  std::optional<Fault> fault_;
+  ComputeMode compute_mode_ = ComputeMode::shared;
   std::array<bool, 3> offered_{true, true, true};
   // There the lists succeed, but leave processes out.
   bool is_wsl_ = exists("/dev/dxg");

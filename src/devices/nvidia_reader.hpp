@@ -8,8 +8,9 @@ struct NvidiaSource {
   std::shared_ptr<Nvml> nvml;
   /// A card, or a MIG instance.
   Nvml::Handle device = nullptr;
-  /// For the first snapshot.
-  std::optional<Fault> earlier_fault;
+  std::string id;
+  /// The card that `device` is, or is a part of.
+  Nvml::Handle card = nullptr;
   /// Set if the device's memory is the host's.
   std::optional<KernelRoots> unified;
 };

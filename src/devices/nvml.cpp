@@ -118,12 +118,15 @@ Nvml::Answer<Nvml::Handle> Nvml::handle(std::uint32_t index) const {
   return device;
 }
 
-Nvml::Answer<std::string> Nvml::text(const char* symbol, Handle device) const {
+template <typename... Handles>
+Nvml::Answer<std::string> Nvml::text(const char* symbol, Handles... device) const {
   constexpr std::uint32_t kLength = 96;
   std::array<char, kLength + 1> buffer{};
-  if (const Code code = call(find(symbol), device, buffer.data(), kLength)) return Refusal(code);
+  if (const Code code = call(find(symbol), device..., buffer.data(), kLength)) return Refusal(code);
   return printable(buffer.data());
 }
+
+Nvml::Answer<std::string> Nvml::driver_version() const { return text("nvmlSystemGetDriverVersion"); }
 
 Nvml::Answer<std::string> Nvml::uuid(Handle device) const { return text("nvmlDeviceGetUUID", device); }
 
@@ -217,6 +220,15 @@ Nvml::Answer<std::uint32_t> Nvml::recovery_action(Handle device) const {
   if (const Code code = call(find("nvmlDeviceGetFieldValues"), device, 1, &field)) return Refusal(code);
   if (field.code != kSuccess) return Refusal(field.code);
   return field.value;
+}
+
+Nvml::Answer<ComputeMode> Nvml::compute_mode(Handle device) const {
+  constexpr int kProhibited = 2;
+  constexpr int kExclusiveProcess = 3;
+  int mode = 0;
+  if (const Code code = call(find("nvmlDeviceGetComputeMode"), device, &mode)) return Refusal(code);
+  if (mode == kProhibited) return ComputeMode::prohibited;
+  return mode == kExclusiveProcess ? ComputeMode::exclusive_process : ComputeMode::shared;
 }
 
 Nvml::Answer<bool> Nvml::is_in_mig_mode(Handle card) const {

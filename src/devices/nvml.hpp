@@ -61,6 +61,7 @@ class Nvml {
   Nvml& operator=(Nvml&&) = delete;
   ~Nvml();
 
+  [[nodiscard]] Answer<std::string> driver_version() const;
   [[nodiscard]] Answer<std::uint32_t> device_count() const;
   /// Attaches the card, which can take seconds.
   [[nodiscard]] Answer<Handle> handle(std::uint32_t index) const;
@@ -75,6 +76,7 @@ class Nvml {
   [[nodiscard]] Answer<ComputeCapability> compute_capability(Handle device) const;
   /// Zero if the card needs none.
   [[nodiscard]] Answer<std::uint32_t> recovery_action(Handle device) const;
+  [[nodiscard]] Answer<ComputeMode> compute_mode(Handle device) const;
 
   [[nodiscard]] Answer<bool> is_in_mig_mode(Handle card) const;
   [[nodiscard]] Answer<std::vector<MigInstance>> mig_instances(Handle card) const;
@@ -99,7 +101,8 @@ class Nvml {
   };
 
   [[nodiscard]] void* find(const char* symbol) const;
-  [[nodiscard]] Answer<std::string> text(const char* symbol, Handle device) const;
+  template <typename... Handles>
+  [[nodiscard]] Answer<std::string> text(const char* symbol, Handles... device) const;
 
   void* library_;
   bool initialised_ = false;

@@ -11,7 +11,10 @@ ProcessUse& entry_for(std::vector<ProcessUse>& uses, const ProcessUse& fresh) {
 
 // A process that is missing from one of the lists had nothing then.
 std::vector<ProcessUse> reconcile(const std::vector<ProcessUse>& before, std::vector<ProcessUse> after) {
-  for (const ProcessUse& use : before) entry_for(after, {use.pid, 0, 0, use.graphics});
+  for (ProcessUse gone : before) {
+    gone.bytes = gone.most_bytes = 0;
+    entry_for(after, gone);
+  }
   for (ProcessUse& use : after) {
     const auto earlier = std::ranges::find(before, use.pid, &ProcessUse::pid);
     const ProcessUse then = earlier == before.end() ? ProcessUse{use.pid, 0} : *earlier;

@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "berth/health.hpp"
+#include "core/reading.hpp"
 #include "core/requirement.hpp"
 #include "core/units.hpp"
 
 namespace berth {
 
-/// A device that has not answered within this is unreachable.
+/// A device that has not answered within this is unreachable, unless its readings are known to be slow.
 constexpr Duration kDriverTimeout = std::chrono::seconds(2);
 
 struct CardName {
@@ -33,6 +34,8 @@ struct DeviceInfo {
   std::string kind;
   /// The vendor's runtime gives this device the same index.
   bool index_is_portable = false;
+  /// For an NVIDIA device whose index is not portable: why CUDA may number it differently.
+  std::string why_not_portable;
   /// A pool that nobody configured: it stands in for the GPUs that this machine lacks.
   bool is_default_pool = false;
   /// `nvidia`, `amd`, or for a pool `host`.
@@ -42,6 +45,8 @@ struct DeviceInfo {
   CardName card;
   /// For an AMD device, its number in ROCR_VISIBLE_DEVICES.
   std::uint32_t rocm_index = 0;
+  /// It powers down while no program has its driver open.
+  bool can_suspend = false;
   /// It is on the CPU's chip.
   bool is_integrated = false;
   /// Whatever the host uses is taken from it.
@@ -62,7 +67,12 @@ struct ProcessUse {
   std::optional<Bytes> bytes;
   /// And this is the larger.
   Bytes most_bytes = 0;
+  /// A process can be both: compositors, browsers and games under Proton are.
   bool graphics = false;
+  bool computes = false;
+  bool is_mps_client = false;
+  /// The driver gave this pid to more than one process.
+  bool is_repeated = false;
 };
 
 struct ProcessLoad {
@@ -82,9 +92,10 @@ struct Snapshot {
   std::vector<ProcessUse> processes;
   /// If it was asked for, and the driver can tell. A process that is not listed has none.
   std::optional<std::vector<ProcessLoad>> loads;
-  /// The driver says that the device needs a reset or a reboot, perhaps for a fault from before it was
-  /// opened.
+  /// Set for as long as the driver says that the device needs a reset or a reboot, perhaps for a fault from
+  /// before the driver was opened.
   std::optional<Fault> fault;
+  ComputeMode compute_mode = ComputeMode::shared;
 };
 
 /// The processes of one lease, for readers that have to look for their memory themselves.
@@ -102,6 +113,8 @@ struct ReadRequest {
   /// Only for pools.
   std::vector<JobTree> jobs;
   bool with_loads = false;
+  /// Ask the driver for the device's health now. Otherwise the answer may be a second old.
+  bool checks_health = false;
 };
 
 /// Calls may take any time, or never return. One thread at a time.
@@ -127,9 +140,9 @@ class FaultSource {
   FaultSource& operator=(FaultSource&&) = delete;
   virtual ~FaultSource() = default;
 
-  /// The next event, harmful or not, as soon as there is one; empty after `timeout`. If the wait itself
-  /// fails, that is a fault of unknown extent.
-  [[nodiscard]] virtual std::optional<Fault> wait(Duration timeout) = 0;
+  /// The next event, harmful or not, as soon as there is one; empty after `timeout`. After an error, events
+  /// may have been missed.
+  [[nodiscard]] virtual Result<std::optional<Fault>> wait(Duration timeout) = 0;
 };
 
 struct FoundDevice {

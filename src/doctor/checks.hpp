@@ -15,6 +15,8 @@ struct Site {
   /// While the file is bad: the last good one, else the defaults.
   Config config;
   bool config_is_good = true;
+  /// --gpu was given.
+  bool tests_gpus = false;
 };
 
 void check_install(const Site& site, const Chart& chart);
@@ -28,6 +30,11 @@ void check_mps(const Site& site, const Chart& chart);
 void check_queue(const Site& site, const Chart& chart);
 void check_slurm(const Site& site, const Chart& chart);
 
+/// The checks of --gpu: a short real job on each NVIDIA card that has room. It asks the broker for the cards.
+[[nodiscard]] std::vector<Check> gpu_checks(Duration time_limit);
+
+/// "1.2 ms"
+[[nodiscard]] std::string in_milliseconds(Duration duration);
 /// "GPU 0" or "pool a"
 [[nodiscard]] std::string device_title(std::string_view kind, std::uint32_t index, std::string_view id);
 /// Both views word it alike, so that it is shown once.

@@ -27,7 +27,8 @@ std::string nvidia_driver_name(const KernelRoots& roots) {
   return version ? formatted("NVIDIA driver {}", trim(*version)) : "NVIDIA driver";
 }
 
-void report_drivers(const Site& site, const Discovery& found, Duration opening, const Chart& chart) {
+void report_drivers(const Site& site, const Discovery& found, const std::string& nvidia_version,
+                    Duration opening, const Chart& chart) {
   const DeviceSettings& settings = site.config.devices;
   const auto has = [&](std::string_view vendor) {
     return std::ranges::any_of(found.devices,
@@ -38,18 +39,20 @@ void report_drivers(const Site& site, const Discovery& found, Duration opening, 
     if (exists(settings.roots.sysfs + "/module/nvidia/version"))
       chart.ok(Topic::driver, "the kernel has loaded " + nvidia_driver_name(settings.roots));
   }
-  if (has("nvidia")) chart.ok(Topic::driver, nvidia_driver_name(settings.roots));
+  if (has("nvidia"))
+    chart.ok(Topic::driver,
+             nvidia_version.empty() ? nvidia_driver_name(settings.roots) : "NVIDIA driver " + nvidia_version);
   if (has("amd")) chart.ok(Topic::driver, "amdgpu");
   if (!found.gpu_problem && !has("nvidia") && !has("amd")) {
     chart.ok(Topic::driver, settings.use_gpus ? "no GPU found, so host memory is shared instead"
                                               : "none is used, since use_gpus is false");
   }
-  if (has("nvidia") && !found.has_calls_pending && opening > kSlowOpening &&
-      site.config.driver_linger <= Config().driver_linger) {
-    chart.warning(Topic::driver,
-                  formatted("the driver took {} to open, and a job that finds the broker idle waits for that",
-                            format_duration(std::chrono::floor<std::chrono::milliseconds>(opening))),
-                  "turn on persistence mode (nvidia-smi -pm 1), or raise driver_linger in the config");
+  if (has("nvidia") && !found.has_calls_pending && opening > kSlowOpening && !site.config.driver_linger) {
+    chart.warning(
+        Topic::driver,
+        formatted("the driver took {} to open, and the first job after a quiet spell waits for that",
+                  format_duration(std::chrono::floor<std::chrono::milliseconds>(opening))),
+        "turn on persistence mode (nvidia-smi -pm 1), or set a longer driver_linger in the config");
   }
 }
 
@@ -109,6 +112,21 @@ std::future<Result<Snapshot>> start_reading(const FoundDevice& device) {
   return reading;
 }
 
+// The first reading of a device also asks for its health, so a later one is timed.
+void report_call_times(const Discovery& found, Duration opening, const Chart& chart) {
+  std::vector<std::string> readings;
+  for (const FoundDevice& device : found.devices) {
+    if (!device.reader || device.info.is_pool()) continue;
+    const Time began = monotonic_now();
+    if (device.reader->read({.has_leases = true}))
+      readings.push_back(
+          formatted("{} for {}", in_milliseconds(monotonic_now() - began), title_of(device.info)));
+  }
+  if (readings.empty()) return;
+  chart.ok(Topic::driver, formatted("it opened in {}, and a reading takes {}", in_milliseconds(opening),
+                                    join(readings, ", ")));
+}
+
 // The first entry that names no card ends the list, so only that one decides whether any is left.
 void check_visible_devices(const std::vector<FoundDevice>& devices, const Chart& chart) {
   const auto list = Environment::inherited().get("CUDA_VISIBLE_DEVICES");
@@ -134,6 +152,10 @@ void check_visible_devices(const std::vector<FoundDevice>& devices, const Chart&
 
 }  // namespace
 
+std::string in_milliseconds(Duration duration) {
+  return formatted("{:.1f} ms", std::chrono::duration<double, std::milli>(duration).count());
+}
+
 std::string device_title(std::string_view kind, std::uint32_t index, std::string_view id) {
   return kind == "pool" ? formatted("pool {}", id) : formatted("GPU {}", index);
 }
@@ -151,14 +173,17 @@ void check_devices(const Site& site, const Chart& chart) {
   static auto* const finder = new DeviceFinder;
   const Time began = monotonic_now();
   const Discovery found = finder->find(site.config.devices);
-  report_drivers(site, found, monotonic_now() - began, chart);
+  const Duration opening = monotonic_now() - began;
+  report_drivers(site, found, finder->nvidia_version(), opening, chart);
 
   std::vector<std::future<Result<Snapshot>>> readings;
   readings.reserve(found.devices.size());
   for (const FoundDevice& device : found.devices) readings.push_back(start_reading(device));
   const Time deadline = monotonic_now() + kDriverTimeout;
+  bool all_answered = true;
   for (size_t index = 0; index < readings.size(); ++index) {
     const bool answered = readings[index].wait_until(deadline) == std::future_status::ready;
+    all_answered = all_answered && answered;
     report_device(found.devices[index].info,
                   answered ? readings[index].get() : fail(ErrorCode::no_device, "the driver does not answer"),
                   chart);
@@ -166,6 +191,7 @@ void check_devices(const Site& site, const Chart& chart) {
   if (std::ranges::any_of(found.devices, &DeviceInfo::is_pool, &FoundDevice::info))
     chart.ok(Topic::processes, "pools: use by process is read from /proc");
   check_visible_devices(found.devices, chart);
+  if (site.tests_gpus && all_answered) report_call_times(found, opening, chart);
 }
 
 }  // namespace berth

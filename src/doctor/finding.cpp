@@ -7,8 +7,9 @@
 namespace berth {
 
 std::string_view to_string(Topic topic) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"install", "config", "driver", "devices", "processes", "broker", "gate", "mps", "queue", "slurm"});
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"install", "config", "driver", "devices", "processes", "gpu", "broker",
+                                       "gate", "mps", "queue", "slurm"});
   return kNames.at(static_cast<size_t>(topic));
 }
 

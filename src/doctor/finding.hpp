@@ -13,6 +13,7 @@ enum class Topic : std::uint8_t {
   driver,
   devices,
   processes,
+  gpu,
   broker,
   gate,
   mps,

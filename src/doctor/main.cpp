@@ -3,6 +3,7 @@
 #include "cli/program.hpp"
 #include "core/text.hpp"
 #include "doctor/checks.hpp"
+#include "doctor/cuda_job.hpp"
 #include "doctor/output.hpp"
 #include "library/broker_link.hpp"
 #include "os/clock.hpp"
@@ -11,6 +12,8 @@ namespace berth {
 namespace {
 
 constexpr int kExitProblem = 1;
+// A test job waits for the driver and for the broker several times each.
+constexpr int kWaitsInGpuCheck = 6;
 
 Result<Duration> parse_patience(std::string_view text) {
   auto duration = parse_duration(text);
@@ -36,8 +39,8 @@ void adopt_config(Site& site) {
   if (config) site.config = std::move(*config);
 }
 
-Result<std::vector<Finding>> examine_site(Duration timeout) {
-  Site site{client_paths()};
+Result<std::vector<Finding>> examine_site(Duration timeout, bool tests_gpus) {
+  Site site{.paths = client_paths(), .tests_gpus = tests_gpus};
   if (site.paths.config.empty()) site.paths.config = ask_for_config_path(site.paths);
   const auto check = [&site](Topic topic, void (*run)(const Site&, const Chart&)) {
     return Check{topic, [&site, run](const Chart& chart) { run(site, chart); }};
@@ -55,23 +58,31 @@ Result<std::vector<Finding>> examine_site(Duration timeout) {
       timeout);
   if (!rest) return fail(rest.error());
   first->findings.insert(first->findings.end(), rest->findings.begin(), rest->findings.end());
+  if (tests_gpus) {
+    const auto jobs = examine(gpu_checks(kWaitsInGpuCheck * timeout), kWaitsInGpuCheck * timeout);
+    if (!jobs) return fail(jobs.error());
+    first->findings.insert(first->findings.end(), jobs->findings.begin(), jobs->findings.end());
+  }
   return arranged(std::move(first->findings));
 }
 
 Result<int> doctor_command(Arguments arguments) {
+  if (!arguments.empty() && arguments[0] == kCudaJobWord) return run_cuda_job();
   if (arguments.empty() || std::string_view(arguments[0]) != "doctor")
     return fail(ErrorCode::invalid, "berth-doctor is a part of berth; run `berth doctor`");
   Options options(
-      "doctor [--json] [--timeout DURATION]",
+      "doctor [--gpu] [--json] [--timeout DURATION]",
       "Checks the driver, the devices, the config and the broker, and says how to mend what is wrong.\n"
       "Exits with 1 if it finds a problem, and with 0 if it finds only warnings.");
   bool json = false;
+  bool tests_gpus = false;
   Duration timeout = std::chrono::seconds(10);
+  options.flag("gpu", "also run a short real job on each NVIDIA card that has room", tests_gpus);
   options.flag("json", "print a report with no secrets, to attach to a bug report", json);
   options.option("timeout", "DURATION", "how long a driver or a broker has to answer (default: 10s)", timeout,
                  parse_patience);
   if (auto words = options.parse(arguments, 0, 0); !words) return fail(std::move(words.error()));
-  const auto findings = examine_site(timeout);
+  const auto findings = examine_site(timeout, tests_gpus);
   if (!findings) return fail(findings.error());
   return print(json ? findings_as_json(*findings) : findings_as_text(*findings, Display::of(STDOUT_FILENO)))
       .map([&] { return worst_of(*findings) == Level::problem ? kExitProblem : 0; });

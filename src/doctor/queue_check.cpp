@@ -38,6 +38,8 @@ bool check_runner(RunnerLink& runner, const Chart& chart) {
   } else if (!count->problem.empty()) {
     chart.add(finding_from(Topic::queue, Level::problem, "no submitted job starts: " + count->problem,
                            "see " + runner.paths().runner_log()));
+  } else if (!count->warning.empty()) {
+    chart.add(finding_from(Topic::queue, Level::warning, count->warning, "run `berth doctor --gpu`"));
   } else {
     const std::string jobs = count->tally.describe();
     chart.ok(Topic::queue, formatted("{}: {}", name, jobs.empty() ? "no jobs" : jobs));

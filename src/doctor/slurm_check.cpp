@@ -86,11 +86,15 @@ struct Resources {
   }
 };
 
-Resources resources_in(const std::string& config) {
+std::vector<SlurmLine> lines_of(const std::string& config) {
   const std::string folder = config.substr(0, config.rfind('/') + 1);
   std::vector<SlurmLine> lines;
   read_slurm_file(config, folder, 0, lines);
   read_slurm_file(folder + "gres.conf", folder, 0, lines);
+  return lines;
+}
+
+Resources resources_in(const std::vector<SlurmLine>& lines) {
   Resources resources;
   for (const SlurmLine& line : lines) {
     if (const auto name = line.value_of("name"))
@@ -104,6 +108,25 @@ Resources resources_in(const std::string& config) {
   return resources;
 }
 
+// With no SelectTypeParameters, Slurm counts memory as if CR_Core_Memory were given.
+void check_default_memory(const std::vector<SlurmLine>& lines, const std::string& config,
+                          const Chart& chart) {
+  bool counts_memory = true;
+  for (const SlurmLine& line : lines) {
+    if (line.value_of("defmempercpu") || line.value_of("defmempernode") || line.value_of("defmempergpu"))
+      return;
+    if (const auto parameters = line.value_of("selecttypeparameters"))
+      counts_memory = parameters->find("_memory") != std::string::npos;
+  }
+  if (!counts_memory) return;
+  chart.warning(
+      Topic::slurm,
+      formatted(
+          "{} has no default for memory, so a job takes all of its node's, and shards never share a card",
+          config),
+      "add the DefMemPerCPU line that `berth slurm gres` prints, or submit with --ram");
+}
+
 }  // namespace
 
 void check_slurm(const Site& /*site*/, const Chart& chart) {
@@ -115,7 +138,9 @@ void check_slurm(const Site& /*site*/, const Chart& chart) {
     return chart.warning(Topic::slurm, formatted("cannot read {}: {}", *config, cause),
                          "set SLURM_CONF to Slurm's config, or unset it");
   }
-  Resources resources = resources_in(*config);
+  const std::vector<SlurmLine> lines = lines_of(*config);
+  Resources resources = resources_in(lines);
+  if (resources.names.contains("shard")) check_default_memory(lines, *config, chart);
   if (resources.names.empty())
     return chart.ok(Topic::slurm, formatted("{} has no GPUs; `berth slurm gres` writes the lines", *config));
   if (resources.untyped.empty())

@@ -5,20 +5,12 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <span>
 
 #include "core/text.hpp"
+#include "keeper/command_reading.hpp"
 
 namespace berth {
 namespace {
-
-using Words = std::span<const std::string>;
-
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
-
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 // Zero if it can be executed, else errno.
 int execute_error(const std::string& path) {
@@ -42,73 +34,10 @@ std::optional<CannotRun> check_interpreter(const std::string& name, const std::s
                 interpreter.ends_with('\r') ? "save it with Unix line endings" : "correct its first line")};
 }
 
-// env, sudo and the like run another command, which is the one that matters.
-Words without_wrappers(Words words) {
-  while (words.size() > 1 && is_among(base_name(words[0]), {"env", "sudo", "nice", "nohup", "time"})) {
-    const auto command = std::find_if(words.begin() + 1, words.end(), [](const std::string& word) {
-      return word.find('=') == std::string::npos && word != "-E" && word != "-i";
-    });
-    if (command == words.end() || command->starts_with('-')) break;
-    words = Words(command, words.end());
-  }
-  return words;
-}
-
 bool is_interpreter(std::string_view program) {
   program = program.substr(0, program.find_last_not_of("0123456789.") + 1);
-  return is_among(program, {"python", "pypy", "ipython", "torchrun", "sh", "bash", "dash", "zsh", "fish",
-                            "perl", "ruby", "node", "julia", "Rscript", "lua"});
-}
-
-bool takes_no_value(std::string_view option) {
-  return is_among(option, {"--rm",
-                           "--interactive",
-                           "--tty",
-                           "--init",
-                           "--privileged",
-                           "--read-only",
-                           "--publish-all",
-                           "--quiet",
-                           "--no-healthcheck",
-                           "--oom-kill-disable",
-                           "--sig-proxy",
-                           "--disable-content-trust",
-                           "--help",
-                           "--replace",
-                           "--rmi",
-                           "--no-hosts",
-                           "--env-host",
-                           "--http-proxy",
-                           "--read-only-tmpfs",
-                           "--rootfs",
-                           "--tls-verify",
-                           "--passwd",
-                           "--unsetenv-all",
-                           "--use-api-socket",
-                           "--debug",
-                           "--tls",
-                           "--tlsverify",
-                           "--remote",
-                           "--syslog"});
-}
-
-// Skips the options at the front of `words`; after them come the image and the container's own arguments.
-Words skip_options(Words words, bool& detached) {
-  while (!words.empty() && words[0].starts_with('-')) {
-    const std::string& option = words[0];
-    bool value_follows = false;
-    if (option == "--detach" || option.starts_with("--detach=")) {
-      detached = !option.ends_with("=false") && !option.ends_with("=0");
-    } else if (option.starts_with("--")) {
-      value_follows = option.find('=') == std::string::npos && option != "--" && !takes_no_value(option);
-    } else {
-      const size_t valued = option.find_first_not_of("ditqPDr", 1);
-      if (option.substr(0, valued).find('d') != std::string::npos) detached = !option.ends_with("d=false");
-      value_follows = valued == option.size() - 1;
-    }
-    words = words.subspan(std::min<size_t>(value_follows ? 2 : 1, words.size()));
-  }
-  return words;
+  return is_shell(program) || is_among(program, {"python", "pypy", "ipython", "torchrun", "fish", "perl",
+                                                 "ruby", "node", "julia", "Rscript", "lua"});
 }
 
 }  // namespace
@@ -120,6 +49,8 @@ CannotRun cannot_run(const std::string& name, int error_number) {
                            is_one_string ? "give the command as separate words, or through sh -c"
                                          : "check its spelling and PATH")};
   }
+  if (error_number == EADDRINUSE)
+    return {126, formatted("{} was not started: --port found no free port; end some servers", quote(name))};
   return {126, formatted("{} cannot be run: {}; {}", quote(name), errno_text(error_number),
                          error_number == EACCES ? "make it executable, or name its interpreter first"
                                                 : "check that it is a program")};
@@ -150,7 +81,8 @@ tl::expected<std::string, CannotRun> find_program(const std::string& name,
 }
 
 std::string default_name(const std::vector<std::string>& arguments) {
-  const Words words = without_wrappers(arguments);
+  const Words wrapped = without_wrappers(arguments);
+  const Words words = wrapped.empty() ? Words(arguments) : wrapped;
   std::string program(base_name(words[0]));
   if (!is_interpreter(program)) return program;
   for (size_t index = 1; index < words.size(); ++index) {
@@ -172,15 +104,16 @@ void fill_in(std::vector<std::string>& arguments, std::string_view placeholder, 
   for (std::string& argument : arguments) replace_all(argument, placeholder, value);
 }
 
-ContainerRun container_run(const std::vector<std::string>& arguments) {
-  Words words = without_wrappers(arguments);
-  if (!is_among(base_name(words[0]), {"docker", "podman"})) return ContainerRun::no;
-  bool detached = false;
-  words = skip_options(words.subspan(1), detached);
-  if (!words.empty() && words[0] == "container") words = words.subspan(1);
-  if (words.empty() || words[0] != "run") return ContainerRun::no;
-  skip_options(words.subspan(1), detached);
-  return detached ? ContainerRun::detached : ContainerRun::attached;
+Variables job_variables(const Environment& current, const Granted& granted, VisibleAs visible_as,
+                        const std::vector<std::string>& arguments) {
+  const CommandReading reading = read_command(arguments);
+  Variables variables = lease_variables(current, granted, visible_as);
+  // JAX raises an error if both of its names are set.
+  if (reading.sets("XLA_CLIENT_MEM_FRACTION"))
+    variables.push_back({"XLA_PYTHON_CLIENT_MEM_FRACTION", std::nullopt});
+  // HIP counts among the cards that ROCR_VISIBLE_DEVICES leaves, and the command counted among all.
+  if (reading.cards_in("HIP_VISIBLE_DEVICES")) variables.push_back({"ROCR_VISIBLE_DEVICES", std::nullopt});
+  return variables;
 }
 
 }  // namespace berth

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "library/job_environment.hpp"
+#include "os/shell.hpp"
 
 namespace berth {
 
@@ -18,6 +19,10 @@ struct Command {
   /// Shell commands for a server: one that passes once it has started, and one that frees its memory.
   std::string ready;
   std::string on_demand;
+  /// It runs those commands, and the lines of a sweep. A job that was stored without one keeps this default.
+  std::string shell = kPosixShell;
+  /// It gets a TCP port that no other living job has.
+  bool wants_port = false;
   /// Its keeper asks the broker for its peak, which costs a round trip.
   bool measured = false;
 };
@@ -40,8 +45,8 @@ struct CannotRun {
 /// Replaces each `placeholder` in the arguments.
 void fill_in(std::vector<std::string>& arguments, std::string_view placeholder, std::string_view value);
 
-enum class ContainerRun : std::uint8_t { no, attached, detached };
-/// Whether it is `docker run` or `podman run`, whose work is outside the command's process tree.
-[[nodiscard]] ContainerRun container_run(const std::vector<std::string>& arguments);
+/// The lease's variables, without those that would clash with what the command visibly sets for itself.
+[[nodiscard]] Variables job_variables(const Environment& current, const Granted& granted,
+                                      VisibleAs visible_as, const std::vector<std::string>& arguments);
 
 }  // namespace berth

@@ -50,7 +50,7 @@ Result<> Front::prepare_keeper(BrokerLink& link, Token token) {
 }
 
 Result<> Front::hand_over(BrokerLink& link, const Granted& granted, const Variables& more_variables) {
-  Variables variables = lease_variables(environment_, granted, command_.visible_as);
+  Variables variables = job_variables(environment_, granted, command_.visible_as, command_.arguments);
   variables.insert(variables.end(), more_variables.begin(), more_variables.end());
   Note start{Kind::start, 0, link.last_line()};
   for (const auto& [name, value] : variables)

@@ -9,6 +9,7 @@
 
 #include "core/text.hpp"
 #include "keeper/outcome.hpp"
+#include "keeper/port.hpp"
 #include "keeper/service_hooks.hpp"
 #include "keeper/termination.hpp"
 #include "library/tether.hpp"
@@ -47,10 +48,24 @@ Fd become_keeper() {
   return open_signal_reader(signal_set({SIGCHLD, SIGTERM}));
 }
 
-Note launch(Spawn& job) {
+struct Launch {
+  /// It says how the command's start went.
+  Note note;
+  /// For --port. The keeper holds it too, since a program may close what it inherits.
+  Fd port_claim;
+};
+
+Launch launch(Spawn& job, const Command& command) {
+  auto port = command.wants_port ? claim_free_port() : Port{};
+  if (!port) return {{Kind::not_started, EADDRINUSE, {}}};
+  if (command.wants_port) {
+    for (const char* name : kPortVariables) job.environment.set(name, std::to_string(port->number));
+    fill_in(job.arguments, "{port}", std::to_string(port->number));
+  }
   fill_in(job.arguments, "{devices}", job.environment.get("BERTH_DEVICES").value_or(""));
   const auto pid = spawn(job);
-  return pid ? Note{Kind::started, *pid, {}} : Note{Kind::not_started, pid.error(), {}};
+  return {pid ? Note{Kind::started, *pid, {}} : Note{Kind::not_started, pid.error(), {}},
+          std::move(port->claim)};
 }
 
 class Keeper {
@@ -66,13 +81,12 @@ class Keeper {
         job_(std::move(job)),
         hooks_(command, job_.environment, granted_.lease, tether_, tell) {}
 
-  /// `launch` is the note that says how the command's start went.
-  void run(const Note& launch, std::array<int, 3> kept = {-1, -1, -1}) {
-    if (launch.kind != Kind::started) return end_with(launch);
-    command_pid_ = launch.value;
+  void run(const Launch& launch, std::array<int, 3> kept = {-1, -1, -1}) {
+    if (launch.note.kind != Kind::started) return end_with(launch.note);
+    command_pid_ = launch.note.value;
     tether_.report_start(command_pid_);
-    close_all_except(
-        {tether_.descriptor(), front_.descriptor(), signal_reader_.get(), kept[0], kept[1], kept[2]});
+    close_all_except({tether_.descriptor(), front_.descriptor(), signal_reader_.get(),
+                      launch.port_claim.get(), kept[0], kept[1], kept[2]});
     time_limit_ends_ = after(monotonic_now(), granted_.lease.terms.time_limit);
     while (step()) {
     }
@@ -216,8 +230,8 @@ class Keeper {
     termination_.emplace(granted_.kill_grace, granted_.lease.extras.mps_pipe_directory);
     hooks_.stop();
     if (command_.on_cancel.empty()) return;
-    const auto hook = spawn({.program = "/bin/sh",
-                             .arguments = {"sh", "-c", command_.on_cancel},
+    const auto hook = spawn({.program = command_.shell,
+                             .arguments = shell_command(command_.on_cancel, command_.shell),
                              .environment = job_.environment,
                              .reset_signals = true});
     if (!hook)
@@ -291,8 +305,8 @@ void keep(const Paths& paths, BrokerLink link, Channel front, const Command& com
     if (change.find('=') != std::string_view::npos) job.environment.entries().emplace_back(change);
   }
   const int interrupt = pending_interrupt(signals);
-  const Note launched = interrupt != 0 ? Note{Kind::exited, interrupt, {}} : launch(job);
-  if (launched.kind == Kind::started) front.send(launched);
+  const Launch launched = interrupt != 0 ? Launch{{Kind::exited, interrupt, {}}} : launch(job, command);
+  if (launched.note.kind == Kind::started) front.send(launched.note);
   // The command keeps the caller's process group and terminal; the keeper must outlive both.
   setsid();
 
@@ -310,8 +324,8 @@ std::optional<BrokerLink> keep_unattended(const Paths& paths, BrokerLink link, G
                                           const Command& command, Spawn job, const Tell& tell,
                                           std::array<int, 3> kept) {
   Fd signal_reader = become_keeper();
-  const Note launched = launch(job);
-  if (launched.kind == Kind::started) tell(launched);
+  const Launch launched = launch(job, command);
+  if (launched.note.kind == Kind::started) tell(launched.note);
   Tether tether(paths, std::move(link), granted.lease);
   Channel nobody;
   Keeper keeper(std::move(tether), nobody, tell, command, std::move(job), std::move(granted),

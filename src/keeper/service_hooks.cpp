@@ -19,7 +19,7 @@ ServiceHooks::ServiceHooks(const Command& command, const Environment& environmen
 
 void ServiceHooks::on_demand(const Demand& demand, Time now) {
   if (command_.on_demand.empty()) return tether_.report_freed("could not be run, as the job has none");
-  freeing_.emplace(shell_command(command_.on_demand), environment_, demand.timeout, now);
+  freeing_.emplace(shell_command(command_.on_demand, command_.shell), environment_, demand.timeout, now);
 }
 
 void ServiceHooks::note_exit(pid_t pid, int wait_status) {
@@ -29,7 +29,7 @@ void ServiceHooks::note_exit(pid_t pid, int wait_status) {
 
 void ServiceHooks::check_readiness(Time now) {
   if (!ready_ && now >= next_ready_check_)
-    ready_.emplace(shell_command(command_.ready), environment_, ready_by_ - now, now);
+    ready_.emplace(shell_command(command_.ready, command_.shell), environment_, ready_by_ - now, now);
   if (!ready_ || !ready_->poll(now)) return;
   const bool passed = ready_->poll(now)->has_value();
   ready_.reset();

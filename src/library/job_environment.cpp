@@ -10,6 +10,8 @@ namespace {
 
 // The frameworks' caps cover their own pools, not the CUDA context beside them.
 constexpr Bytes kContextBytes = 512 * kMiB;
+// With more than this share of a card in its pool, JAX can fail to start cuDNN and cuBLAS.
+constexpr double kMostForJax = 0.9;
 // The caps that berth set, as NAME=value, so that a job inside a job can tell them from the user's own.
 constexpr const char* kOwnCaps = "BERTH_CAPS";
 
@@ -32,7 +34,21 @@ bool is_set_by_user(const Environment& current, std::string_view name) {
   return std::ranges::count(split(caps, ' '), formatted("{}={}", name, *value)) == 0;
 }
 
+// They were meant for the enclosing job's lease.
+void drop_inherited_caps(Variables& variables, const Environment& current) {
+  const auto caps = current.get(kOwnCaps);
+  if (!caps) return;
+  for (const std::string_view cap : split(*caps, ' ')) {
+    const std::string name(cap.substr(0, cap.find('=')));
+    if (!is_set_by_user(current, name)) variables.push_back({name, std::nullopt});
+  }
+  variables.push_back({kOwnCaps, std::nullopt});
+}
+
 void add_caps(Variables& variables, const Environment& current, const LeaseRecord& lease, Bytes bytes) {
+  drop_inherited_caps(variables, current);
+  // With a whole GPU, a framework behaves as it does without berth.
+  if (lease.terms.size == Size() && lease.parent == 0) return;
   const Bytes context = std::min(kContextBytes, bytes / 2);
   std::vector<std::string> caps;
   const auto add = [&](const char* name, const std::string& value) {
@@ -40,32 +56,42 @@ void add_caps(Variables& variables, const Environment& current, const LeaseRecor
     variables.push_back({name, value});
     caps.push_back(formatted("{}={}", name, value));
   };
-  // JAX refuses to start if both of its names are set.
-  if (!current.get("XLA_PYTHON_CLIENT_MEM_FRACTION")) {
-    add("XLA_CLIENT_MEM_FRACTION", fraction(smallest_fraction(lease, context)));
-  }
+  // JAX raises an error if both of its names are set. Every version reads this one, and scripts overwrite it.
+  if (!is_set_by_user(current, "XLA_CLIENT_MEM_FRACTION"))
+    add("XLA_PYTHON_CLIENT_MEM_FRACTION", fraction(std::min(smallest_fraction(lease, context), kMostForJax)));
   add("CUPY_GPU_MEMORY_LIMIT", std::to_string(bytes - context));
   if (!caps.empty()) variables.push_back({kOwnCaps, join(caps, " ")});
+}
+
+// Empty where CUDA is sure to give the job's cards the indices that the broker knows them by.
+std::optional<std::string> why_indices_may_mislead(const Granted& granted) {
+  for (const GrantedDevice& device : granted.lease.devices) {
+    if (device.kind != "nvidia" || device.index_is_portable) continue;
+    return device.why_not_portable.empty() ? "not every card is in order" : device.why_not_portable;
+  }
+  if (granted.mount_namespace == mount_namespace()) return std::nullopt;
+  return "this job and the broker may see different cards, as in a container";
+}
+
+// CUDA has no index for a MIG instance, and no UUID for a Jetson's GPU.
+std::optional<VisibleAs> only_way_to_name(const GrantedDevice& device) {
+  if (device.kind == "mig") return VisibleAs::uuid;
+  if (!device.id.starts_with("GPU-")) return VisibleAs::index;
+  return std::nullopt;
 }
 
 void show_nvidia_devices(Variables& variables, const Granted& granted, VisibleAs visible_as) {
   std::vector<std::string> indices;
   std::vector<std::string> uuids;
-  bool portable = true;
   for (const GrantedDevice& device : granted.lease.devices) {
     if (device.kind != "nvidia" && device.kind != "mig") continue;
-    // CUDA has no index for a MIG instance, and no UUID for a Jetson's GPU.
-    if (device.kind == "mig") visible_as = VisibleAs::uuid;
-    if (device.kind == "nvidia" && !device.id.starts_with("GPU-")) visible_as = VisibleAs::index;
+    visible_as = only_way_to_name(device).value_or(visible_as);
     indices.push_back(std::to_string(device.index));
     uuids.push_back(device.id);
-    portable = portable && device.index_is_portable;
   }
   if (uuids.empty()) return;
-  if (visible_as == VisibleAs::automatic) {
-    visible_as =
-        portable && granted.mount_namespace == mount_namespace() ? VisibleAs::index : VisibleAs::uuid;
-  }
+  if (visible_as == VisibleAs::automatic)
+    visible_as = why_indices_may_mislead(granted) ? VisibleAs::uuid : VisibleAs::index;
   variables.push_back({"CUDA_VISIBLE_DEVICES", join(visible_as == VisibleAs::index ? indices : uuids, ",")});
   variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});
 }
@@ -85,8 +111,10 @@ void show_amd_devices(Variables& variables, const Granted& granted, VisibleAs vi
     }
   }
   variables.push_back({"ROCR_VISIBLE_DEVICES", join(names, ",")});
-  // HIP would apply these to what ROCR_VISIBLE_DEVICES leaves.
-  variables.push_back({"HIP_VISIBLE_DEVICES", std::nullopt});
+  // HIP applies these two to what ROCR_VISIBLE_DEVICES leaves. Ray raises an error if the first is unset.
+  std::vector<std::string> places;
+  while (places.size() < names.size()) places.push_back(std::to_string(places.size()));
+  variables.push_back({"HIP_VISIBLE_DEVICES", join(places, ",")});
   variables.push_back({"CUDA_VISIBLE_DEVICES", std::nullopt});
 }
 
@@ -113,7 +141,24 @@ Variables lease_variables(const Environment& current, const Granted& granted, Vi
   return variables;
 }
 
+std::optional<std::string> explain_uuids(const Granted& granted, VisibleAs visible_as) {
+  const bool has_choice = std::ranges::any_of(granted.lease.devices, [](const GrantedDevice& device) {
+    return device.kind == "nvidia" && !only_way_to_name(device);
+  });
+  const auto why =
+      has_choice && visible_as == VisibleAs::automatic ? why_indices_may_mislead(granted) : std::nullopt;
+  if (!why) return std::nullopt;
+  return formatted(
+      "CUDA_VISIBLE_DEVICES holds UUIDs, because {}, so an index could mean another card; "
+      "if the program needs indices, add --visible-as index",
+      printable(*why, 200));
+}
+
 void drop_lease_variables(Environment& environment) {
+  if (const auto port = environment.get("BERTH_PORT")) {
+    for (const char* name : kPortVariables)
+      std::erase(environment.entries(), formatted("{}={}", name, *port));
+  }
   const std::string caps = environment.get(kOwnCaps).value_or("");
   for (const std::string_view cap : split(caps, ' ')) std::erase(environment.entries(), cap);
   for (const char* name : {"BERTH_LEASE", "BERTH_DEVICES", "BERTH_VRAM_BYTES", "BERTH_VRAM_FRACTION",

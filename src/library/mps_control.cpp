@@ -58,9 +58,12 @@ Result<> check_mps_daemon(const std::string& pipe_directory) {
   for (const pid_t server : *servers) {
     const auto owner = owner_of(server);
     if (!owner || *owner == getuid() || serves_every_user(server)) continue;
+    // A server stays after its last client has gone, and the daemon replaces it when another user connects.
+    const auto clients = ask_daemon(pipe_directory, formatted("get_client_list {}", server), kAnswerTime);
+    if (clients && clients->empty()) continue;
     return fail(ErrorCode::denied,
                 "the MPS server at {} (pid {}) belongs to another user, uid {}, and this job would hang "
-                "until it ends; run without MPS",
+                "until that user's jobs end; run without MPS",
                 quote(pipe_directory), server, *owner);
   }
   return {};

@@ -33,8 +33,4 @@ class SideCommand {
   std::optional<Result<>> outcome_;
 };
 
-[[nodiscard]] inline std::vector<std::string> shell_command(std::string text) {
-  return {"/bin/sh", "-c", std::move(text)};
-}
-
 }  // namespace berth

@@ -1,9 +1,9 @@
 #include "probe/card.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "core/text.hpp"
-#include "devices/nvml.hpp"
 #include "os/file.hpp"
 #include "probe/programs.hpp"
 
@@ -37,24 +37,6 @@ Result<FoundDevice> Card::find() {
               quote(id_));
 }
 
-// A snapshot calls a process that both draws and computes a compute process, and games under Proton do both.
-// Counting every process instead would take somebody's training run for a game.
-std::set<pid_t> Card::graphics_clients(const DeviceInfo& info, const Snapshot& snapshot) {
-  std::set<pid_t> clients;
-  for (const ProcessUse& use : snapshot.processes) {
-    if (use.graphics) clients.insert(use.pid);
-  }
-  if (info.kind != "nvidia") return clients;
-  if (!nvml_) nvml_ = Nvml::open().value_or(nullptr);
-  if (!nvml_) return clients;
-  const auto drawing = nvml_->handle(info.index).and_then([&](Nvml::Handle device) {
-    return nvml_->processes(device, Nvml::ProcessKind::graphics);
-  });
-  if (!drawing) return clients;
-  for (const Nvml::Process& process : *drawing) clients.insert(static_cast<pid_t>(process.pid));
-  return clients;
-}
-
 Result<CardUse> Card::read() {
   const auto device = find();
   if (!device) return fail(device.error());
@@ -62,8 +44,11 @@ Result<CardUse> Card::read() {
   const auto snapshot = device->reader->read({.with_loads = true});
   if (!snapshot) return fail(snapshot.error());
 
-  std::set<pid_t> clients = graphics_clients(device->info, *snapshot);
-  std::erase_if(clients, belongs_to_job);
+  // Counting every process would take somebody's training run for a game.
+  std::set<pid_t> clients;
+  for (const ProcessUse& process : snapshot->processes) {
+    if (process.graphics && !belongs_to_job(process.pid)) clients.insert(process.pid);
+  }
   CardUse use{snapshot->usable, less(snapshot->usable, snapshot->used), !clients.empty()};
   if (!snapshot->loads || !snapshot->lists_processes) return use;
   double percent = 0;

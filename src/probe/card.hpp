@@ -1,12 +1,8 @@
 #pragma once
 
-#include <set>
-
 #include "devices/finder.hpp"
 
 namespace berth {
-
-class Nvml;
 
 /// berth's jobs are left out of all but `free`.
 struct CardUse {
@@ -30,12 +26,10 @@ class Card {
 
  private:
   [[nodiscard]] Result<FoundDevice> find();
-  [[nodiscard]] std::set<pid_t> graphics_clients(const DeviceInfo& info, const Snapshot& snapshot);
 
   DeviceSettings settings_;
   std::string id_;
   DeviceFinder finder_;
-  std::shared_ptr<Nvml> nvml_;
 };
 
 }  // namespace berth

@@ -97,6 +97,7 @@ void fields(F& field, GrantedDevice& device) {
   field("bytes", Amount{device.bytes});
   field("total_bytes", Amount{device.total_bytes});
   field("index_is_portable", device.index_is_portable);
+  field("why_not_portable", device.why_not_portable);
 }
 
 template <typename F>
@@ -147,6 +148,7 @@ void fields(F& field, DeviceStatus& device) {
   field("available_bytes", device.available_bytes);
   field("pressure", device.pressure);
   field("foreign", device.foreign);
+  field("compute_mode", device.compute_mode);
 }
 
 template <typename F>
@@ -247,6 +249,8 @@ void fields(F& field, Acquire& acquire) {
   field("check_only", acquire.check_only);
   field("up_to_quota", acquire.up_to_quota);
   field("held_back_ms", acquire.held_back);
+  field("takes_all_visible", acquire.takes_all_visible);
+  field("avoid", acquire.avoid);
 }
 
 template <typename T, typename... Types>
@@ -312,6 +316,7 @@ void fields(F& field, Waiting& waiting) {
   field("reserved_bytes", waiting.reserved_bytes);
   field("place", waiting.place);
   field("queue_length", waiting.queue_length);
+  field("advice", waiting.advice);
 }
 
 template <typename F>

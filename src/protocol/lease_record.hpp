@@ -24,6 +24,8 @@ struct GrantedDevice {
   Bytes total_bytes = 0;
   /// The vendor's runtime gives this device the same index, for a process that sees what the broker sees.
   bool index_is_portable = false;
+  /// For an NVIDIA device whose index is not portable: the cause, for a person.
+  std::string why_not_portable;
 };
 
 /// What a lease's holder can do, that the broker must know of.

@@ -59,6 +59,11 @@ struct Acquire {
   /// For a submitted job: how much of its wait so far was for other things than memory. The history and the
   /// counters leave that out.
   std::optional<Duration> held_back;
+  /// The command chooses its own cards and would use all that it can see, so `gpus` is raised to their
+  /// number.
+  bool takes_all_visible = false;
+  /// The ids of devices that are left out, unless the request could then never be granted.
+  std::vector<std::string> avoid;
 };
 struct Accept {
   static constexpr std::string_view kOp = "accept";
@@ -140,7 +145,7 @@ struct Stop {
 };
 struct SetDevice {
   static constexpr std::string_view kOp = "device";
-  /// An index, a UUID, a pool's name, or `all`.
+  /// Indices, UUIDs or pools' names, with commas between them; or `all`.
   std::string device;
   /// Else resume.
   bool drain = false;
@@ -225,6 +230,8 @@ struct Waiting {
   /// From 1.
   std::uint32_t place = 0;
   std::uint32_t queue_length = 0;
+  /// What its user can do, where waiting alone is unlikely to help. `detail` ends with it too.
+  std::string advice;
 };
 /// To be answered with Accept, to show that the waiter is awake.
 struct Offer {

@@ -32,6 +32,7 @@ struct DeviceStatus {
   std::optional<Bytes> available_bytes;
   std::optional<std::string> pressure;
   std::vector<ForeignHolder> foreign;
+  std::optional<std::string> compute_mode;
 };
 
 struct LeaseStatus {

@@ -67,6 +67,8 @@ struct JobCount {
   Tally tally;
   /// What keeps the runner from starting jobs.
   std::string problem;
+  /// What slows the queue down without stopping it.
+  std::string warning;
 };
 struct JobDetails {
   std::string folder;

@@ -23,7 +23,8 @@ void fields(auto& field, JobLimits& limits) { field("cpus", limits.cpus)("soft_l
 
 void fields(auto& field, Command& command) {
   field("arguments", command.arguments)("visible_as", command.visible_as)("on_cancel", command.on_cancel);
-  field("ready", command.ready)("on_demand", command.on_demand);
+  field("ready", command.ready)("on_demand", command.on_demand)("shell", command.shell);
+  field("wants_port", command.wants_port);
 }
 
 void fields(auto& field, Submission& given) {
@@ -77,7 +78,9 @@ void fields(auto& field, AskSlurm& ask) { field("is_patient", ask.is_patient); }
 
 void fields(auto& field, Submitted& done) { field("jobs", done.jobs)("warnings", done.warnings); }
 void fields(auto& field, JobList& list) { field("jobs", list.jobs); }
-void fields(auto& field, JobCount& count) { field("tally", count.tally)("problem", count.problem); }
+void fields(auto& field, JobCount& count) {
+  field("tally", count.tally)("problem", count.problem)("warning", count.warning);
+}
 void fields(auto& field, JobDetails& job) {
   field("folder", job.folder)("arguments", job.arguments)("log", job.log)("request", job.request);
 }

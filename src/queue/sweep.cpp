@@ -1,6 +1,7 @@
 #include "queue/sweep.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "config/plain_text.hpp"
 #include "core/text.hpp"
@@ -63,6 +64,48 @@ std::string_view without_padding(std::string_view line) {
   return line;
 }
 
+// Such a command changes the shell that runs it, and nothing else.
+bool only_prepares_the_shell(const SimpleCommand& command) {
+  const Words words(std::ranges::find_if_not(command.words, is_assignment), command.words.end());
+  if (words.empty() ||
+      is_among(words[0], {"export", "declare", "unset", "alias", "cd", "pushd", "popd", "deactivate"}))
+    return true;
+  if (words.size() < 2) return false;
+  if (is_among(words[0], {"conda", "mamba", "micromamba", "module", "ml", "spack"}))
+    return is_among(words[1], {"activate", "deactivate", "load", "add", "unload", "purge", "use"});
+  // Any other file that is sourced may be the work itself.
+  const std::string_view file = base_name(words[1]);
+  return is_among(words[0], {"source", "."}) &&
+         (file.starts_with("activate") ||
+          is_among(file, {".bashrc", ".profile", ".bash_profile", ".env", "conda.sh"}));
+}
+
+Result<> check_stands_alone(const ShellLine& line, std::string_view text) {
+  const bool only_prepares =
+      !line.commands.empty() && std::ranges::all_of(line.commands, only_prepares_the_shell);
+  if (!only_prepares && !line.is_part_of_block) return {};
+  return fail(ErrorCode::invalid,
+              "{} {}, but each line is a job with a shell of its own; {}, or submit the file as one job with "
+              "`-- bash FILE`",
+              quote(text), only_prepares ? "prepares for later lines" : "is part of a longer block",
+              only_prepares ? "run it before `berth submit` or put it on every line"
+                            : "write a line for each command");
+}
+
+// Checks a whole command, and notes what its submitter has to look into.
+Result<> examine_line(std::string_view text, size_t number, CommandFile& file,
+                      std::set<std::string>& choices_seen) {
+  constexpr size_t kMaxChoices = 256;
+  const ShellLine line = read_shell_line(text);
+  const CommandReading reading = read_command(line);
+  if (!reading.clears_environment.empty() && !file.clearing_environment)
+    file.clearing_environment = {number, reading};
+  if (const std::string choice = reading.choice_of_cards();
+      !choice.empty() && choices_seen.size() < kMaxChoices && choices_seen.insert(choice).second)
+    file.naming_cards.push_back({number, reading});
+  return check_stands_alone(line, text).and_then([&] { return reading.check_waits_for_its_work(); });
+}
+
 }  // namespace
 
 Result<Array> parse_array(std::string_view text) {
@@ -91,9 +134,11 @@ Result<Array> parse_array(std::string_view text) {
   return array;
 }
 
-Result<std::string> parse_command_file(std::string_view bytes, std::string_view source) {
+Result<CommandFile> parse_command_file(std::string_view bytes, std::string_view source) {
   const std::string text = plain_text(bytes);
-  std::string commands;
+  CommandFile file;
+  std::string& commands = file.commands;
+  std::set<std::string> choices_seen;
   size_t command_begins = 0;
   std::uint64_t count = 0;
   size_t number = 0;
@@ -115,6 +160,10 @@ Result<std::string> parse_command_file(std::string_view bytes, std::string_view 
     if (continues) continue;
     drop_ampersand(commands, command_begins);
     if (++count > kMaxJobsPerSubmission) return too_many_jobs(source);
+    if (auto fine =
+            examine_line(std::string_view(commands).substr(command_begins), number, file, choices_seen);
+        !fine)
+      return fail(ErrorCode::invalid, "{}, line {}: {}", source, number, fine.error().message);
     commands += '\n';
     command_begins = commands.size();
   }
@@ -124,7 +173,7 @@ Result<std::string> parse_command_file(std::string_view bytes, std::string_view 
     return fail(ErrorCode::invalid,
                 "{} holds no command; give one a line, or write `berth submit -- COMMAND...`", source);
   }
-  return commands;
+  return file;
 }
 
 }  // namespace berth

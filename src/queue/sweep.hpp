@@ -1,5 +1,6 @@
 #pragma once
 
+#include "keeper/command_reading.hpp"
 #include "queue/job.hpp"
 
 namespace berth {
@@ -14,8 +15,23 @@ struct Array {
 /// As Slurm writes it: `1-100`, `0-90:10`, `1,5,9-12`, and `%4` after any of them.
 [[nodiscard]] Result<Array> parse_array(std::string_view text);
 
-/// The commands of a file as any editor saved it, each ending in a newline: without blank lines and comments,
-/// and with a line that ends in a backslash joined to the next. `source` names the file in errors.
-[[nodiscard]] Result<std::string> parse_command_file(std::string_view bytes, std::string_view source);
+struct CommandFile {
+  struct Line {
+    size_t number = 0;
+    CommandReading reading;
+  };
+
+  /// Each ends in a newline. Blank lines and comments are left out, and a line that ends in a backslash is
+  /// joined to the next.
+  std::string commands;
+  /// The first line with each choice of cards, for up to 256 choices.
+  std::vector<Line> naming_cards;
+  /// The first line whose wrapper keeps the choice of card from its work.
+  std::optional<Line> clearing_environment;
+};
+
+/// Reads a file as any editor saved it, and refuses a script, whose lines only work together. `source` names
+/// the file in errors.
+[[nodiscard]] Result<CommandFile> parse_command_file(std::string_view bytes, std::string_view source);
 
 }  // namespace berth

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "keeper/command_reading.hpp"
 #include "library/broker_start.hpp"
 #include "os/clock.hpp"
 #include "os/socket.hpp"
@@ -91,6 +92,13 @@ void Asker::withdraw(const JobRanges& jobs) {
 
 void Asker::withdraw_sized_by(CommandKey command) {
   withdraw_if([&](const Ask& ask) { return ask.sized_by == command; });
+}
+
+bool Asker::avoid(std::vector<std::string> devices) {
+  if (devices == avoided_) return false;
+  avoided_ = std::move(devices);
+  withdraw_if([](const Ask&) { return true; });
+  return true;
 }
 
 void Asker::give_back(Token token) {
@@ -241,6 +249,13 @@ void Asker::ask_for(const StoredJob& stored, const Submission& submission) {
   const auto sized_by = job.auto_size ? std::optional(submission.command_key) : std::nullopt;
   ChosenSize chosen = choose_size(job, sized_by ? peaks_.find(*sized_by) : std::nullopt);
   Acquire request = submission.request;
+  // The members of a sweep have commands of their own, which its request knows nothing of.
+  if (job.index) {
+    const CommandReading reading = read_command(store_.arguments_of(job));
+    reading.limit_to_named_cards(request);
+    if (reading.handover.kind == Handover::Kind::attached && !job.auto_size) request.terms.untracked = true;
+  }
+  request.avoid = avoided_;
   request.token = new_token(broker_.socket);
   request.name = display_name(job.name, job.index);
   request.priority = job.priority;

@@ -49,6 +49,9 @@ class Asker {
   void withdraw(const JobRanges& jobs);
   /// Their size is no longer the learned one.
   void withdraw_sized_by(CommandKey command);
+  /// From now on it asks for other devices than these, by id, where a job can run on others. Returns whether
+  /// that is a change.
+  bool avoid(std::vector<std::string> devices);
   /// Gives back a lease whose job will not start on it.
   void give_back(Token token);
   /// Tells the broker whose keeper this process is, where it cannot see that by its mark.
@@ -117,6 +120,7 @@ class Asker {
 
   std::map<JobLane, LaneState> lanes_;
   std::optional<JobLane> refused_lane_;
+  std::vector<std::string> avoided_;
   Asks asks_;
   std::set<JobId> asked_jobs_;
   Time next_fill_ = kNever;

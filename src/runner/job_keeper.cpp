@@ -84,6 +84,7 @@ class JobKeeper {
     if (!write_record(file_.get(), record_)) return false;
 
     if (order_.attempt > 1) note(formatted("attempt {} of job {} starts", order_.attempt, order_.job));
+    if (const auto why = explain_uuids(order_.granted, submission_.command.visible_as)) note(*why);
     program_name_ = job.arguments[0];
     if (!check_log(log_error) || !enter_folder() || !find(job)) {
       ties_.link->tell(Finish{order_.granted.lease.id});
@@ -138,13 +139,13 @@ class JobKeeper {
               .errors = log_.get()};
     Environment& environment = job.environment;
     environment.entries() = submission_.environment;
-    environment.apply(lease_variables(environment, order_.granted, submission_.command.visible_as));
     const auto index = order_.index ? std::optional(std::to_string(*order_.index)) : std::nullopt;
     environment.apply({{"BERTH_JOB", std::to_string(order_.job)},
                        {"BERTH_ATTEMPT", std::to_string(order_.attempt)},
                        {"BERTH_ARRAY_INDEX", index},
                        {"BERTH_RESULT", ties_.paths.result_of(order_.job)}});
-    if (index) fill_in(job.arguments, "{array_index}", *index);
+    environment.apply(
+        job_variables(environment, order_.granted, submission_.command.visible_as, job.arguments));
     return job;
   }
 

@@ -2,6 +2,7 @@
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "keeper/command_reading.hpp"
 #include "protocol/codec.hpp"
 #include "queue/packing.hpp"
 
@@ -58,7 +59,24 @@ std::uint64_t shape_of(const Submission& submission, JobId first_job) {
       .value();
 }
 
+std::vector<std::string> arguments_for(const Command& command, std::optional<std::int64_t> index,
+                                       std::string_view line) {
+  std::vector<std::string> arguments =
+      command.arguments.empty() ? shell_command(std::string(line), command.shell) : command.arguments;
+  if (index) fill_in(arguments, "{array_index}", std::to_string(*index));
+  return arguments;
+}
+
+bool may_name_cards(std::string_view text) {
+  return text.find("_VISIBLE_DEVICES=") != std::string_view::npos;
+}
+
 }  // namespace
+
+bool JobStore::may_span_lanes(const Submit& submit) {
+  return may_name_cards(submit.lines) ||
+         std::ranges::any_of(submit.submission.command.arguments, may_name_cards);
+}
 
 Result<JobStore> JobStore::open(const std::string& path) {
   try {
@@ -130,6 +148,14 @@ JobRange JobStore::add(const Submit& submit, std::int64_t now_ms) {
   }
   const JobState state = given.after.empty() && !in_slurm ? JobState::queued : JobState::blocked;
   const std::uint64_t shape = shape_of(given, first);
+  // Jobs that wait for the card that they name must not hold back those that name another. A limit on how
+  // many run at once needs them all in one lane, though.
+  const bool command_may_name_cards = std::ranges::any_of(given.command.arguments, may_name_cards);
+  const auto shape_for = [&](std::optional<std::int64_t> index, std::string_view line) {
+    if (given.at_once != 0 || (!command_may_name_cards && !may_name_cards(line))) return shape;
+    const CommandReading reading = read_command(arguments_for(given.command, index, line));
+    return StableHash().add(std::to_string(shape)).add(reading.choice_of_cards()).value();
+  };
   const std::int64_t size = given.auto_size ? 0 : stored_size(given.request.terms.size);
   JobId id = first;
   std::string_view lines = submit.lines;
@@ -141,7 +167,8 @@ JobRange JobStore::add(const Submit& submit, std::int64_t now_ms) {
         "INSERT INTO jobs (id, submission, array_index, state, shape, priority, size, auto_size, queued_ms, "
         "line) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        {id++, first, index, state, shape, given.request.priority, size, given.auto_size, now_ms, line});
+        {id++, first, index, state, shape_for(index, line.value_or("")), given.request.priority, size,
+         given.auto_size, now_ms, line});
   };
   if (given.array.empty()) add_job(std::nullopt);
   for (const IndexRun& run : given.array) {
@@ -203,10 +230,10 @@ std::optional<StoredJob> JobStore::find(JobId id) {
 }
 
 std::vector<std::string> JobStore::arguments_of(const Job& job) {
-  std::vector<std::string> arguments = submission(job.submission)->command.arguments;
-  if (!arguments.empty()) return arguments;
+  const auto given = submission(job.submission);
+  if (!given->command.arguments.empty()) return arguments_for(given->command, job.index, "");
   auto rows = database_.query("SELECT line FROM jobs WHERE id = ?", {job.ids.first});
-  return {"/bin/sh", "-c", rows.next() ? rows.bytes() : ""};
+  return arguments_for(given->command, job.index, rows.next() ? rows.bytes() : "");
 }
 
 void JobStore::save(const StoredJob& stored) {

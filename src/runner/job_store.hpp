@@ -58,6 +58,8 @@ class JobStore {
   [[nodiscard]] bool has_room_for(std::uint64_t count, std::uint64_t limit);
   /// With dependencies its jobs are blocked, until settle_blocked().
   [[nodiscard]] JobRange add(const Submit& submit, std::int64_t now_ms);
+  /// Whether add() may put its jobs in several lanes, as it does when they name different cards.
+  [[nodiscard]] static bool may_span_lanes(const Submit& submit);
   [[nodiscard]] std::shared_ptr<const Submission> submission(JobId first_job);
 
   // One job.

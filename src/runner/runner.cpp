@@ -29,6 +29,16 @@ std::string device_names(const LeaseRecord& lease) {
   return names;
 }
 
+SuspectCards::End what_it_says_of_the_card(const Evidence& evidence) {
+  using End = SuspectCards::End;
+  if (!evidence.was_seen_to_end()) return End::other;
+  const Outcome& outcome = evidence.record->outcome;
+  if (outcome.succeeded()) return End::succeeded;
+  const bool has_other_cause = outcome.start_error != 0 || outcome.ended_by != Outcome::EndedBy::itself ||
+                               evidence.told_of_out_of_memory || evidence.found_gpu_in_use;
+  return has_other_cause ? End::other : End::failed;
+}
+
 }  // namespace
 
 Runner::Runner(QueuePaths paths, JobStore store, Fd listener)
@@ -159,6 +169,24 @@ bool Runner::is_size_outdated(const StoredJob& stored, const JobGrant& grant) {
   return choose_size(stored.job, peaks_.find(command)).size != grant.asked.size;
 }
 
+// As above, the grant may be of a card that a job has just failed on, and this process has yet to hear of it.
+bool Runner::has_card_become_suspect(const LeaseRecord& lease) {
+  if (!suspects_.has_doubts_about(lease.devices)) return false;
+  for (const Attempt& attempt : running_.among({JobRange()})) {
+    const Evidence evidence = running_.gather(attempt);
+    if (evidence.was_seen_to_end())
+      suspects_.note_end(attempt.job, what_it_says_of_the_card(evidence), monotonic_now());
+  }
+  return steer_clear_of_suspects();
+}
+
+bool Runner::steer_clear_of_suspects() {
+  if (!asker_.avoid(suspects_.avoided())) return false;
+  const std::string suspects = suspects_.describe();
+  if (std::exchange(logged_suspects_, suspects) != suspects && !suspects.empty()) log_line(suspects);
+  return true;
+}
+
 void Runner::learn(const Job& job, const Evidence& evidence) {
   if (!job.auto_size) return;
   const CommandKey command = store_.submission(job.submission)->command_key;
@@ -172,7 +200,7 @@ void Runner::start(const JobGrant& grant) {
   StoredJob stored = store_.find(grant.job).value();
   Job& job = stored.job;
   ensure(job.state == JobState::queued, "a job that has changed is withdrawn");
-  if (is_size_outdated(stored, grant)) return asker_.give_back(lease.token);
+  if (is_size_outdated(stored, grant) || has_card_become_suspect(lease)) return asker_.give_back(lease.token);
   job.state = JobState::running;
   ++job.attempts;
   job.started_ms = now_ms();
@@ -198,6 +226,8 @@ void Runner::start(const JobGrant& grant) {
   running_.add(attempt, job.submission);
   store_.save(stored);
   store_.save_attempt(attempt);
+  suspects_.note_start(job, lease.devices, monotonic_now());
+  steer_clear_of_suspects();
 }
 
 void Runner::refuse(JobId id, const Error& error) {
@@ -223,6 +253,8 @@ void Runner::settle(const Evidence& evidence) {
   if (evidence.never_started()) asker_.hang_up_until(monotonic_now() + kPauseAfterFalseStart);
   pass_verdict(stored, evidence, store_.submission(stored.job.submission)->retries, now_ms());
   store_.erase_attempt(id);
+  suspects_.note_end(id, what_it_says_of_the_card(evidence), monotonic_now());
+  steer_clear_of_suspects();
   settled_.push_back(evidence.attempt);
   asker_.note_ended(stored.lane.shape);
   save_change(stored);
@@ -240,6 +272,8 @@ void Runner::save_change(const StoredJob& stored) {
 void Runner::check_purpose(Time now) {
   next_check_ = now + kCheckInterval;
   running_.keepers().dismiss_spares(now);
+  suspects_.advance(now);
+  steer_clear_of_suspects();
   if (!is_loaded_ || server_.has_clients() || asker_.has_work() || slurm_.has_work() || !running_.empty() ||
       store_.has_changes())
     last_busy_ = now;

@@ -6,6 +6,7 @@
 #include "runner/runner_server.hpp"
 #include "runner/running_jobs.hpp"
 #include "runner/slurm_jobs.hpp"
+#include "runner/suspect_cards.hpp"
 
 namespace berth {
 
@@ -41,6 +42,9 @@ class Runner {
   [[nodiscard]] std::string largest_running_log();
   void start(const JobGrant& grant);
   [[nodiscard]] bool is_size_outdated(const StoredJob& stored, const JobGrant& grant);
+  [[nodiscard]] bool has_card_become_suspect(const LeaseRecord& lease);
+  /// Tells the asker which cards to avoid. Returns whether that has changed.
+  bool steer_clear_of_suspects();
   void learn(const Job& job, const Evidence& evidence);
   void refuse(JobId id, const Error& error);
   void settle(const Evidence& evidence);
@@ -73,6 +77,8 @@ class Runner {
   RunningJobs running_;
   Asker asker_;
   SlurmJobs slurm_;
+  SuspectCards suspects_;
+  std::string logged_suspects_;
   std::string boot_ = boot_id();
 
   bool is_serving_ = true;

@@ -50,6 +50,8 @@ Result<Acted> Runner::handle(ClientId /*client*/, const ActOnJobs& act) {
     running_.cancel(attempt.job);
     uncommitted_cancels_.erase(attempt.token);
   }
+  if (act.action == Action::retry) suspects_.try_again();
+  steer_clear_of_suspects();
   asker_.reload_lanes();
   if (act.action == Action::resume || act.action == Action::retry) asker_.allow_broker_start();
   return acted;

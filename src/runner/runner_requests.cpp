@@ -83,6 +83,7 @@ Result<Submitted> Runner::handle(ClientId /*client*/, const Submit& submit) {
     return submitted;
   }
   if (first.job.state == JobState::queued) asker_.note_queued(first);
+  if (JobStore::may_span_lanes(submit)) asker_.reload_lanes();
   asker_.allow_broker_start();
   if (first.job.state == JobState::failed)
     submitted.warnings.push_back(formatted("it will not run: {}", first.job.detail));
@@ -153,7 +154,7 @@ Result<JobList> Runner::handle(ClientId /*client*/, const ListJobs& list) {
 }
 
 JobCount Runner::count_for(const Follower& follower) {
-  JobCount count{store_.tally(follower.jobs), current_problem()};
+  JobCount count{store_.tally(follower.jobs), current_problem(), suspects_.describe()};
   for (size_t state = 0; state < kJobStateCount; ++state)
     count.tally.counts[state] += follower.cleaned.counts[state];
   return count;
@@ -184,7 +185,8 @@ void Runner::tell_followers(Time now) {
       continue;
     }
     JobCount count = count_for(follower);
-    if (count.tally != follower.told.tally || count.problem != follower.told.problem)
+    if (count.tally != follower.told.tally || count.problem != follower.told.problem ||
+        count.warning != follower.told.warning)
       server_.send(client, count);
     follower.told = std::move(count);
     follower.told_at = now;

@@ -6,6 +6,7 @@
 #include "library/job_environment.hpp"
 #include "library/learned_peaks.hpp"
 #include "os/paths.hpp"
+#include "slurm/default_memory.hpp"
 
 namespace berth::slurm {
 namespace {
@@ -101,6 +102,24 @@ Result<> check_additions(const Tools& tools, const Submission& submission) {
   return {};
 }
 
+// berth only warns: a share that it chose would be enforced, and could end a job that works today.
+std::vector<std::string> warn_of_whole_node_memory(const Tools& tools, const Submission& submission) {
+  const auto names_memory = [](std::string_view word) {
+    return word.starts_with("--mem=") || word.starts_with("--mem-per-") ||
+           word.starts_with("SBATCH_MEM_PER_") || word.starts_with("--exclusive");
+  };
+  if (submission.ram_bytes > 0 || std::ranges::any_of(submission.sbatch_options, names_memory) ||
+      std::ranges::any_of(submission.environment, names_memory))
+    return {};
+  const std::string config = tools.run({"scontrol", "show", "config"}).value_or("");
+  const std::string partitions = tools.run({"scontrol", "--oneliner", "show", "partition"}).value_or("");
+  if (!gives_whole_node_memory(config, partitions, submission.partition)) return {};
+  return {
+      "this cluster gives a job that names no host memory all of its node's, so no other job can share that "
+      "node or "
+      "its cards; add --ram, like --ram 16G, or have DefMemPerCPU set as `berth slurm gres` prints it"};
+}
+
 }  // namespace
 
 Result<std::string> parse_sbatch_option(std::string_view text) {
@@ -156,15 +175,15 @@ Result<Prepared> prepare(Submission& submission, const std::vector<std::uint32_t
   std::vector<std::string> words = sbatch_options(*folder, submission, indices);
   words.insert(words.end(), {"--test-only", folder->script()});
   auto tested = tools.run(words);
-  if (tested) return Prepared{*folder};
+  if (tested) return Prepared{*folder, warn_of_whole_node_memory(tools, submission)};
   // The test also fails for a job that only has to wait for a node to come back. Its GRES fits a card, and
   // the real sbatch refuses whatever else no node has.
   const auto down = std::ranges::find(*offers, false, &Offer::node_is_up);
   if (down != offers->end() && tested.error().message.find("not available") != std::string::npos) {
     return Prepared{
         *folder,
-        formatted("no node that is in service can run it, so it waits for one like {}; see `sinfo -R`",
-                  down->node)};
+        {formatted("no node that is in service can run it, so it waits for one like {}; see `sinfo -R`",
+                   down->node)}};
   }
   folder->remove();
   return fail(explain_refusal(std::move(tested.error()), tools, submission));

@@ -16,7 +16,7 @@ void drop_host_variables(Environment& environment);
 
 struct Prepared {
   Folder folder;
-  std::string warning;
+  std::vector<std::string> warnings;
 };
 
 /// Chooses its GRES from what the site offers, checks it with `sbatch --test-only`, and makes its folder.

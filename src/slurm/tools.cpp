@@ -65,6 +65,15 @@ std::optional<int> wait_for_tool(pid_t child, Time deadline) {
   return status;
 }
 
+// Slurm prints a raw wait status up to 22.05, and `status:signal` from 23.02 on.
+int wait_status_in(std::string_view exit_code) {
+  const size_t colon = exit_code.find(':');
+  const int first = to_integer<int>(exit_code.substr(0, colon)).value_or(0);
+  if (colon == std::string_view::npos) return first;
+  const int signal = to_integer<std::uint8_t>(exit_code.substr(colon + 1)).value_or(0);
+  return signal != 0 ? W_EXITCODE(0, signal) : W_EXITCODE(first & 0xFF, 0);
+}
+
 }  // namespace
 
 std::string QueueRow::id() const { return task ? formatted("{}_{}", job, *task) : job; }
@@ -90,8 +99,7 @@ std::vector<QueueRow> parse_queue(std::string_view output) {
     if (cells.size() < 9 || !to_integer<std::uint32_t>(cells[0])) continue;
     rows.push_back({std::string(cells[0]), to_integer<std::uint32_t>(cells[1]), printable(cells[2]),
                     printable(cells[3]), printable(cells[4]), to_integer<std::uint32_t>(cells[5]).value_or(0),
-                    to_integer<int>(cells[6]).value_or(0), std::string(cells[7]),
-                    printable(trim(cells[8]), 200),
+                    wait_status_in(cells[6]), std::string(cells[7]), printable(trim(cells[8]), 200),
                     std::string(trim(cells.back().substr(cells.back().rfind('/') + 1)))});
   }
   return rows;

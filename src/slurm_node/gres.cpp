@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
 
@@ -132,6 +134,19 @@ std::string describe(const std::string& node, const std::vector<Card>& cards) {
              node, join(resources, ","), join(features, ","));
 }
 
+// A tenth of the memory is left to the system, as RealMemory usually leaves it.
+std::string describe_default_memory() {
+  const auto memory = static_cast<Bytes>(sysconf(_SC_PHYS_PAGES)) * static_cast<Bytes>(sysconf(_SC_PAGESIZE));
+  const auto cpus = static_cast<Bytes>(std::max(sysconf(_SC_NPROCESSORS_ONLN), 1L));
+  return formatted(
+      "\n# For slurm.conf too, unless it has a default for memory. Without one, a job takes all of its "
+      "node's memory, and\n"
+      "# no shards share a card. This is a CPU's share here; the node's line needs RealMemory, as `slurmd "
+      "-C` prints it.\n"
+      "DefMemPerCPU={}\n",
+      std::max<Bytes>(memory / 10 * 9 / cpus / kMiB, 1));
+}
+
 Result<Bytes> parse_shard_size(std::string_view text) {
   auto bytes = parse_bytes(text);
   if (!bytes || *bytes >= kLeastShardBytes) return bytes;
@@ -157,7 +172,7 @@ Result<int> gres_command(Arguments arguments) {
   });
   if (!cards) return fail(std::move(cards.error()));
   tell_sizes_apart(*cards);
-  return print(describe(node, *cards)).map([] { return 0; });
+  return print(describe(node, *cards) + describe_default_memory()).map([] { return 0; });
 }
 
 }  // namespace berth::slurm

@@ -1,7 +1,8 @@
 """A real Slurm on loopback, in namespaces of its own, whose nodes each have fake GPUs.
 
 n1 and n2 have two cards of 16 GiB each, and are configured by `berth slurm gres`. n3, alone in the partition
-`whole`, has one card and no shards. The login node has no GPU. All share a host name, /tmp and the home folders.
+`whole`, has one card and no shards. The partition `unset` is n1 with no default for memory.
+The login node has no GPU. All share a host name, /tmp and the home folders.
 """
 
 import contextlib
@@ -63,11 +64,11 @@ MpiDefault=none
 MailProg=/bin/true
 MessageTimeout=4
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_Core_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1,sched_min_interval=0
 ReturnToService=2
-NodeName=DEFAULT CPUs=16 RealMemory=4096
+NodeName=DEFAULT CPUs=16 RealMemory=65536
 """
 
 
@@ -140,8 +141,11 @@ class Cluster:
             gres += "".join(f"{line}\n" for line in lines if " Name=" in line)
             config += "".join(f"{line}\n" for line in lines if line.startswith("GresTypes=") and number == 1)
             config += "".join(f"{line} {ADDRESS} Port={16820 + number}\n" for line in lines if " Gres=" in line)
+        # The nodes claim 16 CPUs, so each CPU's share is not what `berth slurm gres` finds on this host.
         config += (f"NodeName=n3 {ADDRESS} Port=16823 Gres=gpu:plain:1\n"
-                   "PartitionName=main Nodes=n1,n2 Default=YES State=UP\nPartitionName=whole Nodes=n3 State=UP\n")
+                   "PartitionName=main Nodes=n1,n2 Default=YES State=UP DefMemPerCPU=256\n"
+                   "PartitionName=whole Nodes=n3 State=UP DefMemPerCPU=256\n"
+                   "PartitionName=unset Nodes=n1 State=UP\n")
         gres += "NodeName=n3 Name=gpu Type=plain File=/dev/nvidia0\n"
         (self.folder / "slurm.conf").write_text(config)
         (self.folder / "gres.conf").write_text(gres.replace("/dev/", f"{self.folder}/dev/"))
@@ -221,12 +225,16 @@ class Cluster:
 
     def node_state(self, node):
         """Its state and the reason for it."""
-        state, reason = self.ok("sinfo", "-h", "-n", node, "-N", "-o", "%T|%E").strip().split("|", 1)
+        state, reason = self.ok("sinfo", "-h", "-p", "main,whole", "-n", node, "-N", "-o", "%T|%E").strip().split("|", 1)
         # After a resume it is marked as not responding, until it has.
         return state.rstrip("*"), reason
 
     def wait_until_idle(self):
-        until(lambda: self.run("sinfo", "-h", "-N", "-o", "%T").stdout.split() == ["idle"] * 3, "idle nodes", PATIENCE)
+        until(
+            lambda: self.run("sinfo", "-h", "-p", "main,whole", "-N", "-o", "%T").stdout.split() == ["idle"] * 3,
+            "idle nodes",
+            PATIENCE,
+        )
 
     def confined_driver(self, uuid):
         driver = FakeDriver(self.folder / "confined", self.folder / "lib")

@@ -41,7 +41,7 @@ def assert_agrees(device, memory):
 def test_an_nvidia_card_has_free_what_nvidia_smi_says(berth, capture):
     gpu = serve_card(berth, capture)
     processes = [(size(row, "used_memory"), row.findtext("type")) for row in gpu.iter("process_info")]
-    expected = {berth.foreign(held, kinds=kinds).pid: (held, kinds == "G") for held, kinds in processes}
+    expected = {berth.foreign(held, kinds=kinds).pid: (held, "G" in kinds) for held, kinds in processes}
     berth.driver.set_gpu(0, unlisted=figures(gpu)["used"] - sum(held for held, _ in processes))
     [device] = berth.status()["devices"]
     assert (device["id"], device["name"]) == (gpu.findtext("uuid"), gpu.findtext("product_name"))

@@ -218,8 +218,8 @@ def test_a11_one_failing_card_is_unreachable_and_the_others_take_jobs(berth, fau
     assert devices[1]["available_bytes"] is None and devices[1]["problem"]
     jobs = [berth.job().started() for _ in range(3)]
     assert sorted(job.gpus[0] for job in jobs) == [0, 2, 3]
-    # CUDA skips a lost card, so an index could now mean another.
-    assert all(job.env["CUDA_VISIBLE_DEVICES"].startswith("GPU-") for job in jobs)
+    # CUDA skips a lost card, so the index of one after it could now mean another.
+    assert all(job.env["CUDA_VISIBLE_DEVICES"].startswith("GPU-") == (job.gpus != [0]) for job in jobs)
     last = berth.job().waiting()
     berth.driver.set_gpu(1, **{key: 0 for key in fault})
     assert last.gpus == [1]

@@ -125,13 +125,13 @@ def test_an_apu_whose_carve_out_is_the_larger_is_judged_by_that(berth):
     assert berth.device()["available_bytes"] == 96 * GIB
 
 
-def test_an_amd_job_sees_its_card_through_rocr_alone(berth):
+def test_an_amd_job_sees_its_card_through_rocr(berth):
     kernel = fake_machine(berth)
     kernel.add_amd(1, 8 * GIB)
     kernel.add_amd(0, 16 * GIB, unique_id=0xabcde)
     env = berth.job("--vram", "12G", env={"HIP_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "0,1"}).env
     assert (env["BERTH_DEVICES"], env["ROCR_VISIBLE_DEVICES"]) == (AMD_UUID, "1")
-    assert "HIP_VISIBLE_DEVICES" not in env and "CUDA_VISIBLE_DEVICES" not in env
+    assert env["HIP_VISIBLE_DEVICES"] == "0" and "CUDA_VISIBLE_DEVICES" not in env
     assert variable(berth, "ROCR_VISIBLE_DEVICES", "--device=1", "--vram=1G", "--visible-as=uuid") == AMD_UUID
 
 
@@ -190,6 +190,7 @@ def test_no_file_that_would_wake_a_card_is_opened(berth):
     write(card.folder / "power/runtime_status", "suspended")
     # To open one of these would block for ever.
     for name in ("gpu_busy_percent", "mem_busy_percent", "gpu_metrics"):
+        (card.folder / name).unlink(missing_ok=True)
         os.mkfifo(card.folder / name)
     berth.ok("run", "--vram", "16G", "--no-wait", "--", "true")
 

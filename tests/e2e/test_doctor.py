@@ -334,7 +334,7 @@ def test_mps_that_is_expected_but_absent(berth, kernel):
     ("gpu:a100:2,shard:a100:32", "name=gpu type=a100\r\nNAME=shard Count=32\r\n", "shard without a type ({0}/gres.conf:2)"),
 ])
 def test_untyped_slurm_resources(berth, kernel, gres, gres_conf, untyped):
-    write(berth.folder / "slurm.conf", "GresTypes=gpu,shard\nInclude nodes.conf")
+    write(berth.folder / "slurm.conf", "GresTypes=gpu,shard\nDefMemPerCPU=2048\nInclude nodes.conf")
     write(berth.folder / "nodes.conf", f"# Gres=gpu:9\nNodeName=n[1-2] CPUs=16 \\\n\tGres={gres}")
     write(berth.folder / "gres.conf", gres_conf)
     report = Report(berth)
@@ -342,10 +342,51 @@ def test_untyped_slurm_resources(berth, kernel, gres, gres_conf, untyped):
 
 
 def test_the_remedy_for_slurm_passes_the_check(berth, kernel):
-    for_gres, for_slurm = berth.ok("slurm", "gres").split("\n\n")
+    for_gres, for_slurm, for_memory = berth.ok("slurm", "gres").split("\n\n")
     write(berth.folder / "gres.conf", for_gres)
     write(berth.folder / "slurm.conf", for_slurm)
-    assert "every GPU and shard" in Report(berth).on("slurm", "ok")
+    assert "no default for memory" in Report(berth).on("slurm", "warning")
+    write(berth.folder / "slurm.conf", f"{for_slurm}\n{for_memory}")
+    report = Report(berth)
+    assert "every GPU and shard" in report.on("slurm", "ok") and report.troubles == []
+
+
+def test_gpu_runs_a_real_job_on_each_card_and_leaves_no_lease(berth, kernel):
+    berth.driver.set_driver(version="580.65.06")
+    neighbour = berth.job("--vram", "8G", "--device", "1").allocate(4 << 30)
+    report = Report(berth, "--gpu")
+    assert report.troubles == []
+    assert "NVIDIA driver 580.65.06" in report.on("driver", "ok") and " ms for GPU 1" in report.on("driver", "ok")
+    for card in "01":
+        for words in ("the job ran on the card that it was granted", "CUDA took",
+                      "the job allocated and freed 256M, and the card's use rose by 256M and fell by 256M",
+                      "the job's lease was credited with that, and with 300M for its context"):
+            assert f"GPU {card}: {words}" in report.on("gpu", "ok")
+    assert [lease["name"] for lease in berth.status()["leases"]] == [neighbour.name]
+    neighbour.finish()
+
+
+@pytest.mark.parametrize("settings, level, words", [
+    ({"cuda_error": 999}, "problem", "cuDevicePrimaryCtxRetain returned CUDA_ERROR_UNKNOWN (999)"),
+    ({"cuda_uuid": "GPU-" + "ab" * 16}, "problem", "CUDA ran the job on the card whose UUID starts with abababab"),
+    ({"cuda_unseen": 1}, "problem", "rose by 0G"),
+    ({"hide_sizes": 1}, "warning", "not credited to its lease"),
+])
+def test_gpu_finds_what_only_a_real_job_shows(berth, kernel, settings, level, words):
+    berth.driver.set_gpu(1, **settings)
+    found = Report(berth, "--gpu").on("gpu", level)
+    assert words in found and "GPU 1" in found and "GPU 0" not in found
+
+
+def test_gpu_disturbs_no_job_and_no_server(berth, kernel):
+    whole = berth.job("--device", "0").started()
+    server = berth.job("--vram", "23G", "--service", "--on-demand", "touch asked").started()
+    assert Report(berth, "--gpu").on("gpu", "warning").count("was not tested: it has no room") == 2
+    assert not (berth.folder / "asked").exists() and whole.stderr == server.stderr == ""
+
+
+def test_gpu_says_so_where_there_is_nothing_to_test(berth):
+    assert "no NVIDIA card" in Report(berth.with_pools(a="1G"), "--gpu").on("gpu", "warning")
 
 
 def test_bad_options(berth):

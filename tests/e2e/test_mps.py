@@ -57,10 +57,13 @@ def test_b9_with_no_daemon_to_answer_nothing_runs(berth, mps, daemon):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be several users")
-def test_b9_another_users_server_is_refused(berth, mps):
+def test_b9_another_users_server_is_refused_only_while_it_has_clients(berth, mps):
     server = subprocess.Popen(["sleep", "600"], user=61001)
     (mps / "servers").write_text(f"{server.pid}\n")
+    (mps / "clients").write_text("4242\n")
     assert "61001" in refusal(berth("run", "--experimental-mps", "--", "true"), 125, "denied")
+    (mps / "clients").write_text("")
+    berth.ok("run", "--experimental-mps", "--", "true")
     server.kill()
     server.wait()
 

@@ -26,9 +26,11 @@ def differences(now, then, path=""):
         return [] if then is None or type(now) is type(then) else [f"{path}: {now!r} is not like {then!r}"]
     if isinstance(then, dict) and isinstance(now, dict):
         return [difference for name, value in then.items()
-                for difference in (differences(now[name], value, f"{path}.{name}") if name in now else [f"{path}.{name} is gone"])]
+                for difference in (differences(now[name], value, f"{path}.{name}") if name in now
+                                   else [f"{path}.{name} is gone"])]
     if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
-        return [difference for place, value in enumerate(then) for difference in differences(now[place], value, f"{path}[{place}]")]
+        return [difference for place, value in enumerate(then)
+                for difference in differences(now[place], value, f"{path}[{place}]")]
     return [] if now == then else [f"{path}: {now!r} was {then!r}"]
 
 
@@ -102,7 +104,8 @@ def test_a_job_that_ran_during_the_upgrade_keeps_its_lease_and_its_exit_status(b
 
 def test_after_a_reboot_the_stores_keep_the_queue_and_the_drain(berth):
     restore_home(berth, same_boot=False)
-    until(lambda: states(berth) == ["succeeded", "failed", "cancelled", "lost", "lost"] + ["queued"] * 3 + ["held", "queued"])
+    until(lambda: states(berth) == ["succeeded", "failed", "cancelled", "lost", "lost"]
+          + ["queued"] * 3 + ["held", "queued"])
     status = berth.status()
     assert not status["leases"] and status["devices"][1]["state"] == "drained"
 
@@ -117,12 +120,18 @@ def test_the_library_still_exports_every_symbol():
     assert set((RELEASE / "symbols.txt").read_text().split()) - set(symbols.split()) == set()
 
 
-@pytest.mark.parametrize("headers", [RELEASE / "include", ROOT / "include"], ids=["the release's headers", "today's headers"])
-@pytest.mark.parametrize("compiler, source, arguments, output", [
-    (["cc"], "client.c", ["8G", "2G"], "L1 holds 2048 MiB of GPU-"),
-    (["c++", "-std=c++20", "-pthread"], "engine.cpp", [], "240 queries gave the right answer"),
-    (["c++", "-std=c++20"], "leases.cpp", [], "L1 went from 8589934592 to 2147483648 bytes; the second was busy"),
-], ids=["client.c", "engine.cpp", "leases.cpp"])
+@pytest.mark.parametrize(
+    "headers", [RELEASE / "include", ROOT / "include"], ids=["the release's headers", "today's headers"]
+)
+@pytest.mark.parametrize(
+    "compiler, source, arguments, output",
+    [
+        (["cc"], "client.c", ["8G", "2G"], "L1 holds 2048 MiB of GPU-"),
+        (["c++", "-std=c++20", "-pthread"], "engine.cpp", [], "240 queries gave the right answer"),
+        (["c++", "-std=c++20"], "leases.cpp", [], "L1 went from 8589934592 to 2147483648 bytes; the second was busy"),
+    ],
+    ids=["client.c", "engine.cpp", "leases.cpp"],
+)
 def test_a_program_that_was_written_against_it_builds_and_runs(berth, headers, compiler, source, arguments, output):
     program = berth.with_gpus(24).folder / "program"
     subprocess.run([*compiler, RELEASE / source, f"-I{headers}", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lberth",

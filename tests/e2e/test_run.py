@@ -16,7 +16,7 @@ def test_the_environment_describes_the_lease(berth):
     env = berth.job("--vram", "8G", "--device", "1").env
     assert {name: value for name, value in env.items() if name.startswith(("CUDA", "XLA", "CUPY"))} == {
         "CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "XLA_CLIENT_MEM_FRACTION": "0.2343", "CUPY_GPU_MEMORY_LIMIT": str(8 * GIB - 512 * MIB)}
+        "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.2343", "CUPY_GPU_MEMORY_LIMIT": str(8 * GIB - 512 * MIB)}
     assert (env["BERTH_LEASE"], env["BERTH_DEVICES"]) == ("L1", berth.driver.gpus[1]["uuid"])
     assert (env["BERTH_VRAM_BYTES"], env["BERTH_VRAM_FRACTION"]) == (str(8 * GIB), "0.25")
 

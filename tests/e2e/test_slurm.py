@@ -260,6 +260,21 @@ def test_arguments_environment_and_folder_arrive_exactly(user):
     assert log.split(b"\0") == [*words, bytes(folder), b"not a shell's name", b"x\ny,z=1", b"27"]
 
 
+def test_with_no_default_for_memory_shards_share_a_node_only_with_ram_and_berth_says_so(user):
+    words = ["berth", "submit", "--slurm", "--partition", "unset", "--vram", "4G", "--array", "1-2"]
+    warned = user.run(*words, *shell("await first"))
+    assert "all of its node's" in warned.stderr and "--ram" in warned.stderr
+    user.wait_for(1, "running")
+    eventually(lambda: "Resources" in user.cluster.ok("squeue", "-h", "-u", user.name, "-o", "%r"))
+    user.ok("touch", "first")
+    user.ok("berth", "wait", "1-2")
+
+    assert user.run(*words, "--ram", "1G", *shell("await second")).stderr == ""
+    eventually(lambda: [job["state"] for job in user.jobs()[2:]] == ["running"] * 2)
+    user.ok("touch", "second")
+    user.ok("berth", "wait", "3-4")
+
+
 def test_requests_that_can_never_run_are_refused_with_nothing_queued(user):
     def refused(code, *options, env=None):
         return refusal(user.run("berth", "submit", "--slurm", *options, "--", "true", env=env), 125, code)
@@ -267,7 +282,7 @@ def test_requests_that_can_never_run_are_refused_with_nothing_queued(user):
     assert "largest card in the partition holds 16G" in refused("never_fits", "--vram", "17G")
     assert "more than 2" in refused("never_fits", "--gpus", "3")
     assert "sbatch" in refused("never_fits", "--vram", "1G", "--ram", "1T")
-    assert "main, whole" in refused("invalid", "--partition", "mian")
+    assert "main, unset, whole" in refused("invalid", "--partition", "mian")
     assert "MaxArraySize, 1001" in refused("invalid", "--array", "1-2000")
     assert "Slurm chooses" in refused("invalid", "--device", "0")
     assert "--time-limit" in refused("invalid", "--sbatch=--time=5")

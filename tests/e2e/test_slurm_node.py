@@ -1,6 +1,7 @@
 """What needs no Slurm daemons: the lines that describe a node, and which broker serves a process under Slurm."""
 
 import json
+import os
 
 from fake_driver import GIB
 from fake_kernel import fake_machine, write
@@ -18,7 +19,12 @@ def test_gres_names_each_card_by_its_own_file_and_type(berth):
               f"Model: \t\t A100\nGPU UUID: \t {gpu['uuid']}\nDevice Minor: \t {minor}")
     text = berth.ok("slurm", "gres", "--node", "g7", "--shard-size", "3G")
     assert "Check that" not in text
-    assert lines_of(text) == [
+    *lines, memory = lines_of(text)
+    assert (
+        memory
+        == f"DefMemPerCPU={os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGESIZE') // 10 * 9 // os.cpu_count() >> 20}"
+    )
+    assert lines == [
         "NodeName=g7 Name=gpu Type=a100_pcie_16384 File=/dev/nvidia2 Flags=nvidia_gpu_env",
         "NodeName=g7 Name=gpu Type=a100_pcie_16384 File=/dev/nvidia0 Flags=nvidia_gpu_env",
         "NodeName=g7 Name=gpu Type=a100_pcie_40960 File=/dev/nvidia1 Flags=nvidia_gpu_env",

@@ -71,7 +71,7 @@ def test_a_command_file_gives_the_same_jobs_however_it_was_saved(queue, form):
 def test_commands_can_come_from_a_pipe(queue):
     result = queue.shell("seq 3 | sed 's/.*/exit &\\&/' | berth submit; berth submit --file <(echo true); berth wait --all")
     assert result.stdout == "1-3\n4\n" and [job["exit_code"] for job in jobs(queue)] == [1, 2, 3, 0]
-    assert "/bin/sh -c 'exit 2'" in queue.ok("jobs", "2")
+    assert "/bin/bash --norc -c 'exit 2'" in queue.ok("jobs", "2")
 
 
 @pytest.mark.parametrize("text, said", [("true\ntr\0ue\n", "line 2"), ("true \\", "backslash"), ("# none\n", "no command"),

@@ -57,15 +57,19 @@ class FakeKernel:
         (tree / "compatible").write_text(f"nvidia,p3768\0nvidia,{chip}\0")
         (tree / "model").write_text(f"{model}\0")
 
-    def add_amd(self, number, vram, gtt=32 * GIB, apu=False, unique_id=0, kfd=True):
-        """KFD numbers the cards in the order in which they are added."""
+    def add_amd(self, number, vram, gtt=32 * GIB, apu=False, unique_id=0, kfd=True, chip_vendor=None):
+        """KFD numbers the cards in the order in which they are added. Before Linux 6.7 an APU has a chip_vendor too."""
         card = FakeAmdCard(self, number, "gtt" if apu and vram < gtt else "vram")
         files = {"uevent": f"DRIVER=amdgpu\nPCI_ID=1002:73BF\nPCI_SLOT_NAME={card.address}",
                  f"drm/renderD{128 + number}/dev": f"226:{128 + number}",
                  "mem_info_vram_total": vram, "mem_info_vis_vram_total": vram, "mem_info_vram_used": 0,
                  "mem_info_gtt_total": gtt, "mem_info_gtt_used": 0}
+        if chip_vendor or not apu:
+            files["mem_info_vram_vendor"] = chip_vendor or "samsung"
         if not apu:
-            files["mem_info_vram_vendor"] = "samsung"
+            files["mem_busy_percent"] = 0
+        if not vram:
+            files = {name: content for name, content in files.items() if "vram" not in name}
         if unique_id:
             files["unique_id"] = f"{unique_id:016x}"
         for name, content in files.items():

@@ -12,7 +12,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -33,68 +32,11 @@
 #include <utility>
 #include <vector>
 
+#include "driver_state.hpp"
+
 namespace {
 
-using Words = std::map<std::string, std::string>;
-
-struct Holder {
-  std::uint64_t bytes = 0;
-  std::string kinds;
-};
-
-struct State {
-  Words driver;
-  std::vector<Words> gpus;
-  std::map<std::pair<std::uint32_t, size_t>, Holder> holders;
-};
-
-std::string path_of(const char* name) {
-  const char* folder = std::getenv("FAKE_NVML_DIR");
-  return std::string(folder == nullptr ? "/nonexistent" : folder) + '/' + name;
-}
-
-std::uint64_t number(const Words& words, const char* key) {
-  const auto found = words.find(key);
-  return found == words.end() ? 0 : std::stoull(found->second);
-}
-
-int code(const Words& words, const char* key) { return static_cast<int>(number(words, key)); }
-
-std::shared_ptr<const State> parse_state() {
-  auto state = std::make_shared<State>();
-  std::ifstream lines(path_of("state"));
-  for (std::string line; std::getline(lines, line);) {
-    std::istringstream stream(line);
-    std::string word;
-    stream >> word;
-    Words& words = word == "gpu" ? state->gpus.emplace_back() : state->driver;
-    while (stream >> word) words[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
-  }
-  std::ifstream holders(path_of("holders"));
-  std::uint32_t pid = 0;
-  size_t gpu = 0;
-  for (Holder holder; holders >> pid >> gpu >> holder.bytes >> holder.kinds;)
-    state->holders[{pid, gpu}] = holder;
-  return state;
-}
-
-std::shared_ptr<const State> current_state() {
-  static const std::vector<std::string> paths{path_of("state"), path_of("holders")};
-  static std::mutex mutex;
-  static std::shared_ptr<const State> state;
-  static std::vector<std::int64_t> parsed_version;
-  std::vector<std::int64_t> version;
-  for (const std::string& path : paths) {
-    struct stat file {};
-    stat(path.c_str(), &file);
-    // The tests give each state a later time than the last, since inode numbers come back.
-    version.insert(version.end(), {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec});
-  }
-  const std::lock_guard lock(mutex);
-  if (version != parsed_version) state = parse_state();
-  parsed_version = version;
-  return state;
-}
+using namespace fake;
 
 std::atomic<std::int64_t>* counters() {
   static void* const mapped = [] {
@@ -124,12 +66,6 @@ std::shared_ptr<const State> enter(size_t gpu = kNoGpu) {
   }
 }
 
-bool is_alive(std::uint32_t pid) {
-  std::ifstream file("/proc/" + std::to_string(pid) + "/stat");
-  std::string line;
-  return std::getline(file, line) && line[line.rfind(')') + 2] != 'Z';
-}
-
 // A handle is the card's index plus one.
 using Handle = std::uintptr_t;
 
@@ -154,10 +90,8 @@ int text(Handle handle, const char* key, char* buffer, unsigned length) {
 // Fills total, reserved, free and used, where used leaves the reserve out.
 int memory(Handle handle, std::uint64_t* figures) {
   return on_card(handle, [&](const State& state, const Words& gpu) {
-    std::uint64_t used = number(gpu, "unlisted");
-    for (const auto& [key, holder] : state.holders) {
-      if (key.second == handle - 1 && is_alive(key.first)) used += holder.bytes;
-    }
+    const std::uint64_t used = used_on(state, handle - 1);
+    std::this_thread::sleep_for(std::chrono::milliseconds(number(gpu, "reading_ms")));
     figures[0] = number(gpu, "total");
     figures[1] = number(gpu, "reserved");
     figures[3] = std::min(used, figures[0] - figures[1]);
@@ -251,6 +185,20 @@ int nvmlShutdown() {
   enter();
   --counters()[1];
   return 0;
+}
+
+int nvmlSystemGetDriverVersion(char* buffer, unsigned length) {
+  const auto state = enter();
+  if (!state->driver.contains("version")) return 3;
+  std::snprintf(buffer, length, "%s", state->driver.at("version").c_str());
+  return 0;
+}
+
+int nvmlDeviceGetComputeMode(Handle handle, int* mode) {
+  return on_card(handle, [&](const State&, const Words& gpu) {
+    *mode = code(gpu, "compute_mode");
+    return 0;
+  });
 }
 
 int nvmlDeviceGetCount_v2(unsigned* count) {

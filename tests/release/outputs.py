@@ -31,9 +31,15 @@ def print_everything(berth):
     events.wait_for("overrun")
     berth.ok("submit", "--vram", "8G", "--array", "1-20", "--", "true")
     status = until(lambda: (now := berth.status())["backlog"] and now["waiting"] and now["reclaimed"] and now)
-    outputs = {"status": status, "jobs": jobs(berth), "gate": json.loads(berth.ok("gate", "--json")),
-               "doctor": json.loads(berth("doctor", "--json").stdout),
-               "replay": json.loads(berth.ok("replay", "-", "--cards", "1", "--json", input="arrival,size,duration\n0,8G,1h\n"))}
+    outputs = {
+        "status": status,
+        "jobs": jobs(berth),
+        "gate": json.loads(berth.ok("gate", "--json")),
+        "doctor": json.loads(berth("doctor", "--json").stdout),
+        "replay": json.loads(
+            berth.ok("replay", "-", "--cards", "1", "--json", input="arrival,size,duration\n0,8G,1h\n")
+        ),
+    }
     metrics = re.findall(r"^# TYPE (.*)", berth.ok("metrics"), re.MULTILINE)
     berth.ok("cancel", "--all")
     run.finish()

@@ -47,7 +47,9 @@ def test_record_the_outputs(berth, fixtures):
 
 def test_record_the_headers_and_symbols(fixtures):
     prefix = Path(BERTH).parents[1]
-    shutil.copytree(prefix / "include", fixtures / "include", dirs_exist_ok=True, ignore=shutil.ignore_patterns("third_party"))
+    shutil.copytree(
+        prefix / "include", fixtures / "include", dirs_exist_ok=True, ignore=shutil.ignore_patterns("third_party")
+    )
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", next(prefix.rglob("libberth.so"))])
     (fixtures / "symbols.txt").write_bytes(symbols)
 

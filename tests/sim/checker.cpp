@@ -19,12 +19,16 @@ std::optional<Bytes> Checker::held_on(const PlacedLease& lease, DeviceSlot devic
   return std::nullopt;
 }
 
-void Checker::on_reading_begun(DeviceSlot device) { cards_[device].released_during.clear(); }
+void Checker::on_reading_begun(DeviceSlot device) {
+  cards_[device].began = world_.now;
+  cards_[device].released_during.clear();
+}
 
 void Checker::on_reading_ended(DeviceSlot device, const std::optional<Reading>& reading) {
   Card& card = cards_[device];
   card.reading = reading;
   card.ended = world_.now;
+  card.reading_took = card.ended - card.began;
   if (reading)
     std::erase_if(card.released,
                   [&](const auto& entry) { return !card.released_during.contains(entry.first); });
@@ -85,11 +89,17 @@ void Checker::check_exclusion(const PlacedLease& lease, DeviceSlot device) const
   }
   const DevicePolicy& policy = world_.device_policy;
   require(policy.max_jobs == 0 || jobs < policy.max_jobs, lease.id, "over the job cap");
-  if (!lease.terms.exclusive) return;
   const Reading& reading = *cards_[device].reading;
+  require(reading.compute_mode != ComputeMode::prohibited, lease.id, "on a prohibited device");
+  require(reading.compute_mode == ComputeMode::shared || jobs == 0, lease.id,
+          "beside another on an exclusive-process device");
+  if (!lease.terms.exclusive) return;
+  const Bytes unlisted =
+      less(reading.used, reading.blind ? 0 : reading.others[0].bytes + reading.others[1].bytes);
+  const Bytes unseen_desktop = unlisted <= 4 * kGiB ? unlisted : 0;
   const Bytes graphics = reading.blind ? 0 : reading.others[1].bytes;
-  require(reading.used <= std::max(graphics + policy.idle_foreign, policy.desktop_allowance), lease.id,
-          "exclusive on a device that is in use");
+  require(reading.used <= std::max(graphics + unseen_desktop + policy.idle_foreign, policy.desktop_allowance),
+          lease.id, "exclusive on a device that is in use");
 }
 
 // Only where the earlier request could start on that device once it is empty.
@@ -126,9 +136,13 @@ bool Checker::is_within_quota(const PlacedLease& wanted) const {
          leases.size() <= quota.jobs;
 }
 
-void Checker::check_room(LeaseId id, DeviceSlot device, Bytes bytes) const {
+void Checker::check_room(const PlacedLease& lease, DeviceSlot device, Bytes bytes) const {
+  const LeaseId id = lease.id;
+  // Only a lease of several cards may stand on an older reading, and only beside a card that is slow.
+  const Duration slowest = std::ranges::max(cards_, {}, &Card::reading_took).reading_took;
+  const Duration allowance = lease.holds.size() > 1 && slowest > 150ms ? 2 * slowest : Duration();
   require(cards_[device].reading.has_value(), id, "on a device with no good reading");
-  require(world_.now - cards_[device].ended <= 250ms, id, "on a stale reading");
+  require(world_.now - cards_[device].ended <= 250ms + allowance, id, "on a stale reading");
   require(bytes > 0 && static_cast<Signed>(bytes) <= available(device), id,
           formatted("{} granted with {} available", bytes, available(device)));
 }
@@ -157,14 +171,14 @@ void Checker::check_grant(const PlacedLease& lease) {
             "of the wrong size");
     require(world_.cards[device].health == DeviceHealth(), lease.id, "on a fenced or drained device");
     require(!world_.gate_closed || request.ignores_gate, lease.id, "through a closed gate");
-    check_room(lease.id, device, bytes);
+    check_room(lease, device, bytes);
     check_exclusion(lease, device);
     if (steady_ && world_.policy.max_overtakes == 0) check_strict_order(request, device);
   }
   require(devices.size() == request.device_count && lease.holds.size() == devices.size(), lease.id,
           "on the wrong number of devices");
   require(lease.ram == request.ram, lease.id, "with the wrong amount of host memory");
-  if (lease.ram > 0) check_room(lease.id, *world_.ram, lease.ram);
+  if (lease.ram > 0) check_room(lease, *world_.ram, lease.ram);
   require(is_within_quota(lease), lease.id, "over its user's quota");
   count_passes(request, devices);
 }

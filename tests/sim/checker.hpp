@@ -36,7 +36,9 @@ class Checker {
   using Signed = std::int64_t;
   struct Card {
     std::optional<Reading> reading;
+    Time began = kLongAgo;
     Time ended = kLongAgo;
+    Duration reading_took{};
     /// Leases released since the last reading that ended began, and of those since the one under way began.
     std::map<LeaseId, Bytes> released;
     std::set<LeaseId> released_during;
@@ -58,7 +60,7 @@ class Checker {
   [[nodiscard]] std::optional<Bytes> held_on(const PlacedLease& lease, DeviceSlot device) const;
   /// Whether its user would be within the quota, holding `wanted` too.
   [[nodiscard]] bool is_within_quota(const PlacedLease& wanted) const;
-  void check_room(LeaseId id, DeviceSlot device, Bytes bytes) const;
+  void check_room(const PlacedLease& lease, DeviceSlot device, Bytes bytes) const;
   void count_passes(const Request& granted, const std::set<DeviceSlot>& devices);
   [[nodiscard]] Signed capacity(DeviceSlot device) const;
   [[nodiscard]] Signed available(DeviceSlot device) const;

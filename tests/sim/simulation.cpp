@@ -47,6 +47,10 @@ class Run {
       repeat(60s, faults_end, "card faults", [this] { any_card().failing = chance(40); });
       repeat(90s, faults_end, "changes of health", [this] { change_health(); });
       repeat(90s, faults_end, "changes of the gate", [this] { set_gate(chance(30)); });
+      repeat(120s, faults_end, "changes of compute mode", [this] {
+        any_card().compute_mode =
+            pick({ComputeMode::shared, ComputeMode::exclusive_process, ComputeMode::prohibited});
+      });
       repeat(150s, faults_end, "restarts", [this] { restart(); });
     }
     at(faults_end, "healings", [this] { heal(); });
@@ -156,6 +160,7 @@ class Run {
       card.failing = false;
       card.foreign = card.graphics = 0;
       card.health.resume();
+      if (card.compute_mode == ComputeMode::prohibited) card.compute_mode = ComputeMode::shared;
     }
     tell_health();
     set_gate(false);

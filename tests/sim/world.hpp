@@ -21,6 +21,7 @@ struct World {
     bool blind = false;
     bool failing = false;
     DeviceHealth health;
+    ComputeMode compute_mode = ComputeMode::shared;
   };
   struct Job {
     PlacedLease lease;
@@ -51,6 +52,7 @@ struct World {
       if (used > 0 && !card.blind) reading.leases.push_back({id, used});
     }
     if (!card.blind) reading.others = {{1, card.foreign, false, false}, {2, card.graphics, true, false}};
+    reading.compute_mode = card.compute_mode;
     return reading;
   }
 };

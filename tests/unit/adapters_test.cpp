@@ -142,21 +142,5 @@ TEST(Command, ItsDefaultNameShowsNoArgument) {
   EXPECT_EQ(default_name(words("python - secret")), "python");
 }
 
-TEST(Command, ContainersAreToldFromTheirOwnArguments) {
-  for (const char* line :
-       {"docker run -d x", "podman run -itd x", "sudo docker container run --rm --detach x",
-        "/usr/bin/docker -H host run --gpus all -e A=b --name=n -d x"}) {
-    EXPECT_EQ(container_run(words(line)), ContainerRun::detached) << line;
-  }
-  for (const char* line :
-       {"docker run x -d", "docker run --rm x ls -d", "docker run --detach=false x", "docker run -e -d x",
-        "docker run -v/d:/d --device d x", "docker run --detach-keys d x"}) {
-    EXPECT_EQ(container_run(words(line)), ContainerRun::attached) << line;
-  }
-  for (const char* line : {"docker exec -d x", "docker", "python docker run -d"}) {
-    EXPECT_EQ(container_run(words(line)), ContainerRun::no) << line;
-  }
-}
-
 }  // namespace
 }  // namespace berth

@@ -115,8 +115,9 @@ TEST(Health, OnlyHarmfulFaultsThatTouchItFenceADevice) {
   EXPECT_FALSE(health.report({Fault::Kind::out_of_memory}, "a"));
   EXPECT_FALSE(health.report({Fault::Kind::xid, 79, {"b"}}, "a"));
   EXPECT_EQ(health.state(), DeviceState::open);
+  EXPECT_FALSE(health.report({Fault::Kind::xid, 69}, "a"));
   health.drained = true;
-  EXPECT_TRUE(health.report({Fault::Kind::xid, 999}, "a"));
+  EXPECT_TRUE(health.report({Fault::Kind::xid, 119}, "a"));
   EXPECT_EQ(health.state(), DeviceState::fenced);
   health.resume();
   EXPECT_EQ(health.state(), DeviceState::open);

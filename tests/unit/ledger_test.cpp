@@ -53,10 +53,18 @@ TEST_F(LedgerTest, TheDesktopAllowanceAndForeignMemoryOverlap) {
 }
 
 TEST_F(LedgerTest, AWholeGpuAllowsGraphicsAndExactlyIdleForeign) {
-  read(4, {}, {{7, 3 * kGiB, true}});
+  read(4, {}, {{7, 3 * kGiB, true}, {8, kGiB}});
   EXPECT_EQ(ledger.room(Size::Unit::share, true, 0), kWholeShare);
   EXPECT_EQ(ledger.whole(), 20 * kGiB);
-  read(4, {}, {{7, 3 * kGiB - 1, true}});
+  read(4, {}, {{7, 3 * kGiB - 1, true}, {8, kGiB + 1}});
+  EXPECT_EQ(ledger.room(Size::Unit::share, true, 0), 0U);
+}
+
+TEST_F(LedgerTest, AWholeGpuAllowsUpToFourGibThatNoProcessIsListedFor) {
+  read(4);
+  EXPECT_EQ(ledger.room(Size::Unit::share, true, 0), kWholeShare);
+  EXPECT_EQ(ledger.whole(), 20 * kGiB);
+  read(5);
   EXPECT_EQ(ledger.room(Size::Unit::share, true, 0), 0U);
 }
 

@@ -47,7 +47,7 @@ class Nvidia : public testing::Test {
 
   Fault after(const char* events) const {
     std::fstream(folder() / "events") << events;
-    return found.faults->wait(10s).value_or(Fault{.detail = "none"});
+    return found.faults->wait(10s).value().value_or(Fault{.detail = "none"});
   }
 
   DeviceFinder finder;
@@ -59,35 +59,36 @@ TEST_F(Nvidia, AnEventComesOnceAndNamesItsDevices) {
   const Fault fault = after("0 8 79\n");
   EXPECT_EQ(std::tie(fault.kind, fault.xid, fault.devices),
             std::tuple(Fault::Kind::xid, 79U, DeviceIds{"GPU-a"}));
-  EXPECT_FALSE(found.faults->wait(1ms));
+  EXPECT_FALSE(found.faults->wait(1ms).value());
   EXPECT_EQ(after("0 2 0\n").kind, Fault::Kind::double_bit_ecc);
   EXPECT_EQ(after("1 8 94 4\n").devices, DeviceIds{"MIG-d"});
   EXPECT_EQ(after("1 8 79\n").devices, (DeviceIds{"MIG-c", "MIG-d"}));
 }
 
-TEST_F(Nvidia, AnUnknownCardOrAFailedWaitIsOfUnknownExtent) {
+TEST_F(Nvidia, AnUnknownCardIsOfUnknownExtentAndAFailedWaitIsAnError) {
   find(kCards);
   const Fault stray = after("9 8 48\n");
   EXPECT_EQ(std::tie(stray.xid, stray.devices), std::tuple(48U, DeviceIds{}));
-  const Fault failed = after("0 0 15\n");
-  EXPECT_EQ(failed.devices, DeviceIds{});
-  EXPECT_NE(failed.detail.find("NVML error 15"), std::string::npos);
+  std::fstream(folder() / "events") << "0 0 15\n";
+  const auto failed = found.faults->wait(10s);
+  ASSERT_FALSE(failed);
+  EXPECT_NE(failed.error().message.find("NVML error 15"), std::string::npos);
 }
 
 TEST_F(Nvidia, ACardThatAttachesLaterIsWatchedToo) {
   find("gpu uuid=GPU-a name=A total=1000 error=15\n");
   const auto faults = found.faults;
-  EXPECT_FALSE(faults->wait(1ms));
+  EXPECT_FALSE(faults->wait(1ms).value());
   find(kCards);
   EXPECT_EQ(found.faults, faults);
   EXPECT_EQ(after("0 8 79\n").devices, DeviceIds{"GPU-a"});
 }
 
-TEST_F(Nvidia, OnlyTheFirstReadingTellsOfARecoveryAction) {
+TEST_F(Nvidia, EveryReadingTellsOfARecoveryAction) {
   find(kCards);
   DeviceReader& reader = *found.devices.at(0).reader;
   EXPECT_EQ(reader.read({})->fault.value_or(Fault{}).devices, DeviceIds{"GPU-a"});
-  EXPECT_FALSE(reader.read({})->fault);
+  EXPECT_TRUE(reader.read({})->fault);
   EXPECT_FALSE(found.devices.at(1).reader->read({})->fault);
 }
 

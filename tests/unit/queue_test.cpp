@@ -55,7 +55,7 @@ TEST(Jobs, NumbersAreSortedAndNamedOnce) {
 }
 
 TEST(Sweeps, BackslashesMeanWhatTheyDoToTheShell) {
-  EXPECT_EQ(parse_command_file("a \\\n # b\nc \\\\\nd\\ \n", "f").value(), "a  # b\nc \\\\\nd\\ \n");
+  EXPECT_EQ(parse_command_file("a \\\n # b\nc \\\\\nd\\ \n", "f").value().commands, "a  # b\nc \\\\\nd\\ \n");
 }
 
 TEST(Packing, KeepsEveryByteAndRefusesWhatIsCutShort) {

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "slurm/default_memory.hpp"
 #include "slurm/sbatch.hpp"
 #include "slurm/verdict.hpp"
 
@@ -103,6 +104,29 @@ TEST(SlurmText, IndicesAndRows) {
   EXPECT_TRUE(rows[0].has_ended());
   EXPECT_EQ(rows[1].id(), "5");
   EXPECT_TRUE(is_held(rows[1]));
+}
+
+TEST(SlurmText, ExitCodesOfOldAndNewVersionsReadAlike) {
+  const auto status_of = [](const std::string& code) {
+    return parse_queue("4|2|FAILED|n1|N/A|1|" + code + "|c|r\n").at(0).wait_status;
+  };
+  EXPECT_EQ(status_of("768"), 3 << 8);
+  EXPECT_EQ(status_of("3:0"), 3 << 8);
+  EXPECT_EQ(status_of("0:9"), 9);
+}
+
+TEST(SlurmText, ADefaultForMemoryMayBeTheSitesOrThePartitions) {
+  const std::string counted = "SelectTypeParameters    = CR_CORE_MEMORY\nJobDefaults             = (null)\n";
+  const std::string bare = counted + "DefMemPerNode           = UNLIMITED\n";
+  const char* partitions =
+      "PartitionName=a Default=YES DefaultTime=NONE JobDefaults=(null) DefMemPerNode=UNLIMITED\n"
+      "PartitionName=b Default=NO JobDefaults=(null) DefMemPerCPU=2048\n"
+      "PartitionName=c Default=NO JobDefaults=DefMemPerGPU=8192 DefMemPerNode=UNLIMITED\n";
+  EXPECT_TRUE(gives_whole_node_memory(bare, partitions, ""));
+  EXPECT_TRUE(gives_whole_node_memory(bare, partitions, "b,a"));
+  EXPECT_FALSE(gives_whole_node_memory(bare, partitions, "b,c"));
+  EXPECT_FALSE(gives_whole_node_memory(counted + "DefMemPerCPU            = 512\n", partitions, ""));
+  EXPECT_FALSE(gives_whole_node_memory("SelectTypeParameters    = CR_CPU\n", partitions, ""));
 }
 
 std::string verdict_on(std::optional<Stage> stage, const char* state, bool array_is_listed = false) {

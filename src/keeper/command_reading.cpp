@@ -1,0 +1,182 @@
+#include "keeper/command_reading.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/text.hpp"
+
+namespace berth {
+namespace {
+
+// A shell inside a shell inside a shell is read; what lies deeper is not.
+constexpr int kMaxShellDepth = 3;
+
+/// A program that runs the command which follows its own arguments.
+struct Wrapper {
+  std::string_view name;
+  /// Its options that take the next word as their value, with spaces between them.
+  std::string_view valued_options;
+  /// How many words that are no options it takes for itself.
+  size_t operands = 0;
+};
+
+constexpr auto kWrappers = std::to_array<Wrapper>({
+    {"env", "-u -C --unset --chdir"},
+    {"sudo", "-u -g -h -p -C -D -R -T -U --user --group"},
+    {"doas", "-u -C"},
+    {"pkexec", "--user"},
+    {"nice", "-n --adjustment"},
+    {"time", "-f -o --format --output"},
+    {"timeout", "-s -k --signal --kill-after", 1},
+    {"stdbuf", "-i -o -e"},
+    {"nohup", ""},
+    {"exec", "-a"},
+});
+
+// Returns the words that follow the wrapper's own.
+Words after_wrapper(const Wrapper& wrapper, Words words) {
+  size_t index = 1;
+  while (index < words.size() && words[index].starts_with('-'))
+    index += std::ranges::count(split(wrapper.valued_options, ' '), words[index]) > 0 ? 2 : 1;
+  return words.subspan(std::min(index + wrapper.operands, words.size()));
+}
+
+// `own` is a wrapper with its options.
+std::string name_if_it_clears_environment(Words own) {
+  const std::string name(base_name(own[0]));
+  const auto has = [&](auto is_meant) { return std::ranges::any_of(own, is_meant); };
+  if (name == "env")
+    return has([](const std::string& word) {
+      return is_among(word, {"-i", "-", "--ignore-environment"});
+    })
+               ? "env -i"
+               : "";
+  const bool keeps_it = has([](const std::string& word) {
+    return word.starts_with("--") ? word.starts_with("--preserve-env")
+                                  : word.starts_with('-') && word.find('E') != std::string::npos;
+  });
+  return is_among(name, {"sudo", "doas", "pkexec"}) && !keeps_it ? name : "";
+}
+
+Words unwrap(Words words, CommandReading& reading) {
+  while (!words.empty()) {
+    if (is_assignment(words[0])) {
+      reading.assignments.push_back(words[0]);
+      if (words[0].substr(0, words[0].find('=')).ends_with("_VISIBLE_DEVICES"))
+        reading.clears_environment.clear();
+      words = words.subspan(1);
+      continue;
+    }
+    const auto* wrapper = std::ranges::find(kWrappers, base_name(words[0]), &Wrapper::name);
+    if (wrapper == kWrappers.end()) break;
+    const Words wrapped = after_wrapper(*wrapper, words);
+    if (std::string name = name_if_it_clears_environment(words.first(words.size() - wrapped.size()));
+        !name.empty())
+      reading.clears_environment = std::move(name);
+    words = wrapped;
+  }
+  return words;
+}
+
+// The text after -c, in `bash -c TEXT` and in `bash -lc TEXT`.
+const std::string* text_for_shell(Words words) {
+  if (!is_shell(base_name(words[0]))) return nullptr;
+  for (size_t index = 1; index + 1 < words.size() && words[index].starts_with('-'); ++index) {
+    if (!words[index].starts_with("--") && words[index].find('c') != std::string::npos)
+      return &words[index + 1];
+    if (words[index].ends_with('o')) ++index;
+  }
+  return nullptr;
+}
+
+void read_into(CommandReading& reading, Words words, bool ends_job, int depth) {
+  if (!words.empty() && words[0] == "export") words = words.subspan(1);
+  // A helper that runs before the work, such as `sudo nvidia-smi -pm 1`, does not decide where the work runs.
+  CommandReading own;
+  words = unwrap(words, own);
+  reading.assignments.insert(reading.assignments.end(), own.assignments.begin(), own.assignments.end());
+  if (words.empty()) return;
+  const Handover handover = handover_by(words);
+  if (ends_job && handover.kind != Handover::Kind::none) reading.handover = handover;
+  // A container is told its cards by an option, not by variables.
+  if (ends_job && handover.kind == Handover::Kind::none && !own.clears_environment.empty())
+    reading.clears_environment = own.clears_environment;
+  const std::string* text = depth < kMaxShellDepth ? text_for_shell(words) : nullptr;
+  if (text == nullptr) return;
+  for (const SimpleCommand& command : read_shell_line(*text).commands)
+    read_into(reading, command.words, ends_job && command.ends_line, depth + 1);
+}
+
+bool names_a_card(std::string_view entry) {
+  const bool is_uuid = entry.starts_with("GPU-") || entry.starts_with("MIG-");
+  return to_integer<std::uint32_t>(entry) ||
+         (is_uuid && entry.find_first_of("$`{") == std::string_view::npos);
+}
+
+std::optional<std::string> rocm_cards_of(const CommandReading& reading) {
+  return reading.cards_in(reading.sets("ROCR_VISIBLE_DEVICES") ? "ROCR_VISIBLE_DEVICES"
+                                                               : "HIP_VISIBLE_DEVICES");
+}
+
+}  // namespace
+
+bool CommandReading::sets(std::string_view variable) const {
+  return std::ranges::any_of(
+      assignments, [&](std::string_view word) { return word.substr(0, word.find('=')) == variable; });
+}
+
+std::optional<std::string> CommandReading::cards_in(std::string_view variable) const {
+  std::vector<std::string> cards;
+  for (const std::string_view word : assignments) {
+    if (word.substr(0, word.find('=')) != variable) continue;
+    // As for CUDA, the first entry that names no card ends the list.
+    for (const std::string_view entry : split(word.substr(variable.size() + 1), ',')) {
+      if (!names_a_card(trim(entry))) break;
+      if (cards.size() < kMaxDevices && std::ranges::count(cards, trim(entry)) == 0)
+        cards.emplace_back(trim(entry));
+    }
+  }
+  return cards.empty() ? std::nullopt : std::optional(join(cards, ","));
+}
+
+std::string CommandReading::choice_of_cards() const {
+  const auto cuda = cards_in("CUDA_VISIBLE_DEVICES");
+  const auto rocm = rocm_cards_of(*this);
+  return cuda || rocm ? formatted("{};{}", cuda.value_or(""), rocm.value_or("")) : "";
+}
+
+void CommandReading::limit_to_named_cards(Acquire& request) const {
+  if (choice_of_cards().empty()) return;
+  request.cuda_visible_devices = cards_in("CUDA_VISIBLE_DEVICES");
+  request.rocr_visible_devices = rocm_cards_of(*this);
+  request.takes_all_visible = true;
+}
+
+Result<> CommandReading::check_waits_for_its_work() const {
+  if (handover.kind != Handover::Kind::detached) return {};
+  return fail(
+      ErrorCode::invalid,
+      "the command returns at once, so the lease would end while its work runs; {}, or use `berth reserve`",
+      handover.remedy);
+}
+
+CommandReading read_command(Words arguments) {
+  CommandReading reading;
+  read_into(reading, arguments, true, 0);
+  return reading;
+}
+
+CommandReading read_command(const ShellLine& line) {
+  CommandReading reading;
+  for (const SimpleCommand& command : line.commands) read_into(reading, command.words, command.ends_line, 1);
+  return reading;
+}
+
+Words without_wrappers(Words words) {
+  CommandReading unused;
+  return unwrap(words, unused);
+}
+
+bool is_shell(std::string_view program) { return is_among(program, {"sh", "bash", "dash", "zsh", "ksh"}); }
+
+}  // namespace berth

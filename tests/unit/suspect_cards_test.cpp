@@ -1,0 +1,107 @@
+#include "runner/suspect_cards.hpp"
+
+#include <gtest/gtest.h>
+
+namespace berth {
+namespace {
+
+using namespace std::chrono_literals;
+using End = SuspectCards::End;
+using CardIds = std::vector<std::string>;
+
+struct Suspects : testing::Test {
+  JobId start(std::uint32_t card, const std::string& name = "sweep", std::int64_t queued_ms = 0) {
+    ++last_job;
+    cards.note_start({.ids = {last_job, last_job}, .name = name, .queued_ms = queued_ms},
+                     {{.id = std::to_string(card), .index = card, .kind = "nvidia"}}, now);
+    return last_job;
+  }
+  void end_on(std::uint32_t card, End end, int times = 1) {
+    while (times-- > 0) cards.note_end(start(card), end, now += 1s);
+  }
+  void pass(Duration time) { cards.advance(now += time); }
+
+  SuspectCards cards;
+  Time now{1h};
+  JobId last_job = 0;
+};
+
+TEST_F(Suspects, ThreeQuickFailuresBesideAFellowKeepTheQueueOff) {
+  start(0);
+  end_on(1, End::failed, 2);
+  EXPECT_EQ(cards.avoided(), CardIds{});
+  end_on(1, End::failed);
+  EXPECT_EQ(cards.avoided(), CardIds{"1"});
+  EXPECT_NE(cards.describe().find("keeps off GPU 1"), std::string::npos);
+}
+
+TEST_F(Suspects, NoCardIsBlamedWithoutAFellowThatRunsElsewhere) {
+  start(0, "other");
+  start(0, "sweep", -3'600'000);
+  end_on(1, End::failed, 10);
+  EXPECT_EQ(cards.avoided(), CardIds{});
+}
+
+TEST_F(Suspects, OnlyQuickFailuresInARowCount) {
+  start(0);
+  end_on(1, End::other, 5);
+  end_on(1, End::failed, 2);
+  end_on(1, End::succeeded);
+  end_on(1, End::failed, 2);
+  const JobId slow = start(1);
+  cards.note_end(slow, End::failed, now += 2min);
+  EXPECT_EQ(cards.avoided(), CardIds{});
+}
+
+TEST_F(Suspects, ACardIsClearedWhenTheJobsFailEverywhere) {
+  const JobId fellow = start(0);
+  end_on(1, End::failed, 3);
+  cards.note_end(fellow, End::failed, now);
+  end_on(0, End::failed, 2);
+  EXPECT_EQ(cards.avoided(), CardIds{});
+}
+
+TEST_F(Suspects, ATrialIsOneJobAndClearsTheCardIfItLasts) {
+  start(0);
+  end_on(1, End::failed, 3);
+  pass(15s);
+  EXPECT_EQ(cards.avoided(), CardIds{});
+  start(1);
+  pass(59s);
+  EXPECT_EQ(cards.avoided(), CardIds{"1"});
+  pass(1s);
+  EXPECT_EQ(cards.avoided(), CardIds{});
+  EXPECT_EQ(cards.describe(), "");
+}
+
+TEST_F(Suspects, AQueueWithNowhereElseToRunStillGetsItsTrials) {
+  end_on(0, End::succeeded);
+  end_on(1, End::failed, 3);
+  pass(15s);
+  end_on(1, End::failed);
+  pass(119s);
+  EXPECT_EQ(cards.avoided(), CardIds{"1"});
+  pass(1s);
+  EXPECT_EQ(cards.avoided(), CardIds{});
+}
+
+TEST_F(Suspects, AtMostFiveOfThirtyFailHoweverLongTheJobsRun) {
+  for (const Duration length : std::initializer_list<Duration>{2s, 30s, 10min, 12h}) {
+    cards = {};
+    int failed = 0;
+    for (int left = 30; left > 0;) {
+      const JobId good = start(0);
+      --left;
+      for (const Time ends = now + length; now < ends; pass(length / 20)) {
+        for (; left > 0 && cards.avoided().empty(); --left, ++failed)
+          cards.note_end(start(1), End::failed, now);
+      }
+      cards.note_end(good, End::succeeded, now);
+    }
+    EXPECT_GE(failed, 4) << format_duration(length);
+    EXPECT_LE(failed, 5) << format_duration(length);
+  }
+}
+
+}  // namespace
+}  // namespace berth
