@@ -221,7 +221,7 @@ std::vector<JobTree> Attribution::trees_on(const Ledger& ledger) {
     }
     JobTree& tree = trees.emplace_back(JobTree{{}, true, account.reserved});
     if (record.holder == Holder::process) {
-      tree.roots = {record.owner.pid};
+      tree.roots.push_back(record.owner.pid);
     } else if (holding->client != 0 || holding->sentinel == record.keeper) {
       if (record.keeper.pid != 0) tree = {{record.keeper.pid}, false, account.reserved};
     } else {

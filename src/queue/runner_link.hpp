@@ -25,7 +25,7 @@ class RunnerLink {
 
  private:
   template <typename Reply>
-  static Result<Reply> take(RunnerReply reply) {
+  static Result<Reply> take(RunnerReply&& reply) {
     if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
     if (auto* error = std::get_if<Error>(&reply)) return fail(std::move(*error));
     return unreadable();

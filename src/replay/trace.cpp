@@ -112,10 +112,11 @@ Result<Workload> parse_trace(std::string_view bytes) {
     workload.notes.push_back(
         formatted("of {} tasks, replaying the {} that shared one GPU and ran, each for at most 24h",
                   surveyed.rows, jobs.size()));
-  } else if (columns[Field::arrival] && columns[Field::arrival]->unit.empty() &&
-             may_be_spreadsheet_dates(jobs)) {
-    workload.notes.emplace_back(
-        "taking the arrivals as seconds; if they are a spreadsheet's dates, call the column arrival_days");
+  } else if (const Field arrival = columns[Field::arrival] ? Field::arrival : Field::submit;
+             columns[arrival]->unit.empty() && may_be_spreadsheet_dates(jobs)) {
+    workload.notes.push_back(formatted(
+        "taking the arrivals as seconds; if they are a spreadsheet's dates, call the column {}_days",
+        to_string(arrival)));
   }
   note_what_was_left_out(*header, workload.notes);
   put_in_order(jobs);
