@@ -149,15 +149,20 @@ TEST(Observers, HearEveryChangeInOrder) {
 TEST(Observers, OneThatIsStuckHoldsUpRequestsAndMissesNothing) {
   std::promise<void> go;
   const std::shared_future<void> may_go = go.get_future();
+  std::promise<void> stuck;
   size_t heard = 0;
-  size_t admitted = 0;
+  size_t admitted = 1;
   auto settings = devices(1);
   settings.observers = {[&](const LedgerChange&) {
+    if (heard++ == 0) stuck.set_value();
     may_go.wait();
-    ++heard;
   }};
   {
     auto controller = make(settings);
+    // The change that the observer is stuck on has left the queue. Taken later, it would make room for one
+    // more.
+    EXPECT_TRUE(controller.try_admit({.bytes = 1}));
+    stuck.get_future().wait();
     while (admitted < 100'000 && controller.try_admit({.bytes = 1})) ++admitted;
     EXPECT_EQ(code(controller.admit({.bytes = 1}, {.timeout = 1ms})), "queue_full");
     go.set_value();
