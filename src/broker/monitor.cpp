@@ -63,6 +63,10 @@ void Monitor::on_discovery(Discovery found) {
 void Monitor::on_driver_fault(const Fault& fault) {
   health_asked_ = monotonic_now();
   refresh(health_asked_);
+  // A resume overrules the driver's request for a reset only until the card has another fault.
+  for (auto& [slot, looks] : looks_) {
+    if (std::ranges::count(fault.devices, devices_[slot].info.id) > 0) looks.recovery_asked.reset();
+  }
   on_fault(fault);
 }
 

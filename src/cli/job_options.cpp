@@ -41,10 +41,11 @@ void add_job_options(Options& options, Command& command, Acquire& request) {
   options.stop_at_command();
 }
 
-Result<> complete_request(Acquire& request, const Command& command) {
+Result<> complete_request(RequestOptions& asked, const Command& command) {
+  Acquire& request = asked.request();
   const CommandReading reading = read_command(command.arguments);
   if (auto waits = reading.check_waits_for_its_work(); !waits) return waits;
-  reading.limit_to_named_cards(request);
+  asked.set_command(reading);
   if (!command.on_demand.empty() && !request.terms.service) {
     return fail(ErrorCode::invalid, "--on-demand is for a server that outlives its waiters; add --service");
   }

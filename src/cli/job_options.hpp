@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/options.hpp"
+#include "cli/request_options.hpp"
 #include "keeper/command.hpp"
 #include "protocol/messages.hpp"
 
@@ -9,7 +9,7 @@ namespace berth {
 /// The options about a command that `run` and `submit` share.
 void add_job_options(Options& options, Command& command, Acquire& request);
 /// What the command and those options mean for the request.
-[[nodiscard]] Result<> complete_request(Acquire& request, const Command& command);
+[[nodiscard]] Result<> complete_request(RequestOptions& asked, const Command& command);
 /// Says why, and returns the exit status for it.
 int explain(const CannotRun& problem);
 

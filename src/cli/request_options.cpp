@@ -104,13 +104,8 @@ Result<> RequestOptions::finish() {
                 "--vram auto cannot measure untracked work, such as a container's; give a size, like 8G");
   }
   if (size_.empty() && request_.terms.size == Size()) request_.terms.exclusive = true;
-  // The cards that a command names for itself take the place of those that this process may see.
-  const Acquire given = request_;
   add_inherited_limits(request_);
-  if (given.takes_all_visible) {
-    request_.cuda_visible_devices = given.cuda_visible_devices;
-    request_.rocr_visible_devices = given.rocr_visible_devices;
-  }
+  command_.limit_to_named_cards(request_);
   return {};
 }
 

@@ -2,6 +2,7 @@
 
 #include "cli/foreign_servers.hpp"
 #include "cli/options.hpp"
+#include "keeper/command_reading.hpp"
 #include "library/lease_wait.hpp"
 
 namespace berth {
@@ -25,12 +26,15 @@ class RequestOptions {
   /// Shows the wait's progress, and then the broker's notices.
   [[nodiscard]] Result<Admission> wait(const Paths& paths,
                                        const std::function<Result<>(BrokerLink&)>& on_sent);
+  /// The cards that the command names take the place of those that this process may see.
+  void set_command(CommandReading command) { command_ = std::move(command); }
 
  private:
   void add_wait_options(Options& options);
   [[nodiscard]] Result<> set_size(std::string_view text);
 
   Acquire request_;
+  CommandReading command_;
   /// As it was typed; empty for a whole GPU.
   std::string size_;
   bool is_auto_ = false;

@@ -77,7 +77,7 @@ Result<int> run_command(Arguments arguments) {
   if (request.name.empty()) request.name = default_name(*words);
   const TypedCommand typed(std::move(*words));
   command.arguments = typed.arguments();
-  if (auto completed = complete_request(request, command); !completed)
+  if (auto completed = complete_request(asked, command); !completed)
     return fail(std::move(completed.error()));
   auto program = find_program(command.arguments[0]);
   if (!program) return explain(program.error());
@@ -111,7 +111,9 @@ Result<int> run_command(Arguments arguments) {
     return fail(std::move(variables.error()));
   }
   variables->push_back({"BERTH_RESULT", result_file});
-  if (const auto why = asked.quiet() ? std::nullopt : explain_uuids(admission->granted, command.visible_as))
+  if (const auto why = asked.quiet()
+                           ? std::nullopt
+                           : explain_card_names(admission->granted, command.visible_as, command.arguments))
     say(*why);
 
   const auto outcome = front.run(std::move(admission->link), admission->granted, *variables);

@@ -93,9 +93,9 @@ Result<std::string> read_commands(const std::string& file, Remarks& remarks) {
   auto parsed = parse_command_file(*bytes, source);
   if (!parsed) return fail(std::move(parsed.error()));
   if (auto warning = warn_of_sbatch_lines(*bytes, source)) remarks.warnings.push_back(std::move(*warning));
-  if (const auto& line = parsed->clearing_environment) {
+  if (const auto& line = parsed->escaping_its_lease) {
     remarks.warnings.push_back(formatted("{}, line {}: {}", source, line->number,
-                                         warn_of_cleared_environment(line->reading).value_or("")));
+                                         line->reading.warn_of_unreserved_cards().value_or("")));
   }
   remarks.source = source;
   remarks.naming_cards = std::move(parsed->naming_cards);
@@ -129,8 +129,8 @@ Result<> take_surroundings(Submit& submit) {
   if (environment.get("BERTH_LEASE")) {
     for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"})
       environment.unset(name);
-    if (!submission.request.takes_all_visible)
-      submission.request.cuda_visible_devices = submission.request.rocr_visible_devices = std::nullopt;
+    submission.request.cuda_visible_devices = submission.request.rocr_visible_devices = std::nullopt;
+    read_command(submission.command.arguments).limit_to_named_cards(submission.request);
     submission.request.parent = 0;
   }
   drop_lease_variables(environment);
@@ -154,16 +154,37 @@ std::optional<CannotRun> check_program(const Submission& submission, const Typed
   return submission.after.empty() && !has_placeholder ? typed.check() : std::nullopt;
 }
 
-Result<> check_requests(const Acquire& request, const Remarks& remarks) {
-  if (auto possible = check_could_be_granted(request); !possible) return possible;
+Result<> check_named_cards(Acquire request, const CommandReading& reading, std::string_view place) {
+  reading.limit_to_named_cards(request);
+  return check_could_be_granted(request).map_error([&](Error error) {
+    error.message = formatted("{}: {}", place, error.message);
+    return error;
+  });
+}
+
+// A member that names a card which is not there would otherwise stay queued for ever.
+Result<> check_requests(const Submission& submission, const Remarks& remarks) {
+  Result<> possible = check_could_be_granted(submission.request);
   for (const CommandFile::Line& line : remarks.naming_cards) {
-    Acquire own = request;
-    line.reading.limit_to_named_cards(own);
-    if (auto possible = check_could_be_granted(own); !possible)
-      return fail(possible.error().code, "{}, line {}: {}", remarks.source, line.number,
-                  possible.error().message);
+    if (possible)
+      possible = check_named_cards(submission.request, line.reading,
+                                   formatted("{}, line {}", remarks.source, line.number));
   }
-  return {};
+  const std::string named_by_all = read_command(submission.command.arguments).choice_of_cards();
+  for (const IndexRun& run : submission.array) {
+    // With {array_index} as the card, each member names another, so one of the first few is bound to be
+    // refused.
+    for (std::uint64_t place = 0; possible && place < std::min<std::uint64_t>(run.count, kMaxDevices + 1);
+         ++place) {
+      const std::string index = std::to_string(run.first + static_cast<std::int64_t>(place) * run.step);
+      std::vector<std::string> arguments = submission.command.arguments;
+      fill_in(arguments, "{array_index}", index);
+      const CommandReading reading = read_command(arguments);
+      if (reading.choice_of_cards() == named_by_all) return possible;
+      possible = check_named_cards(submission.request, reading, "index " + index);
+    }
+  }
+  return possible;
 }
 
 }  // namespace
@@ -187,7 +208,7 @@ Result<int> submit_command(Arguments arguments) {
   const TypedCommand typed(std::move(*words));
   submission.command.arguments = typed.arguments();
   Remarks remarks{typed.warnings()};
-  const auto prepared = complete_request(asked.request(), submission.command)
+  const auto prepared = complete_request(asked, submission.command)
                             .and_then([&] { return asked.finish(); })
                             .and_then([&] { return slurm.check(asked.request()); })
                             .map([&] { submission.request = asked.request(); })
@@ -209,7 +230,7 @@ Result<int> submit_command(Arguments arguments) {
       return asked.with_hint(std::move(error));
     });
   }
-  if (auto possible = check_requests(submission.request, remarks); !possible)
+  if (auto possible = check_requests(submission, remarks); !possible)
     return fail(asked.with_hint(std::move(possible.error())));
 
   submit.token = new_token("");

@@ -41,7 +41,10 @@ bool TypedCommand::is_exported_function() const {
 
 std::vector<std::string> TypedCommand::arguments() const {
   std::vector<std::string> arguments = words_;
-  if (is_exported_function()) {
+  // env would take a program like ./lr=0.1/run.sh for one more variable, and run nothing.
+  const bool would_mislead_env =
+      assignments_ > 0 && assignments_ < words_.size() && words_[assignments_].find('=') != std::string::npos;
+  if (would_mislead_env || is_exported_function()) {
     std::vector<std::string> caller = shell_command("\"$@\"");
     caller.emplace_back("bash");
     arguments.insert(arguments.begin() + static_cast<std::ptrdiff_t>(assignments_), caller.begin(),
@@ -70,18 +73,10 @@ std::vector<std::string> TypedCommand::warnings() const {
   // Inside a Slurm job, the directives have done their work.
   const std::string head = setting("SLURM_JOB_ID") ? "" : head_of(script);
   for (const auto& warning :
-       {warn_of_cleared_environment(read_command(words_)), warn_of_sbatch_lines(head, quote(script))}) {
+       {read_command(words_).warn_of_unreserved_cards(), warn_of_sbatch_lines(head, quote(script))}) {
     if (warning) warnings.push_back(*warning);
   }
   return warnings;
-}
-
-std::optional<std::string> warn_of_cleared_environment(const CommandReading& reading) {
-  if (reading.clears_environment.empty()) return std::nullopt;
-  return formatted(
-      "{} drops the variables that name the job's cards, so the command may use others; "
-      "put `env CUDA_VISIBLE_DEVICES={{devices}}` right before the program",
-      reading.clears_environment);
 }
 
 std::optional<std::string> warn_of_sbatch_lines(std::string_view text, std::string_view source) {

@@ -27,8 +27,6 @@ class TypedCommand {
   size_t assignments_ = 0;
 };
 
-/// For a command whose wrapper keeps the choice of card from it.
-[[nodiscard]] std::optional<std::string> warn_of_cleared_environment(const CommandReading& reading);
 /// For the text of a script that has directives for Slurm. `source` names it.
 [[nodiscard]] std::optional<std::string> warn_of_sbatch_lines(std::string_view text, std::string_view source);
 

@@ -79,7 +79,8 @@ Explanation Scheduler::explain(LeaseId id, Time now) const {
     per_device.push_back(here);
   }
   std::ranges::stable_sort(per_device, std::greater{}, [&](const Explanation& here) {
-    return std::pair(here.reason, ledgers_[here.device].available());
+    const Ledger& ledger = ledgers_[here.device];
+    return std::tuple(here.reason, ledger.compute_mode() != ComputeMode::prohibited, ledger.available());
   });
   Explanation explanation = per_device.at(request.device_count - 1);
   // Not before its devices' sizes are known: a request that can never fit should hear that first.

@@ -327,6 +327,9 @@ Scheduler::Rank Scheduler::rank(const Request& request, const Ledger& ledger, De
   const bool is_elsewhere = std::ranges::count(request.head_start, device, &Hold::device) == 0;
   const auto preference = std::ranges::find(request.preferred, device) - request.preferred.begin();
   const size_t jobs = ledger.jobs() + (spoiled[device] ? Shortage::kJobsWorth : 0);
+  // A whole GPU is what background use leaves, so the best fit would be the card with the largest desktop.
+  if (request.terms.size == Size())
+    return {preference, is_elsewhere, ledger.foreign() / kGiB, ledger.capacity(), device};
   return {preference, is_elsewhere, pack ? 0 : jobs, ledger.available(), device};
 }
 

@@ -100,8 +100,33 @@ std::string default_name(const std::vector<std::string>& arguments) {
   return program;
 }
 
+std::string program_of(const std::vector<std::string>& arguments) {
+  const Words words = without_wrappers(arguments);
+  if (words.empty()) return "";
+  const auto script = std::find_if(words.begin() + 1, words.end(),
+                                   [](const std::string& word) { return !word.starts_with('-'); });
+  return is_interpreter(base_name(words[0])) && script != words.end() ? words[0] + ' ' + *script : words[0];
+}
+
 void fill_in(std::vector<std::string>& arguments, std::string_view placeholder, std::string_view value) {
   for (std::string& argument : arguments) replace_all(argument, placeholder, value);
+}
+
+std::optional<std::string> explain_card_names(const Granted& granted, VisibleAs visible_as,
+                                              const std::vector<std::string>& arguments) {
+  const auto why = why_uuids(granted, visible_as);
+  if (!why) return std::nullopt;
+  if (read_command(arguments).cards_in("CUDA_VISIBLE_DEVICES")) {
+    return formatted(
+        "the command sets CUDA_VISIBLE_DEVICES itself, and an index there could mean another card, because "
+        "{}; "
+        "set it to {{devices}}, and choose with --device",
+        printable(*why, 200));
+  }
+  return formatted(
+      "CUDA_VISIBLE_DEVICES holds UUIDs, because {}, so an index could mean another card; "
+      "if the program needs indices, add --visible-as index",
+      printable(*why, 200));
 }
 
 Variables job_variables(const Environment& current, const Granted& granted, VisibleAs visible_as,

@@ -42,9 +42,15 @@ struct CannotRun {
 /// secrets.
 [[nodiscard]] std::string default_name(const std::vector<std::string>& arguments);
 
+/// What it runs, whatever its options: `./fit`, or for an interpreter `python train.py`.
+[[nodiscard]] std::string program_of(const std::vector<std::string>& arguments);
+
 /// Replaces each `placeholder` in the arguments.
 void fill_in(std::vector<std::string>& arguments, std::string_view placeholder, std::string_view value);
 
+/// A line for the job's user where an index could mean another card than the one that it was granted.
+[[nodiscard]] std::optional<std::string> explain_card_names(const Granted& granted, VisibleAs visible_as,
+                                                            const std::vector<std::string>& arguments);
 /// The lease's variables, without those that would clash with what the command visibly sets for itself.
 [[nodiscard]] Variables job_variables(const Environment& current, const Granted& granted,
                                       VisibleAs visible_as, const std::vector<std::string>& arguments);

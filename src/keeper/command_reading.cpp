@@ -29,6 +29,7 @@ constexpr auto kWrappers = std::to_array<Wrapper>({
     {"time", "-f -o --format --output"},
     {"timeout", "-s -k --signal --kill-after", 1},
     {"stdbuf", "-i -o -e"},
+    {"taskset", "", 1},
     {"nohup", ""},
     {"exec", "-a"},
 });
@@ -89,22 +90,49 @@ const std::string* text_for_shell(Words words) {
   return nullptr;
 }
 
-void read_into(CommandReading& reading, Words words, bool ends_job, int depth) {
+/// What a command is to the job that it is part of.
+struct Role {
+  /// No other work comes after it.
+  bool is_last_work = true;
+  /// Nor before it. In `./train; docker compose restart web`, the job does its own work in its own tree.
+  bool is_only_work = true;
+};
+
+void read_into(CommandReading& reading, Words words, Role role, int depth);
+
+// The others prepare for the work, report on it, or tidy up after it.
+bool starts_work(const SimpleCommand& command) {
+  const Words words = without_wrappers(command.words);
+  return !command.is_piped && !words.empty() &&
+         !is_among(words[0], {"cd", "export", "source", ".", "set", "module", "mkdir", "echo", "printf",
+                              "date", "touch", "rm", "mv", "cp", "true", "exit"});
+}
+
+void read_line_into(CommandReading& reading, const ShellLine& line, Role role, int depth) {
+  const auto works = std::ranges::count_if(line.commands, starts_work);
+  std::ptrdiff_t works_seen = 0;
+  bool is_work = false;
+  for (const SimpleCommand& command : line.commands) {
+    works_seen += starts_work(command) ? 1 : 0;
+    is_work = starts_work(command) || (is_work && command.is_piped);
+    const bool is_last = role.is_last_work && is_work && works_seen == works;
+    read_into(reading, command.words, {is_last, is_last && role.is_only_work && works == 1}, depth);
+  }
+}
+
+void read_into(CommandReading& reading, Words words, Role role, int depth) {
   if (!words.empty() && words[0] == "export") words = words.subspan(1);
-  // A helper that runs before the work, such as `sudo nvidia-smi -pm 1`, does not decide where the work runs.
   CommandReading own;
   words = unwrap(words, own);
   reading.assignments.insert(reading.assignments.end(), own.assignments.begin(), own.assignments.end());
   if (words.empty()) return;
   const Handover handover = handover_by(words);
-  if (ends_job && handover.kind != Handover::Kind::none) reading.handover = handover;
-  // A container is told its cards by an option, not by variables.
-  if (ends_job && handover.kind == Handover::Kind::none && !own.clears_environment.empty())
+  if (role.is_only_work && handover.kind != Handover::Kind::none) reading.handover = handover;
+  // A container is told its cards by an option, and a helper such as `sudo nvidia-smi -pm 1` needs none.
+  if (role.is_last_work && handover.kind == Handover::Kind::none && !own.clears_environment.empty())
     reading.clears_environment = own.clears_environment;
   const std::string* text = depth < kMaxShellDepth ? text_for_shell(words) : nullptr;
-  if (text == nullptr) return;
-  for (const SimpleCommand& command : read_shell_line(*text).commands)
-    read_into(reading, command.words, ends_job && command.ends_line, depth + 1);
+  if (text != nullptr) read_line_into(reading, read_shell_line(*text), role, depth + 1);
 }
 
 bool names_a_card(std::string_view entry) {
@@ -139,6 +167,27 @@ std::optional<std::string> CommandReading::cards_in(std::string_view variable) c
   return cards.empty() ? std::nullopt : std::optional(join(cards, ","));
 }
 
+std::optional<std::string> CommandReading::warn_of_unreserved_cards() const {
+  if (!clears_environment.empty()) {
+    return formatted(
+        "{} drops the variables that name the job's cards, so the command may use others; "
+        "put `env CUDA_VISIBLE_DEVICES={{devices}}` right before the program",
+        clears_environment);
+  }
+  const auto computed = std::ranges::find_if(assignments, [](std::string_view word) {
+    const std::string_view value = word.substr(word.find('=') + 1);
+    // A value that is made from berth's own variables stays within the lease.
+    return word.substr(0, word.find('=')).ends_with("_VISIBLE_DEVICES") &&
+           value.find_first_of("$`") != std::string_view::npos &&
+           value.find("_DEVICES") == std::string_view::npos;
+  });
+  if (computed == assignments.end()) return std::nullopt;
+  return formatted(
+      "berth cannot tell which cards {} names, so the command may use one that it has not reserved; "
+      "leave it out, and berth chooses",
+      quote(*computed));
+}
+
 std::string CommandReading::choice_of_cards() const {
   const auto cuda = cards_in("CUDA_VISIBLE_DEVICES");
   const auto rocm = rocm_cards_of(*this);
@@ -147,9 +196,11 @@ std::string CommandReading::choice_of_cards() const {
 
 void CommandReading::limit_to_named_cards(Acquire& request) const {
   if (choice_of_cards().empty()) return;
-  request.cuda_visible_devices = cards_in("CUDA_VISIBLE_DEVICES");
-  request.rocr_visible_devices = rocm_cards_of(*this);
-  request.takes_all_visible = true;
+  const auto cuda = cards_in("CUDA_VISIBLE_DEVICES");
+  // The cards of an inherited CUDA_VISIBLE_DEVICES are a choice, and not all needed.
+  request.takes_all_visible = cuda || !request.cuda_visible_devices;
+  if (cuda) request.cuda_visible_devices = cuda;
+  if (const auto rocm = rocm_cards_of(*this)) request.rocr_visible_devices = rocm;
 }
 
 Result<> CommandReading::check_waits_for_its_work() const {
@@ -162,13 +213,13 @@ Result<> CommandReading::check_waits_for_its_work() const {
 
 CommandReading read_command(Words arguments) {
   CommandReading reading;
-  read_into(reading, arguments, true, 0);
+  read_into(reading, arguments, {}, 0);
   return reading;
 }
 
 CommandReading read_command(const ShellLine& line) {
   CommandReading reading;
-  for (const SimpleCommand& command : line.commands) read_into(reading, command.words, command.ends_line, 1);
+  read_line_into(reading, line, {}, 1);
   return reading;
 }
 

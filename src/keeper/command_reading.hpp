@@ -24,6 +24,8 @@ struct CommandReading {
   [[nodiscard]] std::string choice_of_cards() const;
   /// Limits the request to the cards that the command names, since it would use those whatever is granted.
   void limit_to_named_cards(Acquire& request) const;
+  /// A line for its user if it visibly may run on other cards than those that it is granted.
+  [[nodiscard]] std::optional<std::string> warn_of_unreserved_cards() const;
   /// Fails if the command would return while its work goes on elsewhere.
   [[nodiscard]] Result<> check_waits_for_its_work() const;
 };

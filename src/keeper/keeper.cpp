@@ -60,7 +60,7 @@ Launch launch(Spawn& job, const Command& command) {
   if (!port) return {{Kind::not_started, EADDRINUSE, {}}};
   if (command.wants_port) {
     for (const char* name : kPortVariables) job.environment.set(name, std::to_string(port->number));
-    fill_in(job.arguments, "{port}", std::to_string(port->number));
+    fill_in_port(job.arguments, port->number);
   }
   fill_in(job.arguments, "{devices}", job.environment.get("BERTH_DEVICES").value_or(""));
   const auto pid = spawn(job);

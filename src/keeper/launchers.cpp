@@ -49,7 +49,8 @@ bool takes_no_value(std::string_view option) {
                            "--service-ports",
                            "--remove-orphans",
                            "--dry-run",
-                           "--compatibility"});
+                           "--compatibility",
+                           "--use-aliases"});
 }
 
 // Skips the options at the front of `words`; after them come the image and the container's own arguments.
@@ -85,7 +86,8 @@ Handover handover_by_compose(Words words) {
   if (is_among(words[0], {"run", "exec"})) return handover_by_run(words.subspan(1));
   if (is_among(words[0], {"start", "restart"})) return detached_with("use `compose up`");
   if (words[0] != "up") return {};
-  return has_any(words, {"-d", "--detach", "--wait"}) ? detached_with("leave -d and --wait out") : kAttached;
+  return has_any(words, {"-d", "-dV", "-Vd", "--detach", "--wait"}) ? detached_with("leave -d and --wait out")
+                                                                    : kAttached;
 }
 
 Handover handover_by_docker(Words words) {

@@ -15,8 +15,7 @@ class LineReader {
   ShellLine read() {
     while (!rest_.empty()) read_token();
     end_command();
-    for (SimpleCommand& command : std::span(line_.commands).subspan(last_pipeline_)) command.ends_line = true;
-    line_.is_part_of_block = line_.is_part_of_block || open_blocks_ != 0;
+    line_.is_part_of_block = line_.is_part_of_block || open_blocks_ != 0 || awaits_command_;
     return std::move(line_);
   }
 
@@ -27,8 +26,9 @@ class LineReader {
     if (is_at_redirection()) return skip_redirection();
     if (kWordEnds.find(rest_[0]) == std::string_view::npos) return take(read_word());
     end_command();
+    if (rest_.starts_with('|') || rest_.starts_with("&&")) awaits_command_ = true;
     is_piped_ = rest_.starts_with('|') && !rest_.starts_with("||");
-    if (!skip("||") && !skip("|&")) rest_.remove_prefix(1);
+    if (!skip("||") && !skip("&&") && !skip("|&")) rest_.remove_prefix(1);
   }
 
   bool skip(std::string_view text) {
@@ -44,6 +44,10 @@ class LineReader {
   }
 
   void skip_redirection() {
+    // The text of a here-document is on the lines that follow.
+    if (rest_.starts_with("<<") && rest_.find_first_of("<0123456789", 2) > rest_.find_first_not_of(" <") &&
+        !rest_.starts_with("<<<"))
+      line_.is_part_of_block = true;
     for (const std::string_view part : {"0123456789", "<>&|", " \t"})
       rest_.remove_prefix(std::min(rest_.find_first_not_of(part), rest_.size()));
     std::string target = read_word();
@@ -53,6 +57,7 @@ class LineReader {
   std::string read_word() {
     std::string word;
     char quote = 0;
+    bool has_escapes = true;
     while (!rest_.empty()) {
       // Brackets after a name and = hold the elements of an array.
       const bool opens_brackets =
@@ -64,15 +69,17 @@ class LineReader {
       }
       if (quote == 0 && kWordEnds.find(rest_[0]) != std::string_view::npos) break;
       const char letter = take_letter();
-      if (letter == '\\' && quote != '\'' && !rest_.empty()) {
+      if (letter == '\\' && has_escapes && !rest_.empty()) {
         word += take_letter();
       } else if (quote == 0 ? letter == '\'' || letter == '"' || letter == '`' : letter == quote) {
         quote = quote == 0 ? letter : '\0';
+        has_escapes = quote != '\'' || word.ends_with('$');
         if (letter == '`') word += letter;
       } else {
         word += letter;
       }
     }
+    if (quote != 0) line_.is_part_of_block = true;
     return word;
   }
 
@@ -92,10 +99,16 @@ class LineReader {
     return letter;
   }
 
-  // A keyword is one only where a command could start.
+  // A keyword is one only where a command could start, as it can after `time` and `function NAME`.
   void take(std::string word) {
-    if (!words_.empty()) return words_.push_back(std::move(word));
+    awaits_command_ = false;
     const bool opens = is_among(word, {"if", "for", "while", "until", "case", "select", "{"});
+    if (opens && !words_.empty() &&
+        words_.size() == (words_[0] == "time"       ? 1
+                          : words_[0] == "function" ? 2
+                                                    : 0))
+      words_.clear();
+    if (!words_.empty()) return words_.push_back(std::move(word));
     const bool continues = is_among(word, {"then", "elif", "else", "do"});
     const bool closes = is_among(word, {"fi", "done", "esac", "}"});
     if ((continues || closes) && open_blocks_ == 0) line_.is_part_of_block = true;
@@ -107,8 +120,7 @@ class LineReader {
 
   void end_command() {
     if (words_.empty()) return;
-    if (!is_piped_) last_pipeline_ = line_.commands.size();
-    line_.commands.push_back({std::exchange(words_, {})});
+    line_.commands.push_back({std::exchange(words_, {}), is_piped_});
   }
 
   std::string_view rest_;
@@ -116,7 +128,7 @@ class LineReader {
   std::vector<std::string> words_;
   int open_blocks_ = 0;
   bool is_piped_ = false;
-  size_t last_pipeline_ = 0;
+  bool awaits_command_ = false;
 };
 
 }  // namespace

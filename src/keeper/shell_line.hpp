@@ -13,13 +13,13 @@ using Words = std::span<const std::string>;
 struct SimpleCommand {
   /// Without quotes, redirections and the keywords before it. Expansions such as `$HOME` stay as written.
   std::vector<std::string> words;
-  /// Nothing comes after it but the rest of its pipeline, so the line ends when it does.
-  bool ends_line = false;
+  /// It reads the output of the command before it.
+  bool is_piped = false;
 };
 
 struct ShellLine {
   std::vector<SimpleCommand> commands;
-  /// It opens a loop, a branch or a group that it does not close, or goes on with one that it did not open.
+  /// It leaves a block, a quote or a pipeline open, or goes on with a block that it did not open.
   bool is_part_of_block = false;
 };
 

@@ -48,7 +48,8 @@ void drop_inherited_caps(Variables& variables, const Environment& current) {
 void add_caps(Variables& variables, const Environment& current, const LeaseRecord& lease, Bytes bytes) {
   drop_inherited_caps(variables, current);
   // With a whole GPU, a framework behaves as it does without berth.
-  if (lease.terms.size == Size() && lease.parent == 0) return;
+  const bool is_inside_whole_gpu = current.get("BERTH_VRAM_BYTES") && !current.get(kOwnCaps);
+  if (lease.terms.size == Size() && (lease.parent == 0 || is_inside_whole_gpu)) return;
   const Bytes context = std::min(kContextBytes, bytes / 2);
   std::vector<std::string> caps;
   const auto add = [&](const char* name, const std::string& value) {
@@ -141,17 +142,11 @@ Variables lease_variables(const Environment& current, const Granted& granted, Vi
   return variables;
 }
 
-std::optional<std::string> explain_uuids(const Granted& granted, VisibleAs visible_as) {
+std::optional<std::string> why_uuids(const Granted& granted, VisibleAs visible_as) {
   const bool has_choice = std::ranges::any_of(granted.lease.devices, [](const GrantedDevice& device) {
     return device.kind == "nvidia" && !only_way_to_name(device);
   });
-  const auto why =
-      has_choice && visible_as == VisibleAs::automatic ? why_indices_may_mislead(granted) : std::nullopt;
-  if (!why) return std::nullopt;
-  return formatted(
-      "CUDA_VISIBLE_DEVICES holds UUIDs, because {}, so an index could mean another card; "
-      "if the program needs indices, add --visible-as index",
-      printable(*why, 200));
+  return has_choice && visible_as == VisibleAs::automatic ? why_indices_may_mislead(granted) : std::nullopt;
 }
 
 void drop_lease_variables(Environment& environment) {

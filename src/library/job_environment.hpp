@@ -16,8 +16,8 @@ inline constexpr std::array<const char*, 3> kPortVariables{"BERTH_PORT", "MASTER
 /// What must change in `current` for a process to stay within its lease. docs/running.md lists the variables.
 [[nodiscard]] Variables lease_variables(const Environment& current, const Granted& granted,
                                         VisibleAs visible_as);
-/// A line for the job's user if its NVIDIA cards are named by UUID although nobody asked for that.
-[[nodiscard]] std::optional<std::string> explain_uuids(const Granted& granted, VisibleAs visible_as);
+/// Why the job's NVIDIA cards are named by UUID although nobody asked for that. Empty if they are not.
+[[nodiscard]] std::optional<std::string> why_uuids(const Granted& granted, VisibleAs visible_as);
 /// For a process that is not to be part of the lease that this one runs under.
 void drop_lease_variables(Environment& environment);
 

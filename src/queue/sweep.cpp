@@ -64,25 +64,32 @@ std::string_view without_padding(std::string_view line) {
   return line;
 }
 
+// Any other file that is sourced may be the work itself.
+bool names_an_environment(std::string_view path) {
+  const std::string_view file = base_name(path);
+  return file.starts_with("activate") || file.starts_with("setup") || file.ends_with("env") ||
+         file.ends_with("env.sh") || is_among(file, {".bashrc", ".profile", ".bash_profile", "conda.sh"});
+}
+
 // Such a command changes the shell that runs it, and nothing else.
-bool only_prepares_the_shell(const SimpleCommand& command) {
+bool prepares_the_shell(const SimpleCommand& command) {
   const Words words(std::ranges::find_if_not(command.words, is_assignment), command.words.end());
-  if (words.empty() ||
-      is_among(words[0], {"export", "declare", "unset", "alias", "cd", "pushd", "popd", "deactivate"}))
+  if (words.empty() || is_among(words[0], {"export", "declare", "readonly", "unset", "alias", "cd", "pushd",
+                                           "popd", "deactivate"}))
     return true;
   if (words.size() < 2) return false;
   if (is_among(words[0], {"conda", "mamba", "micromamba", "module", "ml", "spack"}))
     return is_among(words[1], {"activate", "deactivate", "load", "add", "unload", "purge", "use"});
-  // Any other file that is sourced may be the work itself.
-  const std::string_view file = base_name(words[1]);
-  return is_among(words[0], {"source", "."}) &&
-         (file.starts_with("activate") ||
-          is_among(file, {".bashrc", ".profile", ".bash_profile", ".env", "conda.sh"}));
+  if (words[0] == "eval") return words[1].starts_with("$(") && words[1].find("hook") != std::string::npos;
+  return is_among(words[0], {"source", "."}) && names_an_environment(words[1]);
 }
 
 Result<> check_stands_alone(const ShellLine& line, std::string_view text) {
+  const auto is_work = [](const SimpleCommand& command) {
+    return !prepares_the_shell(command) && command.words[0] != "mkdir";
+  };
   const bool only_prepares =
-      !line.commands.empty() && std::ranges::all_of(line.commands, only_prepares_the_shell);
+      std::ranges::any_of(line.commands, prepares_the_shell) && std::ranges::none_of(line.commands, is_work);
   if (!only_prepares && !line.is_part_of_block) return {};
   return fail(ErrorCode::invalid,
               "{} {}, but each line is a job with a shell of its own; {}, or submit the file as one job with "
@@ -98,8 +105,8 @@ Result<> examine_line(std::string_view text, size_t number, CommandFile& file,
   constexpr size_t kMaxChoices = 256;
   const ShellLine line = read_shell_line(text);
   const CommandReading reading = read_command(line);
-  if (!reading.clears_environment.empty() && !file.clearing_environment)
-    file.clearing_environment = {number, reading};
+  if (!file.escaping_its_lease && reading.warn_of_unreserved_cards())
+    file.escaping_its_lease = {number, reading};
   if (const std::string choice = reading.choice_of_cards();
       !choice.empty() && choices_seen.size() < kMaxChoices && choices_seen.insert(choice).second)
     file.naming_cards.push_back({number, reading});

@@ -26,8 +26,8 @@ struct CommandFile {
   std::string commands;
   /// The first line with each choice of cards, for up to 256 choices.
   std::vector<Line> naming_cards;
-  /// The first line whose wrapper keeps the choice of card from its work.
-  std::optional<Line> clearing_environment;
+  /// The first line that may run on cards which it has not reserved.
+  std::optional<Line> escaping_its_lease;
 };
 
 /// Reads a file as any editor saved it, and refuses a script, whose lines only work together. `source` names

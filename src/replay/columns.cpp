@@ -96,13 +96,15 @@ Candidate as_header(const std::vector<std::string_view>& cells) {
   Candidate candidate;
   for (size_t index = 0; index < cells.size(); ++index) {
     candidate.columns.headings.emplace_back(cells[index]);
-    const std::string heading = as_identifier(cells[index]);
+    std::string heading = as_identifier(cells[index]);
+    // It marks steps as JobID does, so either will do.
+    if (heading == "jobidraw" && !candidate.columns[Field::jobid]) heading = "jobid";
     for (size_t number = 0; number < kFieldCount; ++number) {
       if (!heading.starts_with(kFieldNames[number])) continue;
       const auto field = static_cast<Field>(number);
       auto unit = unit_of(field, std::string_view(heading).substr(kFieldNames[number].size()));
       if (!unit) continue;
-      if (candidate.columns[field]) candidate.repeated.push_back(field);
+      if (candidate.columns[field] && field != Field::jobid) candidate.repeated.push_back(field);
       candidate.columns.by_field[number] = {index, std::move(*unit)};
     }
   }
@@ -129,6 +131,8 @@ Result<Header> find_header(std::string_view text) {
         if (const auto twice = candidate.keep_only(*layout))
           return fail(ErrorCode::invalid, "line {}: two columns are called {}; rename one", rows.line(),
                       to_string(*twice));
+        // sacct quotes nothing, so a quote in a job's name would swallow the rows up to the next one.
+        if (layout->format == Format::sacct && delimiter == '|') rows.ignore_quotes();
         return Header{std::move(candidate.columns), std::move(rows)};
       }
       if (delimiter == '|' && candidate.columns[Field::jobid]) {

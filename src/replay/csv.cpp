@@ -45,7 +45,7 @@ Result<> CsvReader::take_row() {
   unquoted_.clear();
   for (;;) {
     while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-    const auto cell = rest_.starts_with('"') ? take_quoted() : take_plain();
+    const auto cell = has_quoting_ && rest_.starts_with('"') ? take_quoted() : take_plain();
     if (!cell) return fail(cell.error());
     cells_.push_back(without_padding(*cell));
     const bool is_last = !rest_.starts_with(delimiter_);

@@ -17,6 +17,8 @@ class CsvReader {
   /// `text` must outlive it.
   CsvReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
 
+  /// From the next row on, a quote is a letter like any other.
+  void ignore_quotes() { has_quoting_ = false; }
   /// False at the end.
   [[nodiscard]] Result<bool> next();
   /// Unquoted and trimmed. Valid until the next row.
@@ -34,6 +36,7 @@ class CsvReader {
 
   std::string_view rest_;
   char delimiter_;
+  bool has_quoting_ = true;
   size_t line_ = 0;
   size_t rows_commented_out_ = 0;
   size_t next_line_ = 1;

@@ -84,7 +84,8 @@ class JobKeeper {
     if (!write_record(file_.get(), record_)) return false;
 
     if (order_.attempt > 1) note(formatted("attempt {} of job {} starts", order_.attempt, order_.job));
-    if (const auto why = explain_uuids(order_.granted, submission_.command.visible_as)) note(*why);
+    if (const auto why = explain_card_names(order_.granted, submission_.command.visible_as, job.arguments))
+      note(*why);
     program_name_ = job.arguments[0];
     if (!check_log(log_error) || !enter_folder() || !find(job)) {
       ties_.link->tell(Finish{order_.granted.lease.id});

@@ -209,8 +209,10 @@ void Runner::start(const JobGrant& grant) {
   job.devices = device_names(lease);
   job.size_from = grant.asked.from;
   const std::uint32_t slot = running_.take_slot();
+  std::vector<std::string> arguments = store_.arguments_of(job);
+  const std::string program = store_.submission(job.submission)->folder + ' ' + program_of(arguments);
   const auto keeper =
-      running_.keepers().prepare({grant.job, job.attempts, job.index, store_.arguments_of(job),
+      running_.keepers().prepare({grant.job, job.attempts, job.index, std::move(arguments),
                                   *store_.submission(job.submission), grant.granted, grant.broker_pid, slot},
                                  grant.broker);
   if (!keeper) throw StoreFailure(keeper.error().message + "; queued jobs start when that is mended");
@@ -226,7 +228,7 @@ void Runner::start(const JobGrant& grant) {
   running_.add(attempt, job.submission);
   store_.save(stored);
   store_.save_attempt(attempt);
-  suspects_.note_start(job, lease.devices, monotonic_now());
+  suspects_.note_start(job, program, lease.devices, monotonic_now());
   steer_clear_of_suspects();
 }
 

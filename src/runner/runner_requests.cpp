@@ -85,6 +85,7 @@ Result<Submitted> Runner::handle(ClientId /*client*/, const Submit& submit) {
   if (first.job.state == JobState::queued) asker_.note_queued(first);
   if (JobStore::may_span_lanes(submit)) asker_.reload_lanes();
   asker_.allow_broker_start();
+  suspects_.note_submission();
   if (first.job.state == JobState::failed)
     submitted.warnings.push_back(formatted("it will not run: {}", first.job.detail));
   if (!std::exchange(has_warned_, true)) {

@@ -15,22 +15,27 @@ constexpr std::uint32_t kFailuresToSuspend = 3;
 // A loop of `berth submit` makes fellows too, but yesterday's job under the same name is none.
 constexpr std::chrono::milliseconds kFellowsQueuedWithin = 60s;
 
-/// Each trial on a broken card costs a job. So the later ones wait for jobs to end elsewhere as well as for
-/// time to pass, and a sweep of long jobs loses no greater part of itself than a sweep of short ones.
+/// Each trial on a broken card costs a job, and each pause on a sound one wastes the card. So the first two
+/// trials come soon. The later ones also wait for jobs to end elsewhere, so that they cost a small part of a
+/// sweep, but not beyond `longest`.
 struct BackOff {
   Duration pause;
   std::uint32_t ends_elsewhere;
+  Duration longest;
 };
-constexpr auto kBackOffs = std::to_array<BackOff>({{15s, 0}, {2min, 4}, {15min, 32}, {1h, 64}});
+constexpr auto kBackOffs =
+    std::to_array<BackOff>({{15s, 0, 15s}, {2min, 0, 2min}, {15min, 32, 6h}, {1h, 64, 12h}});
 
 }  // namespace
 
 bool SuspectCards::Kin::includes(const Kin& other) const {
-  return name == other.name && std::abs(queued_ms - other.queued_ms) <= kFellowsQueuedWithin.count();
+  return (name == other.name || program == other.program) &&
+         std::abs(queued_ms - other.queued_ms) <= kFellowsQueuedWithin.count();
 }
 
-void SuspectCards::note_start(const Job& job, const std::vector<GrantedDevice>& devices, Time now) {
-  Run run{{job.name, job.queued_ms}, {}, now};
+void SuspectCards::note_start(const Job& job, std::string program, const std::vector<GrantedDevice>& devices,
+                              Time now) {
+  Run run{{job.name, std::move(program), job.queued_ms}, {}, now};
   for (const GrantedDevice& device : devices) {
     if (device.kind == "pool") continue;
     run.cards.push_back(device.id);
@@ -66,6 +71,10 @@ void SuspectCards::note_quick_failure(const Run& run, Time now) {
   for (const std::string& id : run.cards) {
     Card& card = cards_.at(id);
     card.last_failure = now;
+    // A job has failed where its fellows ran, so the earlier failures may have been the jobs' own too.
+    for (auto& [other_id, other] : cards_) {
+      if (other.suspension && other.suspension->witness == id) other.suspension->waits_only_for_time = true;
+    }
     if (++card.failures_in_a_row < kFailuresToSuspend || card.suspension) continue;
     if (witness) {
       card.suspension = Suspension{*witness, 0, now};
@@ -95,8 +104,9 @@ bool SuspectCards::is_trial_due(const Suspension& suspension, Time now) const {
   const BackOff& back_off = kBackOffs.at(std::min(suspension.trials, kBackOffs.size() - 1));
   // While others hold the good cards, no job of this queue will end there.
   const bool is_stalled = runs_.empty() && now >= last_end_ + back_off.pause;
-  return now >= suspension.since + back_off.pause &&
-         (suspension.ends_elsewhere >= back_off.ends_elsewhere || is_stalled);
+  const bool waits_no_more =
+      suspension.ends_elsewhere >= back_off.ends_elsewhere || is_stalled || suspension.waits_only_for_time;
+  return now >= suspension.since + (waits_no_more ? back_off.pause : back_off.longest);
 }
 
 void SuspectCards::advance(Time now) {
@@ -117,6 +127,12 @@ void SuspectCards::advance(Time now) {
 void SuspectCards::try_again() {
   for (auto& [id, card] : cards_) {
     if (card.suspension && !card.suspension->on_trial) card.suspension->is_open_for_trial = true;
+  }
+}
+
+void SuspectCards::note_submission() {
+  for (auto& [id, card] : cards_) {
+    if (card.suspension) card.suspension->waits_only_for_time = true;
   }
 }
 
@@ -143,7 +159,8 @@ std::string SuspectCards::describe() const {
   return formatted(
       "your queue keeps off {}, where jobs kept failing within a minute while their fellows ran on another "
       "card; "
-      "berth tries a job there now and then, and `berth doctor --gpu` tests the cards",
+      "berth tries a job there now and then, or at once after `berth retry`, and `berth doctor --gpu` tests "
+      "the cards",
       join(names, " and "));
 }
 

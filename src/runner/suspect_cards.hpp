@@ -19,13 +19,16 @@ class SuspectCards {
     other,
   };
 
-  void note_start(const Job& job, const std::vector<GrantedDevice>& devices, Time now);
+  /// `program` says what the job runs and in which folder, whatever its options.
+  void note_start(const Job& job, std::string program, const std::vector<GrantedDevice>& devices, Time now);
   /// A second call for the same start does nothing.
   void note_end(JobId job, End end, Time now);
   /// Call it now and then. It starts the trials that are due, and clears a card on which a job has lasted.
   void advance(Time now);
   /// The user may have mended the cards, so each gets its next trial now.
   void try_again();
+  /// New jobs may fare better than those that failed, so the next trial waits only for its time.
+  void note_submission();
 
   /// The ids of the cards to keep new jobs off.
   [[nodiscard]] std::vector<std::string> avoided() const;
@@ -35,9 +38,11 @@ class SuspectCards {
   [[nodiscard]] std::string describe() const;
 
  private:
-  /// Jobs that were submitted together, under one name, are fellows: they should fare alike on every card.
+  /// Jobs that were submitted together, under one name or with one program, are fellows: they should fare
+  /// alike on every card.
   struct Kin {
     std::string name;
+    std::string program;
     std::int64_t queued_ms = 0;
 
     [[nodiscard]] bool includes(const Kin& other) const;
@@ -56,6 +61,7 @@ class SuspectCards {
     /// The next job that starts on the card is its trial.
     bool is_open_for_trial = false;
     std::optional<JobId> on_trial;
+    bool waits_only_for_time = false;
   };
   struct Card {
     std::uint32_t index = 0;

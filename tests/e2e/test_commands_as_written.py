@@ -75,11 +75,15 @@ def test_a_command_gets_every_card_that_it_names(berth):
     berth.ok("wait", submit(berth, "--array", "1-2", "--", "env", "CUDA_VISIBLE_DEVICES={array_index}", "true"))
     assert [job["devices"] for job in jobs(berth)] == ["1", "2"]
     berth.ok("run", "--", "CUDA_VISIBLE_DEVICES=", "true")
+    other_vendor = ["run", "--", "HIP_VISIBLE_DEVICES=0", "printenv", "BERTH_DEVICES"]
+    assert berth.ok(*other_vendor, env={"CUDA_VISIBLE_DEVICES": "1,2"}).strip() == uuids[1]
 
 
 def test_a_named_card_that_cannot_be_granted_is_refused_at_once(berth):
     berth.with_gpus(24, 24)
     assert "line 2" in refusal(berth("submit", input="true\nCUDA_VISIBLE_DEVICES=5 true\n"), 125, "no_device")
+    by_index = berth("submit", "--array", "0-3", "--", "CUDA_VISIBLE_DEVICES={array_index}", "true")
+    assert "index 2" in refusal(by_index, 125, "no_device") and jobs(berth) == []
     refusal(berth("run", "--device", "1", "--", "CUDA_VISIBLE_DEVICES=0", "true"), 125, "no_device")
 
 
@@ -94,6 +98,11 @@ def test_leading_assignments_are_set_as_env_would(berth):
         assert '"pyhton": command not found' in typo.stderr and "only sets a variable" in alone.stderr
 
 
+def test_a_program_whose_path_holds_an_equals_sign_is_still_run(berth):
+    write_script(berth.with_gpus(24), "lr=0.1/run.sh", "exit $SEED")
+    assert berth("run", "--", "SEED=3", "./lr=0.1/run.sh").returncode == 3
+
+
 def test_sudo_draws_a_warning_whose_remedy_works(berth):
     write_script(berth.with_gpus(24), "tools/sudo", 'exec env -i PATH="$PATH" "$@"')
     bare = berth("run", "--", "tools/sudo", "true")
@@ -101,7 +110,7 @@ def test_sudo_draws_a_warning_whose_remedy_works(berth):
     assert "env CUDA_VISIBLE_DEVICES={devices}" in bare.stderr
     mended = berth("run", "--", "tools/sudo", "env", "CUDA_VISIBLE_DEVICES={devices}", "printenv", "CUDA_VISIBLE_DEVICES")
     assert (mended.stdout, mended.stderr) == (berth.driver.gpus[0]["uuid"] + "\n", "")
-    assert "line 2: sudo drops" in berth("submit", input="true\ntools/sudo true\n").stderr
+    assert "line 2: sudo drops" in berth("submit", input="true\ntools/sudo ./fit\n").stderr
 
 
 @pytest.mark.parametrize("command", ["tmux new-session -d true", "docker compose up -d"])
@@ -145,7 +154,7 @@ def test_each_living_job_gets_a_port_of_its_own_that_is_free(berth):
     for port in ports:
         with socket.create_server(("127.0.0.1", int(port))), socket.socket(socket.AF_UNIX) as claim, pytest.raises(OSError):
             claim.bind(f"\0berth-port-{port}".ljust(108, "\0"))
-    berth.ok("run", "--vram", "1G", "--port", "--", "sh", "-c", '[ {port} = "$BERTH_PORT" ]')
+    berth.ok("run", "--vram", "1G", "--port", "--", "sh", "-c", 'port=5; [ {port}${port} = "$BERTH_PORT"5 ]')
     assert berth.ok("run", "--vram", "1G", "--", "echo", "{port}") == "{port}\n"
 
 
@@ -185,7 +194,7 @@ def caps_in(environment):
 
 def test_jax_gets_its_older_variable_and_a_whole_gpu_gets_no_limit(berth):
     berth.with_gpus(24, 24, 24)
-    assert caps_in(berth.job().env) == {}
+    assert caps_in(berth.job().env) == {} and "XLA_" not in berth.ok("run", "--", "berth", "run", "--", "env")
     assert caps_in(berth.job("--vram", "6.5G").env) == {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.25",
                                                         "CUPY_GPU_MEMORY_LIMIT": str(6 * GIB)}
     assert berth.job("--vram", "24G").env["XLA_PYTHON_CLIENT_MEM_FRACTION"] == "0.9"

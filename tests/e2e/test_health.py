@@ -65,6 +65,7 @@ def test_the_cards_before_a_fenced_one_keep_their_indices(berth):
     events.wait_for("fenced")
     before = berth.job("--vram", "1G", "--device", "0")
     assert before.env["CUDA_VISIBLE_DEVICES"] == "0" and before.stderr == ""
+    assert "sets CUDA_VISIBLE_DEVICES itself" in berth("run", "--", "CUDA_VISIBLE_DEVICES=2", "true").stderr
     number = berth.ok("submit", "--device", "2", "--", "printenv", "CUDA_VISIBLE_DEVICES").strip()
     berth.ok("wait", number)
     notice, value = berth.ok("logs", number).splitlines()
@@ -92,7 +93,10 @@ def test_after_any_other_xid_the_recovery_action_decides(berth, action, state):
     berth.driver.raise_xid(0, 154)
     events.wait_for("fault")
     until(lambda: states(berth) == [state])
-    assert stays(lambda: states(berth) == [state])
+    berth.ok("device", "resume", "0")
+    assert stays(lambda: states(berth) == ["open"])
+    berth.driver.raise_xid(0, 154)
+    until(lambda: states(berth) == [state])
 
 
 def test_after_a_failed_wait_nothing_starts_until_each_card_is_checked(berth):

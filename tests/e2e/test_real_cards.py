@@ -21,6 +21,11 @@ def test_a_compositor_in_both_lists_is_background(berth):
     berth.job("--no-wait").finish()
 
 
+def test_a_whole_gpu_is_the_one_with_the_least_background_use(berth):
+    berth.with_gpus(24, 24).foreign(6 * GIB, kinds="CG")
+    assert berth.job().gpus == [1]
+
+
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_behind_more_than_a_desktop_the_first_line_says_what_to_do(berth, is_listed):
     berth.with_gpus(24, unlisted=0 if is_listed else 5 * GIB)
@@ -64,6 +69,7 @@ def test_an_exclusive_process_card_is_shared_while_mps_serves_it(berth):
 def test_a_prohibited_card_takes_no_job_until_its_mode_changes(berth):
     berth.with_gpus(24, 24).driver.set_gpu(0, compute_mode=2)
     assert berth.job().gpus == [1]
+    assert "GPU 1 is held" in berth("run", "--no-wait", "--", "true").stderr
     waiter = berth.job("--device", "0").waiting()
     assert "prohibited" in waiter.stderr
     berth.driver.set_gpu(0, compute_mode=0)

@@ -334,3 +334,8 @@ def test_sacct_without_the_needed_columns_is_answered_with_its_format(berth):
 def test_a_trace_that_only_counts_gpus_asks_for_whole_ones(berth):
     counted = "job_id,num_gpu,submit_time,iterations,duration\n7,2,0,606,164\n8,0,5,1,9\n9,1,30,133,147\n"
     assert exported(berth, counted) == exported(berth, "arrival,size,duration,gpus,name\n0,100%,164,2,7\n30,100%,147,1,9\n")
+
+
+def test_sacct_may_have_quotes_in_names_and_raw_ids(berth):
+    odd = SACCT.replace("JobID", "JobIDRaw").replace("train, big", '"train').replace("small", 'small"')
+    assert replay(berth, odd, cards=2) == replay(berth, SACCT, cards=2)

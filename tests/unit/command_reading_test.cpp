@@ -34,7 +34,7 @@ TEST(ShellLine, AnyTextIsReadToItsEnd) {
     const auto line = *rc::gen::container<std::string>(rc::gen::elementOf(letters));
     const ShellLine read = read_shell_line(line);
     RC_ASSERT(read.commands.size() <= line.size());
-    RC_ASSERT(read.commands.empty() || read.commands.back().ends_line);
+    for (const SimpleCommand& command : read.commands) RC_ASSERT(!command.words.empty());
   }));
 }
 
@@ -46,18 +46,21 @@ TEST(CommandReading, WorkThatADaemonRunsIsToldFromItsOwnArguments) {
         "docker compose -f a.yml up -d", "docker-compose up web --detach", "docker compose run -d x",
         "tmux new-session -d x", "tmux -L own new -ds name x", "tmux new -s name -d x",
         "tmux send-keys x Enter", "systemd-run --user x", "bash -lc 'cd x && docker run -d x'",
-        "docker run -d x | tee id"}) {
+        "docker run -d x | tee id", "docker run -d x && echo started"}) {
     EXPECT_EQ(reading_of(line).handover.kind, Kind::detached) << line;
   }
   for (const char* line :
        {"docker run x -d", "docker run --rm x ls -d", "docker run --detach=false x", "docker run -e -d x",
         "docker run -v/d:/d --device d x", "docker run --detach-keys d x", "docker exec -it x ls -d",
-        "docker compose up", "docker compose exec -T x y -d", "docker start -a x", "systemd-run --wait x"}) {
+        "docker compose up", "docker compose exec -T x y -d", "docker start -a x",
+        "docker run x || echo failed", "systemd-run --wait x"}) {
     EXPECT_EQ(reading_of(line).handover.kind, Kind::attached) << line;
   }
   for (const char* line :
        {"docker", "python docker run -d", "docker build -d .", "tmux new -s d x -d", "tmux ls",
-        "systemd-run --user --scope x", "docker compose up -d db && python train.py"}) {
+        "systemd-run --user --scope x", "docker compose up -d db && python train.py",
+        "./train && docker compose restart web", "./train; tmux send-keys x Enter",
+        "./train; docker exec db psql"}) {
     EXPECT_EQ(reading_of(line).handover.kind, Kind::none) << line;
   }
 }
@@ -89,19 +92,58 @@ TEST(CommandReading, AWrapperThatClearsTheEnvironmentIsNamed) {
   }
 }
 
+TEST(CommandReading, ACardThatIsComputedDrawsAWarningUnlessItComesFromTheLease) {
+  EXPECT_TRUE(reading_of("taskset -c 0 env CUDA_VISIBLE_DEVICES=$((3 % 2)) x").warn_of_unreserved_cards());
+  EXPECT_FALSE(reading_of("CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES%%,*} x").warn_of_unreserved_cards());
+  EXPECT_FALSE(reading_of("CUDA_VISIBLE_DEVICES=1 x").warn_of_unreserved_cards());
+}
+
 TEST(CommandFile, AScriptIsRefusedAtItsLine) {
-  for (const std::string line :
-       {"rate=0.5", "export A=1 B=2", "cd runs && now=$(date +%s)", "conda activate lab",
-        "source venv/bin/activate", "module load cuda", "for i in 1 2; do", "for i in 1 2", "done", "else",
-        "run() {", "rates=(1 2)", "docker compose up -d"}) {
+  for (const std::string line : {"rate=0.5",
+                                 "export A=1 B=2",
+                                 "cd runs && now=$(date +%s)",
+                                 "conda activate lab",
+                                 "source venv/bin/activate",
+                                 "module load cuda",
+                                 "for i in 1 2; do",
+                                 "for i in 1 2",
+                                 "done",
+                                 "else",
+                                 "run() {",
+                                 "rates=(1 2)",
+                                 "source env.sh",
+                                 "mkdir -p out && cd out",
+                                 "eval \"$(conda shell.bash hook)\"",
+                                 "./a &&",
+                                 "./a |",
+                                 "python -c 'x",
+                                 "python <<EOF",
+                                 "docker compose up -d"}) {
     const auto parsed = parse_command_file("./fit\n\n" + line + "\n./fit\n", "f");
     ASSERT_FALSE(parsed) << line;
     EXPECT_TRUE(parsed.error().message.starts_with("f, line 3: ")) << parsed.error().message;
   }
-  for (const char* line :
-       {"rate=0.5; ./fit $rate", "cd runs && ./fit", "source ./train.sh", "echo done", "A=1 ./fit",
-        "for i in 1 2; do ./fit $i; done", "{ ./a; ./b; } > log", "case $A in a) ./a;; esac",
-        "f() { ./fit; }; f", "python -c 'for i in x: pass'", "conda run -n lab ./fit"}) {
+  for (const char* line : {"rate=0.5; ./fit $rate",
+                           "cd runs && ./fit",
+                           "source ./train.sh",
+                           "echo done",
+                           "A=1 ./fit",
+                           "for i in 1 2; do ./fit $i; done",
+                           "{ ./a; ./b; } > log",
+                           "case $A in a) ./a;; esac",
+                           "f() { ./fit; }; f",
+                           "time { ./a; ./b; }",
+                           "time for s in 1 2; do ./a; done",
+                           "function f { ./a; }; f",
+                           "echo $'a\\'b'",
+                           "./a <<< text",
+                           "(( n = 1 << 2 )) && ./a",
+                           "./a && (./b)",
+                           "cd run && ./fit && cd ..",
+                           "mkdir out",
+                           "./a # don't",
+                           "python -c 'for i in x: pass'",
+                           "conda run -n lab ./fit"}) {
     EXPECT_TRUE(parse_command_file(line, "f")) << line;
   }
 }

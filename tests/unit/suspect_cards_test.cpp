@@ -13,6 +13,7 @@ struct Suspects : testing::Test {
   JobId start(std::uint32_t card, const std::string& name = "sweep", std::int64_t queued_ms = 0) {
     ++last_job;
     cards.note_start({.ids = {last_job, last_job}, .name = name, .queued_ms = queued_ms},
+                     name.starts_with("lr") ? "./fit" : name,
                      {{.id = std::to_string(card), .index = card, .kind = "nvidia"}}, now);
     return last_job;
   }
@@ -20,6 +21,14 @@ struct Suspects : testing::Test {
     while (times-- > 0) cards.note_end(start(card), end, now += 1s);
   }
   void pass(Duration time) { cards.advance(now += time); }
+  void fail_five_times_on(std::uint32_t card) {
+    end_on(card, End::failed, 3);
+    for (const Duration pause : {15s, 120s}) {
+      pass(pause);
+      ASSERT_EQ(cards.avoided(), CardIds{});
+      end_on(card, End::failed);
+    }
+  }
 
   SuspectCards cards;
   Time now{1h};
@@ -76,17 +85,34 @@ TEST_F(Suspects, ATrialIsOneJobAndClearsTheCardIfItLasts) {
 
 TEST_F(Suspects, AQueueWithNowhereElseToRunStillGetsItsTrials) {
   end_on(0, End::succeeded);
-  end_on(1, End::failed, 3);
-  pass(15s);
-  end_on(1, End::failed);
-  pass(119s);
+  fail_five_times_on(1);
+  pass(15min - 1s);
   EXPECT_EQ(cards.avoided(), CardIds{"1"});
   pass(1s);
   EXPECT_EQ(cards.avoided(), CardIds{});
 }
 
-TEST_F(Suspects, AtMostFiveOfThirtyFailHoweverLongTheJobsRun) {
-  for (const Duration length : std::initializer_list<Duration>{2s, 30s, 10min, 12h}) {
+TEST_F(Suspects, BesideALongJobTheThirdTrialComesInHoursOrAfterASubmission) {
+  for (const bool submits : {false, true}) {
+    cards = {};
+    start(0);
+    fail_five_times_on(1);
+    pass(5h);
+    EXPECT_EQ(cards.avoided(), CardIds{"1"});
+    if (submits) cards.note_submission();
+    pass(submits ? 0h : 1h);
+    EXPECT_EQ(cards.avoided(), CardIds{});
+  }
+}
+
+TEST_F(Suspects, JobsOfOneProgramAreFellowsWhateverTheirNames) {
+  start(0, "lr0");
+  for (const char* name : {"lr1", "lr2", "lr3"}) cards.note_end(start(1, name), End::failed, now);
+  EXPECT_EQ(cards.avoided(), CardIds{"1"});
+}
+
+TEST_F(Suspects, AtMostFiveOfThirtyFailInASweepOfUpToSixHours) {
+  for (const Duration length : std::initializer_list<Duration>{2s, 30s, 13min}) {
     cards = {};
     int failed = 0;
     for (int left = 30; left > 0;) {
