@@ -5,10 +5,10 @@
 
 #include "config/plain_text.hpp"
 #include "config/section.hpp"
+#include "core/event_kind.hpp"
 #include "core/text.hpp"
 #include "os/file.hpp"
 #include "os/users.hpp"
-#include "protocol/event.hpp"
 
 namespace berth {
 namespace {

@@ -10,7 +10,7 @@
 #include "berth/lease.hpp"
 #include "core/text.hpp"
 #include "library/broker_link.hpp"
-#include "library/job_environment.hpp"
+#include "library/lease_variables.hpp"
 #include "os/capture.hpp"
 #include "os/clock.hpp"
 #include "os/file_lock.hpp"

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
+#include "library/lease_variables.hpp"
 
 namespace berth {
 namespace {
@@ -12,8 +13,6 @@ namespace {
 constexpr Bytes kContextBytes = 512 * kMiB;
 // With more than this share of a card in its pool, JAX can fail to start cuDNN and cuBLAS.
 constexpr double kMostForJax = 0.9;
-// The caps that berth set, as NAME=value, so that a job inside a job can tell them from the user's own.
-constexpr const char* kOwnCaps = "BERTH_CAPS";
 
 // Rounded down: a fraction must never come to more than the lease.
 std::string fraction(double value) { return formatted("{}", std::max(std::floor(value * 1e4), 1.0) / 1e4); }
@@ -147,19 +146,6 @@ std::optional<std::string> why_uuids(const Granted& granted, VisibleAs visible_a
     return device.kind == "nvidia" && !only_way_to_name(device);
   });
   return has_choice && visible_as == VisibleAs::automatic ? why_indices_may_mislead(granted) : std::nullopt;
-}
-
-void drop_lease_variables(Environment& environment) {
-  if (const auto port = environment.get("BERTH_PORT")) {
-    for (const char* name : kPortVariables)
-      std::erase(environment.entries(), formatted("{}={}", name, *port));
-  }
-  const std::string caps = environment.get(kOwnCaps).value_or("");
-  for (const std::string_view cap : split(caps, ' ')) std::erase(environment.entries(), cap);
-  for (const char* name : {"BERTH_LEASE", "BERTH_DEVICES", "BERTH_VRAM_BYTES", "BERTH_VRAM_FRACTION",
-                           "BERTH_RESULT", kOwnCaps}) {
-    environment.unset(name);
-  }
 }
 
 }  // namespace berth

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <array>
-
+#include "core/event_kind.hpp"
 #include "protocol/lease_record.hpp"
 
 namespace berth {
-
-constexpr auto kEventKinds = std::to_array<std::string_view>(
-    {"granted", "released", "pressure", "overrun", "fault", "fenced", "drained", "resumed", "unreachable",
-     "reachable", "gate", "on_demand", "regrowth"});
 
 /// What `berth events --json` prints; docs/guards.md describes the fields.
 struct Event {

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <array>
+
+#include "os/environment.hpp"
+
+namespace berth {
+
+/// Lists the frameworks' limits that berth set, as NAME=value, so that a job inside a job can tell them from
+/// limits that the user set.
+inline constexpr const char* kOwnCaps = "BERTH_CAPS";
+/// Where a job finds the port of --port: berth's own name, torch.distributed's, and torchrun's.
+inline constexpr std::array<const char*, 3> kPortVariables{"BERTH_PORT", "MASTER_PORT", "PET_MASTER_PORT"};
+
+/// Removes what a lease added to `environment`, for a process that is not to be part of that lease.
+void drop_lease_variables(Environment& environment);
+
+}  // namespace berth
