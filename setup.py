@@ -20,7 +20,7 @@ except ImportError:  # Before setuptools 70.1.
     from wheel.bdist_wheel import bdist_wheel
 
 ROOT = Path(__file__).resolve().parent
-PROGRAMS = [name for script in [ROOT / "src/CMakeLists.txt", *sorted(ROOT.glob("src/*/program.cmake"))]
+PROGRAMS = [name for script in [ROOT / "src/CMakeLists.txt", *sorted(ROOT.glob("src/programs/*/program.cmake"))]
             for name in re.findall(r"^\s*berth_program\((\S+)", script.read_text(), re.MULTILINE)]
 # Not build/, which may hold a developer's own configuration.
 WORK = "build-wheel"

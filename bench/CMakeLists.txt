@@ -1,6 +1,6 @@
 add_executable(bench_stamp stamp.cpp)
 target_link_options(bench_stamp PRIVATE LINKER:--as-needed)
 add_executable(bench_probe probe.cpp)
-target_link_libraries(bench_probe PRIVATE berth_library)
+target_link_libraries(bench_probe PRIVATE berth_client)
 add_executable(bench_controller controller.cpp)
-target_link_libraries(bench_controller PRIVATE berth_controller)
+target_link_libraries(bench_controller PRIVATE berth_api_controller)

@@ -10,9 +10,9 @@
 #include <span>
 #include <stdexcept>
 
+#include "base/text.hpp"
 #include "berth/pressure.hpp"
-#include "core/text.hpp"
-#include "library/broker_link.hpp"
+#include "client/broker_link.hpp"
 #include "os/clock.hpp"
 #include "os/spawn.hpp"
 

@@ -1,6 +1,7 @@
 # libberth, and its twin for the Python package.
 
-set(public_parts berth_c_api berth_controller berth_library berth_protocol berth_os berth_core)
+set(public_parts berth_api_c berth_api_controller berth_api_lease berth_job berth_client berth_protocol berth_os
+                 berth_guards berth_scheduler berth_base)
 
 # It takes the parts' objects, since nothing in it calls what it exports. The version script hides the templates
 # of the standard library, which visibility alone does not. It starts ../bin/berthd, so that is built with it.
@@ -31,5 +32,5 @@ if(PROJECT_IS_TOP_LEVEL)
   target_link_options(berth_python PRIVATE -static-libstdc++)
 else()
   # Another project may move the library within its build tree, or build several configurations there.
-  target_compile_definitions(berth_library PRIVATE BERTH_BROKER_FALLBACK="$<TARGET_FILE:berthd_program>")
+  target_compile_definitions(berth_client PRIVATE BERTH_BROKER_FALLBACK="$<TARGET_FILE:berthd_program>")
 endif()

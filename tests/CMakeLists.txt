@@ -17,25 +17,20 @@ set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE berth_broker berth_keeper GTest::gtest_main rapidcheck)
+target_link_libraries(unit_tests PRIVATE berth_broker berth_queue_runner berth_programs_top berth_programs_web
+                      GTest::gtest_main rapidcheck)
 # They check results, not speed, and compile in half the time.
 target_compile_options(unit_tests PRIVATE -O0)
 add_dependencies(unit_tests fake_nvml)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 
-# What the tests of each further program need: unit/NAME.cmake.
-file(GLOB unit_additions CONFIGURE_DEPENDS unit/*.cmake)
-foreach(addition IN LISTS unit_additions)
-  include(${addition})
-endforeach()
-
 add_executable(library_tests library/lease_test.cpp)
-target_link_libraries(library_tests PRIVATE berth_controller berth_library GTest::gtest_main)
+target_link_libraries(library_tests PRIVATE berth_api_controller berth_api_lease GTest::gtest_main)
 target_compile_options(library_tests PRIVATE -O0)
 
 file(GLOB simulation_sources CONFIGURE_DEPENDS sim/*.cpp)
 add_executable(simulation ${simulation_sources})
-target_link_libraries(simulation PRIVATE berth_core)
+target_link_libraries(simulation PRIVATE berth_scheduler berth_guards)
 add_test(NAME simulation COMMAND simulation)
 
 add_test(NAME end-to-end COMMAND ${BERTH_PYTHON} -B -m pytest -q -n 3 --dist loadgroup

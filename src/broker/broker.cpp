@@ -3,8 +3,8 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "broker/start_watch.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "broker/waiting/start_watch.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 #include "os/signals.hpp"

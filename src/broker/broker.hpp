@@ -1,12 +1,12 @@
 #pragma once
 
 #include "broker/config_file.hpp"
-#include "broker/health_watch.hpp"
-#include "broker/history.hpp"
-#include "broker/monitor.hpp"
-#include "broker/on_demand.hpp"
-#include "broker/recovery.hpp"
+#include "broker/guards/health_watch.hpp"
+#include "broker/leases/history.hpp"
+#include "broker/leases/recovery.hpp"
 #include "broker/reporter.hpp"
+#include "broker/sampling/monitor.hpp"
+#include "broker/waiting/on_demand.hpp"
 #include "os/clock.hpp"
 #include "os/paths.hpp"
 

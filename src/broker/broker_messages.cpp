@@ -1,10 +1,10 @@
 // What the broker does for each message, and who may send it.
 #include <unistd.h>
 
+#include "base/text.hpp"
 #include "broker/broker.hpp"
-#include "broker/request_check.hpp"
-#include "core/text.hpp"
-#include "library/broker_link.hpp"
+#include "broker/waiting/request_check.hpp"
+#include "client/broker_link.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 

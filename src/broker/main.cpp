@@ -6,9 +6,9 @@
 
 #include <span>
 
+#include "base/text.hpp"
 #include "broker/broker.hpp"
-#include "core/text.hpp"
-#include "library/broker_start.hpp"
+#include "client/broker_start.hpp"
 #include "os/file_lock.hpp"
 #include "os/log.hpp"
 #include "os/signals.hpp"

@@ -1,6 +1,6 @@
 // What the broker does for the messages of the queue and of the views, and who may send them.
 #include "broker/broker.hpp"
-#include "broker/request_check.hpp"
+#include "broker/waiting/request_check.hpp"
 
 namespace berth {
 namespace {

@@ -1,7 +1,7 @@
 #include "broker/reporter.hpp"
 
-#include "broker/holders.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "broker/leases/holders.hpp"
 
 namespace berth {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "broker/gatekeeper.hpp"
-#include "broker/pressure_watch.hpp"
+#include "broker/guards/gatekeeper.hpp"
+#include "broker/guards/pressure_watch.hpp"
 
 namespace berth {
 

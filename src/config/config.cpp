@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "config/plain_text.hpp"
+#include "base/plain_text.hpp"
+#include "base/text.hpp"
 #include "config/section.hpp"
-#include "core/event_kind.hpp"
-#include "core/text.hpp"
+#include "guards/event_kind.hpp"
 #include "os/file.hpp"
 #include "os/users.hpp"
 

@@ -2,8 +2,8 @@
 
 #include "berth/pressure.hpp"
 #include "berth/tenancy_gate.hpp"
-#include "core/scheduler.hpp"
 #include "devices/settings.hpp"
+#include "scheduler/scheduler.hpp"
 
 namespace berth {
 

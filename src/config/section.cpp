@@ -8,7 +8,7 @@
 #define TOML_ENABLE_FORMATTERS 0
 #include <toml++/toml.h>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "os/shell.hpp"
 
 namespace berth {

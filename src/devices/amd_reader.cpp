@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "devices/host_memory.hpp"
 #include "devices/process_use.hpp"
 #include "os/file.hpp"

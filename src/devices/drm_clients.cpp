@@ -6,7 +6,7 @@
 #include <array>
 #include <set>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "devices/process_use.hpp"
 #include "os/file.hpp"
 

@@ -1,11 +1,11 @@
 #include "devices/finder.hpp"
 
-#include "core/request.hpp"
 #include "devices/amd.hpp"
 #include "devices/nvidia.hpp"
 #include "devices/pool.hpp"
 #include "devices/unified.hpp"
 #include "os/file.hpp"
+#include "scheduler/request.hpp"
 
 namespace berth {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/request.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "devices/nvidia_reader.hpp"
 #include "devices/unified.hpp"
 #include "os/file.hpp"
+#include "scheduler/request.hpp"
 
 namespace berth {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <map>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 
 namespace berth {
 namespace {

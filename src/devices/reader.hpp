@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "base/units.hpp"
 #include "berth/health.hpp"
-#include "core/reading.hpp"
-#include "core/requirement.hpp"
-#include "core/units.hpp"
+#include "scheduler/reading.hpp"
+#include "scheduler/requirement.hpp"
 
 namespace berth {
 

@@ -7,12 +7,12 @@
 
 #include <array>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "client/tether.hpp"
 #include "keeper/outcome.hpp"
 #include "keeper/port.hpp"
 #include "keeper/service_hooks.hpp"
 #include "keeper/termination.hpp"
-#include "library/tether.hpp"
 #include "os/clock.hpp"
 #include "os/signals.hpp"
 

@@ -3,9 +3,9 @@
 #include <array>
 #include <csignal>
 
+#include "client/broker_link.hpp"
+#include "job/command.hpp"
 #include "keeper/channel.hpp"
-#include "keeper/command.hpp"
-#include "library/broker_link.hpp"
 #include "os/spawn.hpp"
 
 namespace berth {

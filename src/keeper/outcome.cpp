@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/text.hpp"
-#include "keeper/command.hpp"
+#include "base/text.hpp"
+#include "job/command.hpp"
 
 namespace berth {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/sizing.hpp"
+#include "job/sizing.hpp"
 #include "keeper/channel.hpp"
 #include "protocol/lease_record.hpp"
 

@@ -5,7 +5,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "core/format.hpp"
+#include "base/format.hpp"
 
 namespace berth {
 namespace {

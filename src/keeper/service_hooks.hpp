@@ -1,8 +1,8 @@
 #pragma once
 
+#include "client/tether.hpp"
+#include "job/command.hpp"
 #include "keeper/channel.hpp"
-#include "keeper/command.hpp"
-#include "library/tether.hpp"
 #include "os/side_command.hpp"
 
 namespace berth {

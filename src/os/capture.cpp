@@ -8,7 +8,7 @@
 #include <array>
 #include <thread>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/spawn.hpp"
 

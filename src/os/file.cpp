@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/system_calls.hpp"
 

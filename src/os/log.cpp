@@ -6,7 +6,7 @@
 #include <array>
 #include <ctime>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "os/file.hpp"
 
 namespace berth {

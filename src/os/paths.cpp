@@ -8,7 +8,7 @@
 #include <array>
 #include <climits>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "os/environment.hpp"
 #include "os/file.hpp"
 #include "os/users.hpp"

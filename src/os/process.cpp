@@ -9,7 +9,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/mark.hpp"
 #include "os/system_calls.hpp"

@@ -1,6 +1,6 @@
 #include "os/users.hpp"
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "os/capture.hpp"
 
 namespace berth {

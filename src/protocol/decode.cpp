@@ -3,7 +3,7 @@
 #include <span>
 #include <utility>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "protocol/codec.hpp"
 #include "protocol/fields.hpp"
 

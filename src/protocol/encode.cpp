@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "protocol/codec.hpp"
 #include "protocol/fields.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/event_kind.hpp"
+#include "guards/event_kind.hpp"
 #include "protocol/lease_record.hpp"
 
 namespace berth {

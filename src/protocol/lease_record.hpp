@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/request.hpp"
 #include "os/mark.hpp"
 #include "os/process.hpp"
+#include "scheduler/request.hpp"
 
 namespace berth {
 

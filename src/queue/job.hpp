@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "keeper/command.hpp"
+#include "job/command.hpp"
 #include "os/job_limits.hpp"
 
 namespace berth {

@@ -1,6 +1,6 @@
 #include "queue/queue_paths.hpp"
 
-#include "core/hash.hpp"
+#include "base/hash.hpp"
 #include "os/file_lock.hpp"
 #include "os/paths.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "config/plain_text.hpp"
-#include "core/text.hpp"
+#include "base/plain_text.hpp"
+#include "base/text.hpp"
 
 namespace berth {
 namespace {

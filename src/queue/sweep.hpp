@@ -1,6 +1,6 @@
 #pragma once
 
-#include "keeper/command_reading.hpp"
+#include "job/command_reading.hpp"
 #include "queue/job.hpp"
 
 namespace berth {

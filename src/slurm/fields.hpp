@@ -5,8 +5,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "base/text.hpp"
+#include "base/units.hpp"
 
 namespace berth::slurm {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <map>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 
 namespace berth::slurm {
 namespace {

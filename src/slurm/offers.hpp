@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 
 namespace berth::slurm {
 

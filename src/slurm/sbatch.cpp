@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "library/job_environment.hpp"
-#include "library/learned_peaks.hpp"
+#include "job/job_environment.hpp"
+#include "job/learned_peaks.hpp"
 #include "os/paths.hpp"
 #include "slurm/default_memory.hpp"
 

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/text.hpp"
-#include "keeper/command.hpp"
+#include "base/text.hpp"
+#include "job/command.hpp"
 #include "os/capture.hpp"
 #include "os/clock.hpp"
 #include "os/process.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/units.hpp"
+#include "base/units.hpp"
 #include "os/environment.hpp"
 
 namespace berth::slurm {

@@ -1,5 +1,5 @@
 add_executable(controller_tests admission_test.cpp grant_test.cpp)
-target_link_libraries(controller_tests PRIVATE berth_controller GTest::gtest_main)
+target_link_libraries(controller_tests PRIVATE berth_api_controller GTest::gtest_main)
 target_compile_options(controller_tests PRIVATE -O0)
 add_test(NAME controller COMMAND controller_tests --gtest_brief=1)
 
@@ -9,12 +9,10 @@ add_test(NAME example-query-engine COMMAND example_query_engine)
 set_tests_properties(controller example-query-engine PROPERTIES TIMEOUT 120)
 
 # All that holds shared state is compiled again under the sanitizer, as one unit to save time. Formatting and
-# parsing come from berth_core as they are.
-file(GLOB stress_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/controller/*.cpp
-     ${PROJECT_SOURCE_DIR}/src/core/scheduler*.cpp)
-foreach(name health lane ledger pressure protection quota wait_queue)
-  list(APPEND stress_sources ${PROJECT_SOURCE_DIR}/src/core/${name}.cpp)
-endforeach()
+# parsing come from berth_base as they are.
+file(GLOB stress_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/api/controller/*.cpp
+     ${PROJECT_SOURCE_DIR}/src/scheduler/*.cpp)
+list(APPEND stress_sources ${PROJECT_SOURCE_DIR}/src/guards/health.cpp ${PROJECT_SOURCE_DIR}/src/guards/pressure.cpp)
 set_source_files_properties(stress.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 function(berth_controller_stress name sanitizers)
@@ -24,7 +22,7 @@ function(berth_controller_stress name sanitizers)
   target_compile_options(controller_stress_${name} PRIVATE -O1 -g1 -fsanitize=${sanitizers}
                          -fno-sanitize-recover=all)
   target_link_options(controller_stress_${name} PRIVATE -fsanitize=${sanitizers})
-  target_link_libraries(controller_stress_${name} PRIVATE berth_core Threads::Threads)
+  target_link_libraries(controller_stress_${name} PRIVATE berth_base Threads::Threads)
   add_test(NAME controller-stress-${name} COMMAND controller_stress_${name})
   set_tests_properties(controller-stress-${name} PROPERTIES TIMEOUT 120)
 endfunction()
@@ -35,6 +33,6 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   berth_controller_stress(asan address,undefined)
 endif()
 add_executable(controller_stress stress.cpp)
-target_link_libraries(controller_stress PRIVATE berth_controller)
+target_link_libraries(controller_stress PRIVATE berth_api_controller)
 add_test(NAME controller-stress COMMAND controller_stress)
 set_tests_properties(controller-stress PROPERTIES TIMEOUT 120)

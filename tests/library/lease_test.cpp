@@ -10,9 +10,9 @@
 #include <future>
 #include <thread>
 
+#include "base/text.hpp"
 #include "berth/lease_controller.hpp"
-#include "core/text.hpp"
-#include "library/broker_link.hpp"
+#include "client/broker_link.hpp"
 #include "os/environment.hpp"
 
 namespace berth {

@@ -7,8 +7,8 @@
 #include <functional>
 #include <random>
 
+#include "base/text.hpp"
 #include "checker.hpp"
-#include "core/text.hpp"
 
 namespace berth::sim {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/scheduler.hpp"
+#include "scheduler/scheduler.hpp"
 
 namespace berth::sim {
 

@@ -5,11 +5,11 @@
 
 #include <cstdio>
 
-#include "broker/lease_store.hpp"
+#include "base/plain_text.hpp"
+#include "base/text.hpp"
+#include "broker/leases/lease_store.hpp"
 #include "config/config.hpp"
-#include "config/plain_text.hpp"
-#include "core/text.hpp"
-#include "keeper/command.hpp"
+#include "job/command.hpp"
 #include "protocol/codec.hpp"
 
 namespace berth {

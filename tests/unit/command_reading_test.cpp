@@ -1,4 +1,4 @@
-#include "keeper/command_reading.hpp"
+#include "job/command_reading.hpp"
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>

@@ -4,8 +4,8 @@
 
 #include <deque>
 
-#include "core/lane.hpp"
-#include "core/text.hpp"
+#include "base/text.hpp"
+#include "scheduler/lane.hpp"
 
 namespace berth {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/ledger.hpp"
+#include "scheduler/ledger.hpp"
 
 #include <gtest/gtest.h>
 

@@ -4,11 +4,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/sizing.hpp"
+#include "job/sizing.hpp"
 #include "os/logout.hpp"
 #include "queue/packing.hpp"
+#include "queue/runner/verdict.hpp"
 #include "queue/sweep.hpp"
-#include "runner/verdict.hpp"
 
 namespace berth {
 namespace {

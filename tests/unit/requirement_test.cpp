@@ -1,4 +1,4 @@
-#include "core/requirement.hpp"
+#include "scheduler/requirement.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "core/scheduler.hpp"
+#include "scheduler/scheduler.hpp"
 
 #include <gtest/gtest.h>
 

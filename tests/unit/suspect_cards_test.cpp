@@ -1,4 +1,4 @@
-#include "runner/suspect_cards.hpp"
+#include "queue/runner/suspect_cards.hpp"
 
 #include <gtest/gtest.h>
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "top/log_view.hpp"
-#include "top/overview.hpp"
-#include "web/access.hpp"
+#include "programs/top/log_view.hpp"
+#include "programs/top/overview.hpp"
+#include "programs/web/access.hpp"
 
 namespace berth {
 namespace {

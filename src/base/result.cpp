@@ -1,0 +1,31 @@
+#include "base/result.hpp"
+
+#include <array>
+#include <stdexcept>
+
+namespace berth {
+namespace {
+
+constexpr auto kCodeNames = std::to_array<std::string_view>(
+    {"busy", "timed_out", "queue_full", "gpu_in_use", "no_healthy_device", "never_fits", "invalid",
+     "cancelled", "closed", "denied", "no_device", "not_found", "unavailable", "system", "would_deadlock"});
+
+}  // namespace
+
+std::string_view to_string(ErrorCode code) noexcept {
+  const auto index = static_cast<size_t>(code) - 1;
+  return index < kCodeNames.size() ? kCodeNames[index] : "system";
+}
+
+bool is_temporary(ErrorCode code) noexcept { return code <= ErrorCode::no_healthy_device; }
+
+std::optional<ErrorCode> parse_error_code(std::string_view name) {
+  for (size_t index = 0; index < kCodeNames.size(); ++index) {
+    if (kCodeNames[index] == name) return static_cast<ErrorCode>(index + 1);
+  }
+  return std::nullopt;
+}
+
+void broken_invariant(const char* what) { throw std::logic_error(formatted("a bug in berth: not {}", what)); }
+
+}  // namespace berth

@@ -1,0 +1,69 @@
+#include "broker/guards/event_bus.hpp"
+
+#include "base/text.hpp"
+#include "os/capture.hpp"
+#include "os/clock.hpp"
+#include "os/log.hpp"
+#include "os/spawn.hpp"
+
+namespace berth {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMaxBacklog = 256;
+constexpr Duration kCommandTimeout = 30s;
+
+// The event's data goes only here and to stdin: never into a command line, where a job's name could become
+// code.
+Environment environment_for(const Event& event) {
+  Environment environment = Environment::inherited();
+  environment.apply(
+      {{"BERTH_EVENT", event.kind},
+       {"BERTH_EVENT_MESSAGE", printable(event.message)},
+       {"BERTH_EVENT_DEVICE", event.device},
+       {"BERTH_EVENT_LEASE", event.lease == 0 ? std::nullopt : std::optional(format_lease_id(event.lease))},
+       {"BERTH_EVENT_NAME", event.name},
+       {"BERTH_EVENT_FROM", event.from},
+       {"BERTH_EVENT_TO", event.to}});
+  return environment;
+}
+
+}  // namespace
+
+Event lease_event(std::string kind, const LeaseRecord& lease, std::string_view what) {
+  Event event{std::move(kind), formatted("{} ({}) {}", lease.name, format_lease_id(lease.id), what)};
+  event.device = lease.devices.at(0).id;
+  event.lease = lease.id;
+  event.name = lease.name;
+  event.uid = lease.terms.uid;
+  return event;
+}
+
+void EventBus::publish(Event event) {
+  event.time_ms = wall_clock_ms(monotonic_now());
+  if (event.kind != "granted" && event.kind != "released") log_line(event.message);
+  for (size_t index = 0; index < config_.event_commands.size(); ++index) {
+    if (std::ranges::count(config_.event_commands[index].kinds, event.kind) > 0) run_command(index, event);
+  }
+  const std::string line = has_watchers() ? encode(EventReport{std::move(event)}) : "";
+  for (const ClientId watcher : watchers_) server_.send_line(watcher, line);
+}
+
+void EventBus::run_command(size_t index, const Event& event) {
+  Runner& runner = runners_[index];
+  if (*runner.backlog >= kMaxBacklog)
+    return log_line(formatted("an on_event command is {} events behind, and misses this one", kMaxBacklog));
+  ++*runner.backlog;
+  runner.worker.run([backlog = runner.backlog, command = config_.event_commands[index].command, event] {
+    const auto ran = capture(command, environment_for(event), to_json(event) + '\n', kCommandTimeout);
+    if (!ran) log_line("an on_event command failed: " + ran.error().message);
+    if (ran && ran->wait_status != 0) {
+      log_line(formatted("an on_event command failed with {}: {}", describe_wait_status(ran->wait_status),
+                         printable(trim(ran->output), 300)));
+    }
+    --*backlog;
+  });
+}
+
+}  // namespace berth

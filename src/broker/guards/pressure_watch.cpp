@@ -1,0 +1,154 @@
+#include "broker/guards/pressure_watch.hpp"
+
+#include "broker/leases/holders.hpp"
+
+namespace berth {
+namespace {
+
+// The change of level, as an event that has yet to say whose it is.
+std::optional<Event> update(PressureMonitor& monitor, const PressureThresholds& thresholds, Bytes used,
+                            Bytes budget) {
+  const Pressure from = monitor.level();
+  monitor.set_thresholds(thresholds);
+  const Pressure to = monitor.update(used, budget);
+  if (to == from) return std::nullopt;
+  const double fraction = static_cast<double>(used) / static_cast<double>(budget);
+  return Event{.kind = "pressure",
+               .message = formatted("went from {} to {}, using {} of {} ({:.0f}%)", to_string(from),
+                                    to_string(to), format_bytes(used), format_bytes(budget), 100 * fraction),
+               .from = std::string(to_string(from)),
+               .to = std::string(to_string(to)),
+               .fraction = fraction,
+               .used_bytes = used,
+               .budget_bytes = budget};
+}
+
+// A tenth over the peak, which sampling can have missed, in round figures.
+std::string size_to_ask_for(Bytes peak) {
+  const Bytes wanted = peak + peak / 10;
+  const bool in_gib = wanted > 4 * kGiB;
+  const Bytes step = in_gib ? kGiB : 16 * kMiB;
+  const Bytes rounded = (wanted + step - 1) / step * step;
+  return in_gib ? formatted("{}G", rounded / kGiB) : formatted("{}M", rounded / kMiB);
+}
+
+}  // namespace
+
+Pressure PressureWatch::level_of(DeviceSlot slot) const {
+  const auto monitor = monitors_.find(slot);
+  return monitor == monitors_.end() ? Pressure::normal : monitor->second.level();
+}
+
+void PressureWatch::on_reading(DeviceSlot slot, Time began) {
+  check_device(slot);
+  // Parts before their parents, which are older.
+  // NOLINTNEXTLINE(modernize-loop-convert): clang 14 cannot compile std::views
+  for (auto entry = leases_.all().rbegin(); entry != leases_.all().rend(); ++entry) {
+    Holding& holding = entry->second;
+    if (slot == kRamSlot) {
+      if (began >= holding.last_part_ended) check_ram_overrun(holding);
+      continue;
+    }
+    if (!holding.used() || holding.peak.value_or(0) == 0) continue;
+    check_lease(holding);
+    // An older figure may still hold what an ended part used.
+    const Holding::Use* over = holding.overrun();
+    if (over == nullptr || (over->device == slot && began >= holding.last_part_ended)) check_overrun(holding);
+  }
+}
+
+void PressureWatch::check_device(DeviceSlot slot) {
+  const Ledger& ledger = leases_.scheduler_for(0).ledgers()[slot];
+  PressureMonitor& monitor = monitors_.try_emplace(slot, ledger.usable(), config_.pressure).first->second;
+  auto event = update(monitor, config_.pressure, ledger.used(), ledger.usable());
+  if (!event) return;
+  event->device = devices_[slot].info.id;
+  event->message = formatted("{} {}", ledger.name(), event->message);
+  if (monitor.level() != Pressure::normal)
+    event->message += ": " + largest_holders(leases_, ledger, &devices_[slot], HoldersBy::use);
+  events_.publish(std::move(*event));
+}
+
+void PressureWatch::check_lease(Holding& holding) {
+  const auto fullness = [](const Holding::Use& use) {
+    return use.reserved == 0 ? -1 : static_cast<double>(use.observed) / static_cast<double>(use.reserved);
+  };
+  const Holding::Use& fullest = *std::ranges::max_element(holding.uses, {}, fullness);
+  if (!holding.pressure) holding.pressure.emplace(fullest.reserved, config_.pressure);
+  auto event = update(*holding.pressure, config_.pressure, fullest.observed, fullest.reserved);
+  if (!event) return;
+  Event whose = lease_event("pressure", holding.record, event->message);
+  event->message = std::move(whose.message);
+  event->device = devices_[fullest.device].info.id;
+  event->lease = whose.lease;
+  event->name = std::move(whose.name);
+  event->uid = whose.uid;
+  if (holding.record.extras.reattaches) server_.send(holding.client, EventReport{*event});
+  events_.publish(std::move(*event));
+}
+
+void PressureWatch::check_overrun(Holding& holding) {
+  const LeaseRecord& record = holding.record;
+  const Holding::Use* over = holding.overrun();
+  // The hysteresis keeps a job that hovers around its size from being told again and again.
+  if (over == nullptr && holding.pressure->level() != Pressure::out_of_memory)
+    holding.told_of_overrun = false;
+  if (over == nullptr || holding.ending) return;
+  const auto is_the_cause = [&](const auto& entry) {
+    return entry.second.record.parent == record.id && entry.second.overrun() != nullptr;
+  };
+  if (holding.parts > 0 && std::ranges::any_of(leases_.all(), is_the_cause)) return;
+
+  if (!holding.told_of_overrun) tally_.note_overrun();
+  holding.has_overrun = true;
+  if (std::exchange(holding.told_of_overrun, true) && !would_kill(holding)) return;
+
+  const Device& device = devices_[over->device];
+  const Bytes peak = holding.peak.value_or(over->observed);
+  const std::string what = over->reserved == 0
+                               ? formatted("overran its lease: it uses {} on {}, which it did not reserve",
+                                           format_bytes(over->observed), device.label())
+                               : formatted("overran its lease of {}, with a peak of {}",
+                                           format_bytes(over->reserved), format_bytes(peak));
+  const std::string remedy = over->reserved == 0
+                                 ? "keep it to the devices that it is given"
+                                 : formatted("ask for --vram {} or more", size_to_ask_for(peak));
+  announce_overrun(holding, *over, what, remedy);
+}
+
+void PressureWatch::check_ram_overrun(Holding& holding) {
+  if (!holding.overruns_ram() || holding.ending) return;
+  const auto is_the_cause = [&](const auto& entry) {
+    return entry.second.record.parent == holding.record.id && entry.second.overruns_ram();
+  };
+  if (holding.parts > 0 && std::ranges::any_of(leases_.all(), is_the_cause)) return;
+  if (!holding.told_of_ram_overrun) tally_.note_overrun();
+  if (std::exchange(holding.told_of_ram_overrun, true) && !would_kill(holding)) return;
+  const Bytes peak = holding.ram_peak.value_or(holding.ram.observed);
+  announce_overrun(holding, holding.ram,
+                   formatted("overran its {} of host memory, with a peak of {}",
+                             format_bytes(holding.ram.reserved), format_bytes(peak)),
+                   formatted("ask for --ram {} or more", size_to_ask_for(peak)));
+}
+
+bool PressureWatch::would_kill(const Holding& holding) const {
+  return config_.kills_on_overrun && holding.record.holder == Holder::job && holding.client != 0;
+}
+
+void PressureWatch::announce_overrun(Holding& holding, const Holding::Use& over, std::string_view what,
+                                     std::string_view remedy) {
+  const LeaseRecord& record = holding.record;
+  const bool kills = would_kill(holding);
+  Event event = lease_event(
+      "overrun", record,
+      formatted("{}, and {}; {}", what, kills ? "is being ended" : "is charged what it uses", remedy));
+  event.device = devices_[over.device].info.id;
+  event.used_bytes = over.observed;
+  event.budget_bytes = over.reserved;
+  if (kills)
+    holding.ending = Terminate{record.id, event.message, over.device != kRamSlot, over.device == kRamSlot};
+  server_.send(holding.client, kills ? BrokerMessage(*holding.ending) : Notice{record.id, event.message});
+  events_.publish(std::move(event));
+}
+
+}  // namespace berth

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "broker/leases/lease_table.hpp"
+
+namespace berth {
+
+enum class HoldersBy : std::uint8_t { charge, use };
+
+/// "train.py (L3, 20G), foreign ollama (pid 41, 2G)". `device` is null inside a lease, where nothing is
+/// foreign.
+[[nodiscard]] std::string largest_holders(LeaseTable& leases, const Ledger& ledger, const Device* device,
+                                          HoldersBy measure);
+
+}  // namespace berth

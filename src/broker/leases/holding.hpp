@@ -1,0 +1,95 @@
+#pragma once
+
+#include <memory>
+
+#include "berth/pressure.hpp"
+#include "broker/server.hpp"
+#include "scheduler/scheduler.hpp"
+
+namespace berth {
+
+[[nodiscard]] inline std::optional<std::uint64_t> job_number(const HolderTraits& extras) {
+  return extras.job == 0 ? std::nullopt : std::optional(extras.job);
+}
+
+/// A lease, and all that the broker knows of whoever holds it.
+struct Holding {
+  struct Use {
+    DeviceSlot device = 0;
+    Bytes reserved = 0;
+    Bytes observed = 0;
+    bool known = true;
+  };
+
+  LeaseRecord record;
+  /// The holder's connection. While there is one, the lease is alive.
+  ClientId client = 0;
+  /// Processes that are known to be its: seen in readings, or found when its connection was lost.
+  std::vector<ProcessId> members;
+  /// While it has no connection: one living member. When that ends, the others are looked for.
+  ProcessId sentinel;
+  std::unique_ptr<EventLoop::Watch> sentinel_watch;
+
+  /// When its holder last had no connection.
+  Time detached = kLongAgo;
+  /// The request that would resize it, and what to go back to if that is withdrawn too late.
+  LeaseId growth = 0;
+  std::optional<std::pair<Token, Size>> before_growth;
+
+  bool lingering = false;
+  /// Its holder is done, but parts of it are still held.
+  bool finished = false;
+  /// Set once its job has been told to end, to what the job is told.
+  std::optional<Terminate> ending;
+
+  /// Divides it among the requests that are made inside it.
+  std::unique_ptr<Scheduler> division;
+  size_t parts = 0;
+  Time last_part_ended = kLongAgo;
+
+  /// Its own devices, and any other that it was seen to use.
+  std::vector<Use> uses;
+  std::optional<Bytes> peak;
+  Use ram;
+  std::optional<Bytes> ram_peak;
+  bool told_of_ram_overrun = false;
+  /// From its first use on.
+  std::optional<PressureMonitor> pressure;
+  /// When `peak` was last brought up to date.
+  Time measured = kLongAgo;
+  bool told_of_overrun = false;
+  bool has_overrun = false;
+  /// While it starts alone: its use when that last moved, and when that was.
+  std::optional<Bytes> steady_use;
+  std::optional<Time> steady_since;
+
+  /// On the device where it holds least.
+  [[nodiscard]] Bytes bytes() const {
+    return std::ranges::min_element(record.devices, {}, &GrantedDevice::bytes)->bytes;
+  }
+  /// A zero from its first second is no measurement: the job had no time to allocate.
+  [[nodiscard]] std::optional<Bytes> measured_peak() const {
+    return peak == 0 && measured - record.started < std::chrono::seconds(1) ? std::nullopt : peak;
+  }
+  /// On the device where it uses most; empty if unknown.
+  [[nodiscard]] std::optional<Bytes> used() const {
+    Bytes most = 0;
+    for (const Use& use : uses) {
+      if (!use.known) return std::nullopt;
+      most = std::max(most, use.observed);
+    }
+    return most;
+  }
+  /// Null if there is none. A whole GPU cannot be overrun: the headroom is nobody else's.
+  [[nodiscard]] const Use* overrun() const {
+    const bool is_whole = record.terms.exclusive && record.terms.size == Size() && record.parent == 0;
+    const auto over = std::ranges::find_if(uses, [&](const Use& use) {
+      return use.observed > use.reserved && (!is_whole || use.reserved == 0);
+    });
+    return used() && over != uses.end() ? &*over : nullptr;
+  }
+  [[nodiscard]] bool overruns_ram() const { return ram.known && ram.observed > ram.reserved; }
+  [[nodiscard]] Time expires() const { return after(record.renewed, record.ttl); }
+};
+
+}  // namespace berth

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "broker/leases/lease_table.hpp"
+
+namespace berth {
+
+/// The innermost lease that a process runs under, proved by ancestry or by mark and uid. Null if none.
+[[nodiscard]] Holding* lease_of(LeaseTable& leases, const Process& process);
+
+/// Traces the processes in a device's snapshot to leases.
+class Attribution {
+ public:
+  explicit Attribution(LeaseTable& leases) : leases_(leases) {}
+
+  /// Also notes each lease's use and members, and lists the device's foreign holders.
+  [[nodiscard]] Reading trace(DeviceSlot slot, const Snapshot& snapshot, Device& device);
+
+  /// The process trees of the leases on a device.
+  [[nodiscard]] std::vector<JobTree> trees_on(const Ledger& ledger);
+
+ private:
+  struct Origin {
+    ProcessId id;
+    LeaseId lease = 0;
+    std::optional<Uid> uid;
+    std::string name;
+    bool contained = false;
+  };
+  struct Cache {
+    std::uint64_t generation = 0;
+    std::map<pid_t, Origin> origins;
+  };
+
+  [[nodiscard]] std::optional<Origin> origin_of(pid_t pid, const Cache& cache);
+  [[nodiscard]] bool could_be_untracked_work(const Origin& origin, DeviceSlot slot, bool blind);
+  [[nodiscard]] bool lists_all_under_one_pid(DeviceSlot slot, const Snapshot& snapshot);
+  void charge(const Holding& holding, DeviceSlot slot, const ProcessUse& process,
+              std::map<LeaseId, Reading::LeaseUse>& uses);
+  void note_uses(DeviceSlot slot, const std::map<LeaseId, Reading::LeaseUse>& uses, bool blind);
+
+  void note_ram_uses(const std::map<LeaseId, Reading::LeaseUse>& uses);
+
+  LeaseTable& leases_;
+  /// By device: its processes at the last reading.
+  std::map<DeviceSlot, Cache> caches_;
+  /// By device: the pid that the driver has been seen to give for every process.
+  std::map<DeviceSlot, pid_t> stand_in_pids_;
+};
+
+}  // namespace berth

@@ -1,0 +1,147 @@
+#include "broker/waiting/on_demand.hpp"
+
+#include "base/text.hpp"
+
+namespace berth {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Only the front of the queue is worth unloading anything for.
+constexpr size_t kWaitersConsidered = 64;
+// For the answer's way back, past the command's own time-out.
+constexpr Duration kAnswerAllowance = 5s;
+// A command may return before its server has let go.
+constexpr Duration kTimeToFall = 1s;
+constexpr Bytes kLeastRegrowth = 16 * kMiB;
+// The kernel cuts a process's name to this.
+constexpr size_t kProcessNameLength = 15;
+
+}  // namespace
+
+std::vector<OnDemand::Source> OnDemand::sources_on(DeviceSlot slot, const Ticket& ticket) const {
+  std::vector<Source> sources;
+  for (const Ledger::Account& account : leases_.scheduler_for(0).ledgers()[slot].accounts()) {
+    const Holding* holding = leases_.find(account.lease);
+    if (holding == nullptr || !holding->record.extras.has_on_demand_command || holding->client == 0 ||
+        holding->ending)
+      continue;
+    // One that is still loading has no idle model to unload.
+    if (holding->record.keeper.pid == 0 || holding->record.terms.starts_alone || holding->parts > 0) continue;
+    sources.push_back({account.lease, "",
+                       formatted("{} ({})", holding->record.name, format_lease_id(account.lease)),
+                       account.charge()});
+  }
+  for (const std::string& process : ticket.can_free) {
+    Source source{0, process, "foreign " + process};
+    for (const ForeignHolder& holder : devices_[slot].foreign) {
+      if (holder.name.value_or("").starts_with(process.substr(0, kProcessNameLength)))
+        source.bytes += holder.bytes.value_or(0);
+    }
+    sources.push_back(std::move(source));
+  }
+  std::erase_if(sources, [&](const Source& source) {
+    return source.bytes == 0 || ticket.asked_of.contains(source.name);
+  });
+  std::ranges::stable_sort(sources, std::greater{}, &Source::bytes);
+  return sources;
+}
+
+// Empty unless asking them could let it start.
+std::vector<OnDemand::Source> OnDemand::enough_sources(const Ticket& ticket, Time now) const {
+  std::vector<Hold> shortfalls = leases_.scheduler_for(0).shortfalls(ticket.request.id, now);
+  std::ranges::stable_sort(shortfalls, {}, &Hold::bytes);
+  std::vector<Source> chosen;
+  size_t devices = 0;
+  for (const auto& [slot, shortfall] : shortfalls) {
+    std::vector<Source> sources = sources_on(slot, ticket);
+    Bytes freed = 0;
+    size_t needed = 0;
+    while (freed < shortfall && needed < sources.size()) freed += sources[needed++].bytes;
+    if (freed < shortfall) continue;
+    sources.resize(needed);
+    chosen.insert(chosen.end(), sources.begin(), sources.end());
+    if (++devices == ticket.request.gpus) return chosen;
+  }
+  return {};
+}
+
+void OnDemand::on_tick(Time now) {
+  if (asking_ && (now >= asking_->due || !server_.is_connected(asking_->client)))
+    conclude(*std::exchange(asking_, {}), "was not heard from", now);
+  const auto can_free = [](const auto& entry) { return entry.second.record.extras.has_on_demand_command; };
+  if (asking_ || now < quiet_until_ || room_.all().empty()) return;
+  if (!room_.can_anyone_free() && std::ranges::none_of(leases_.all(), can_free)) return;
+
+  const std::vector<LeaseId> order = leases_.scheduler_for(0).order_of_service(kWaitersConsidered);
+  for (const LeaseId id : order) {
+    Ticket& ticket = *room_.find(id);
+    const std::vector<Source> sources =
+        ticket.admitted && ticket.request.resizes == 0 ? enough_sources(ticket, now) : std::vector<Source>();
+    if (sources.empty() || living(ticket.owner).value_or(Process{}).stopped) continue;
+    return ask(ticket, sources[0], now);
+  }
+}
+
+void OnDemand::ask(Ticket& ticket, const Source& source, Time now) {
+  const LeaseId waiter = ticket.request.id;
+  const ClientId client = source.lease == 0 ? ticket.client : leases_.find(source.lease)->client;
+  ticket.asked_of.insert(source.name);
+  ticket.on_demand = {"on_demand", formatted("the on-demand command of {} is running", source.name)};
+  asking_ = {source, waiter, client, now + config_.on_demand_timeout + kAnswerAllowance};
+  server_.send(client,
+               Demand{source.lease == 0 ? waiter : source.lease, source.process, config_.on_demand_timeout});
+}
+
+void OnDemand::on_freed(ClientId client, const Freed& freed, Time now) {
+  if (asking_ && asking_->client == client) conclude(*std::exchange(asking_, {}), freed.failure, now);
+}
+
+void OnDemand::conclude(const Asking& asking, const std::optional<std::string>& failure, Time now) {
+  const Source& source = asking.source;
+  Ticket* ticket = room_.find(asking.waiter);
+  // A foreign server's memory can fall, and its waiter start, before the command has ended.
+  if (ticket == nullptr && source.lease == 0) return;
+  const std::string outcome =
+      formatted("the on-demand command of {} {}", source.name, printable(failure.value_or("has run"), 200));
+  events_.publish({.kind = "on_demand",
+                   .message = formatted("for {}, {}", format_lease_id(asking.waiter), outcome),
+                   .lease = source.lease});
+  if (ticket == nullptr) return;
+  ticket->on_demand = {failure ? "on_demand_failed" : "on_demand", outcome};
+  server_.send(ticket->client, Notice{asking.waiter, outcome});
+  if (failure) return;
+  quiet_until_ = now + kTimeToFall;
+  if (leases_.find(source.lease) == nullptr) return;
+  Yield& yield = yields_[source.lease];
+  yield = {std::move(yield.waiters)};
+  yield.waiters.insert(asking.waiter);
+  leases_.scheduler_for(0).set_yielded(source.lease, true);
+}
+
+void OnDemand::on_ended(LeaseId id) {
+  yields_.erase(id);
+  for (auto& [lease, yield] : yields_) {
+    yield.waiters.erase(id);
+    if (yield.waiters.empty()) leases_.scheduler_for(0).set_yielded(lease, false);
+  }
+  std::erase_if(yields_, [](const auto& entry) { return entry.second.waiters.empty(); });
+}
+
+void OnDemand::on_reading() {
+  for (auto& [id, yield] : yields_) {
+    const Holding& holding = *leases_.find(id);
+    const auto used = holding.used();
+    if (!used) continue;
+    yield.least_used = std::min(yield.least_used, *used);
+    if (*used < yield.least_used + kLeastRegrowth || std::exchange(yield.regrew, true)) continue;
+    Event event = lease_event(
+        "regrowth", holding.record,
+        formatted("has grown from {} to {} while {} has its memory", format_bytes(yield.least_used),
+                  format_bytes(*used), format_lease_id(*yield.waiters.begin())));
+    event.used_bytes = used;
+    events_.publish(std::move(event));
+  }
+}
+
+}  // namespace berth

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "broker/leases/lease_table.hpp"
+#include "broker/leases/tally.hpp"
+#include "broker/waiting/ticket.hpp"
+
+namespace berth {
+
+/// The requests that have not been granted yet: takes them to the scheduler, and its decisions back.
+class WaitingRoom {
+ public:
+  struct Hooks {
+    /// Why it waits, for its waiter.
+    std::function<Waiting(const Ticket&, Time)> describe;
+    /// It is now a lease, or has resized one, whose holder must be told once that is recorded.
+    std::function<void(const Holding&, const Ticket&)> on_grant;
+    /// It has left without a grant.
+    std::function<void(LeaseId)> on_gone;
+    /// The gate's refusal, if it is closed.
+    std::function<Result<>(Time)> check_gate;
+  };
+
+  WaitingRoom(const Config& config, DeviceTable& devices, LeaseTable& leases, Server& server, Tally& tally,
+              Hooks hooks)
+      : config_(config),
+        devices_(devices),
+        leases_(leases),
+        server_(server),
+        tally_(tally),
+        hooks_(std::move(hooks)) {}
+
+  [[nodiscard]] Result<> add(Ticket ticket);
+  /// The refusal that it would get for being one that can never be granted. Nothing is queued.
+  [[nodiscard]] Result<> check(Acquire request);
+  void set_priority(Ticket& ticket, int priority);
+  void accept(Ticket& ticket, Time now);
+  void refuse(LeaseId id, Error error);
+  void withdraw(ClientId client, Token token);
+  /// A reading that took `took` has ended.
+  void on_reading(Duration took);
+  void on_client_closed(ClientId client);
+  /// Refuses the requests that would have divided it.
+  void on_lease_ended(const Holding& lease);
+  void match_devices_again();
+  /// Something has closed, so what was offered has to be decided again.
+  void take_back_offers();
+  /// A stopped waiter must not keep others off the devices that it protects.
+  void pause_stopped_protectors(Time now);
+
+  /// Tells runners of some of their jobs whose reason has changed; the next call goes on from there.
+  void report_new_reasons(Time now);
+
+  /// Takes new requests to their schedulers.
+  void match_devices();
+  /// Grants, offers, time-outs and first answers.
+  void advance(Time now, bool devices_are_known);
+  [[nodiscard]] Time next_deadline(Time now) const;
+
+  [[nodiscard]] Ticket* find(LeaseId id);
+  [[nodiscard]] const std::map<LeaseId, Ticket>& all() const { return tickets_; }
+
+  [[nodiscard]] const std::set<LeaseId>& offered() const { return offered_; }
+  /// Those that no scheduler has, by id.
+  [[nodiscard]] std::set<LeaseId> outside() const;
+
+  /// The foreign memory there that waiting processes hold themselves.
+  [[nodiscard]] Bytes head_starts_on(DeviceSlot slot) const;
+  [[nodiscard]] bool can_anyone_free() const;
+
+ private:
+  [[nodiscard]] Result<Request> request_for(const Ticket& ticket);
+  /// Settles the parts of a request that depend on which devices there are.
+  void fit_to_devices(Ticket& ticket);
+  /// True if it asked for that, and had to be.
+  bool cut_to_quota(Ticket& ticket);
+  [[nodiscard]] Result<> enqueue(Ticket& ticket);
+  void leave_scheduler(Ticket& ticket, Ticket::State next);
+  void call(Ticket& ticket);
+  void tell_why(Ticket& ticket, Time now);
+  [[nodiscard]] std::vector<Hold> head_start_of(const Ticket& ticket) const;
+  [[nodiscard]] bool is_only_process_on(DeviceSlot slot, ProcessId process) const;
+  void grow(LeaseId id);
+  Ticket take(LeaseId id);
+  Ticket dismiss(LeaseId id);
+  void lapse_offers(Time now);
+  void run_scheduler(LeaseId parent, Time now);
+  void grant(LeaseId id, Time now);
+  /// False if it is too soon to say.
+  bool answer(Ticket& ticket, Time now, bool was_scheduled);
+  [[nodiscard]] Result<> admit(Ticket& ticket);
+  void give_up(const Ticket& ticket, Time now);
+
+  const Config& config_;
+  DeviceTable& devices_;
+  LeaseTable& leases_;
+  Server& server_;
+  Tally& tally_;
+  Hooks hooks_;
+  std::map<LeaseId, Ticket> tickets_;
+  std::set<std::tuple<ClientId, Token, LeaseId>> by_client_;
+  std::set<std::pair<Time, LeaseId>> by_deadline_;
+  /// The requests that a process makes for itself, and those of them that have a head start.
+  std::set<std::pair<pid_t, LeaseId>> by_process_;
+  std::set<LeaseId> started_ahead_;
+  std::set<LeaseId> profiled_;
+  std::set<LeaseId> unmatched_;
+  std::set<LeaseId> unanswered_;
+  std::set<LeaseId> offered_;
+  std::set<LeaseId> paused_;
+  LeaseId last_reported_ = 0;
+  std::map<Uid, size_t> admitted_by_user_;
+  size_t admitted_ = 0;
+  /// Something has left a scheduler since it last ran.
+  bool has_news_ = false;
+};
+
+}  // namespace berth

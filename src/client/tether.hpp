@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+
+#include "client/broker_link.hpp"
+
+namespace berth {
+
+/// A holder's tie to its lease: it keeps a connection to the broker, and finds the next broker if one dies.
+class Tether {
+ public:
+  Tether(Paths paths, BrokerLink link, LeaseRecord lease)
+      : paths_(std::move(paths)), link_(std::move(link)), lease_(std::move(lease)) {}
+
+  /// -1 while there is no broker.
+  [[nodiscard]] int descriptor() const { return link_ ? link_->descriptor() : -1; }
+  [[nodiscard]] Time next_deadline() const {
+    if (!set_aside_.empty()) return kLongAgo;
+    return link_ || released_ ? kNever : next_attempt_;
+  }
+  /// Someone else released the lease.
+  [[nodiscard]] bool is_released() const { return released_; }
+
+  void report_start(pid_t command);
+  void report_lingering();
+  void report_ready();
+  void report_freed(std::optional<std::string> failure) { send(Freed{lease_.id, std::move(failure)}); }
+  /// With no broker just now, nothing is lost: the next one sees that the processes are gone.
+  void finish();
+  /// Empty if no broker answers in time. What else arrives meanwhile is kept for poll().
+  [[nodiscard]] std::optional<Usage> ask_for_usage(Time deadline);
+  void close() { link_.reset(); }
+  [[nodiscard]] std::optional<BrokerLink> take_link() { return std::exchange(link_, std::nullopt); }
+  void update(LeaseRecord lease) { lease_ = std::move(lease); }
+
+  /// Reconnects if it is time to, and returns the next message for the holder that has arrived.
+  [[nodiscard]] std::optional<BrokerMessage> poll(Time now);
+
+ private:
+  void send(const ClientMessage& message);
+  void reconnect(Time now);
+  [[nodiscard]] std::optional<BrokerMessage> next_message();
+
+  Paths paths_;
+  std::optional<BrokerLink> link_;
+  LeaseRecord lease_;
+  std::deque<BrokerMessage> set_aside_;
+  bool lingering_ = false;
+  bool ready_ = false;
+  bool released_ = false;
+  bool may_start_broker_ = true;
+  Time next_attempt_ = kLongAgo;
+  Duration pause_{};
+};
+
+}  // namespace berth

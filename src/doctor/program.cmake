@@ -1,2 +1,0 @@
-berth_part(doctor berth_cli berth_devices)
-berth_program(berth-doctor doctor)

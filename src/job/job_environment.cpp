@@ -1,0 +1,151 @@
+#include "job/job_environment.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.hpp"
+#include "client/lease_variables.hpp"
+
+namespace berth {
+namespace {
+
+// The frameworks' caps cover their own pools, not the CUDA context beside them.
+constexpr Bytes kContextBytes = 512 * kMiB;
+// With more than this share of a card in its pool, JAX can fail to start cuDNN and cuBLAS.
+constexpr double kMostForJax = 0.9;
+
+// Rounded down: a fraction must never come to more than the lease.
+std::string fraction(double value) { return formatted("{}", std::max(std::floor(value * 1e4), 1.0) / 1e4); }
+
+double smallest_fraction(const LeaseRecord& lease, Bytes kept_back) {
+  double smallest = 1;
+  for (const GrantedDevice& device : lease.devices) {
+    const auto total = static_cast<double>(std::max<Bytes>(device.total_bytes, 1));
+    smallest = std::min(smallest, static_cast<double>(less(device.bytes, kept_back)) / total);
+  }
+  return smallest;
+}
+
+bool is_set_by_user(const Environment& current, std::string_view name) {
+  const auto value = current.get(name);
+  if (!value) return false;
+  const std::string caps = current.get(kOwnCaps).value_or("");
+  return std::ranges::count(split(caps, ' '), formatted("{}={}", name, *value)) == 0;
+}
+
+// They were meant for the enclosing job's lease.
+void drop_inherited_caps(Variables& variables, const Environment& current) {
+  const auto caps = current.get(kOwnCaps);
+  if (!caps) return;
+  for (const std::string_view cap : split(*caps, ' ')) {
+    const std::string name(cap.substr(0, cap.find('=')));
+    if (!is_set_by_user(current, name)) variables.push_back({name, std::nullopt});
+  }
+  variables.push_back({kOwnCaps, std::nullopt});
+}
+
+void add_caps(Variables& variables, const Environment& current, const LeaseRecord& lease, Bytes bytes) {
+  drop_inherited_caps(variables, current);
+  // With a whole GPU, a framework behaves as it does without berth.
+  const bool is_inside_whole_gpu = current.get("BERTH_VRAM_BYTES") && !current.get(kOwnCaps);
+  if (lease.terms.size == Size() && (lease.parent == 0 || is_inside_whole_gpu)) return;
+  const Bytes context = std::min(kContextBytes, bytes / 2);
+  std::vector<std::string> caps;
+  const auto add = [&](const char* name, const std::string& value) {
+    if (is_set_by_user(current, name)) return;
+    variables.push_back({name, value});
+    caps.push_back(formatted("{}={}", name, value));
+  };
+  // JAX raises an error if both of its names are set. Every version reads this one, and scripts overwrite it.
+  if (!is_set_by_user(current, "XLA_CLIENT_MEM_FRACTION"))
+    add("XLA_PYTHON_CLIENT_MEM_FRACTION", fraction(std::min(smallest_fraction(lease, context), kMostForJax)));
+  add("CUPY_GPU_MEMORY_LIMIT", std::to_string(bytes - context));
+  if (!caps.empty()) variables.push_back({kOwnCaps, join(caps, " ")});
+}
+
+// Empty where CUDA is sure to give the job's cards the indices that the broker knows them by.
+std::optional<std::string> why_indices_may_mislead(const Granted& granted) {
+  for (const GrantedDevice& device : granted.lease.devices) {
+    if (device.kind != "nvidia" || device.index_is_portable) continue;
+    return device.why_not_portable.empty() ? "not every card is in order" : device.why_not_portable;
+  }
+  if (granted.mount_namespace == mount_namespace()) return std::nullopt;
+  return "this job and the broker may see different cards, as in a container";
+}
+
+// CUDA has no index for a MIG instance, and no UUID for a Jetson's GPU.
+std::optional<VisibleAs> only_way_to_name(const GrantedDevice& device) {
+  if (device.kind == "mig") return VisibleAs::uuid;
+  if (!device.id.starts_with("GPU-")) return VisibleAs::index;
+  return std::nullopt;
+}
+
+void show_nvidia_devices(Variables& variables, const Granted& granted, VisibleAs visible_as) {
+  std::vector<std::string> indices;
+  std::vector<std::string> uuids;
+  for (const GrantedDevice& device : granted.lease.devices) {
+    if (device.kind != "nvidia" && device.kind != "mig") continue;
+    visible_as = only_way_to_name(device).value_or(visible_as);
+    indices.push_back(std::to_string(device.index));
+    uuids.push_back(device.id);
+  }
+  if (uuids.empty()) return;
+  if (visible_as == VisibleAs::automatic)
+    visible_as = why_indices_may_mislead(granted) ? VisibleAs::uuid : VisibleAs::index;
+  variables.push_back({"CUDA_VISIBLE_DEVICES", join(visible_as == VisibleAs::index ? indices : uuids, ",")});
+  variables.push_back({"CUDA_DEVICE_ORDER", "PCI_BUS_ID"});
+}
+
+void show_amd_devices(Variables& variables, const Granted& granted, VisibleAs visible_as) {
+  // The id of a card that has no UUID: this, and then its index in ROCm.
+  constexpr std::string_view kNumbered = "AMD-";
+  const bool by_index = visible_as == VisibleAs::index ||
+                        (visible_as == VisibleAs::automatic && granted.mount_namespace == mount_namespace());
+  std::vector<std::string> names;
+  for (const GrantedDevice& device : granted.lease.devices) {
+    if (device.kind != "amd") continue;
+    if (device.id.starts_with(kNumbered)) {
+      names.push_back(device.id.substr(kNumbered.size()));
+    } else {
+      names.push_back(by_index && device.index_is_portable ? std::to_string(device.index) : device.id);
+    }
+  }
+  variables.push_back({"ROCR_VISIBLE_DEVICES", join(names, ",")});
+  // HIP applies these two to what ROCR_VISIBLE_DEVICES leaves. Ray raises an error if the first is unset.
+  std::vector<std::string> places;
+  while (places.size() < names.size()) places.push_back(std::to_string(places.size()));
+  variables.push_back({"HIP_VISIBLE_DEVICES", join(places, ",")});
+  variables.push_back({"CUDA_VISIBLE_DEVICES", std::nullopt});
+}
+
+}  // namespace
+
+Variables lease_variables(const Environment& current, const Granted& granted, VisibleAs visible_as) {
+  const LeaseRecord& lease = granted.lease;
+  Bytes bytes = kMaxBytes;
+  std::vector<std::string> ids;
+  for (const GrantedDevice& device : lease.devices) {
+    bytes = std::min(bytes, device.bytes);
+    ids.push_back(device.id);
+  }
+  Variables variables{{"BERTH_LEASE", format_lease_id(lease.id)},
+                      {"BERTH_DEVICES", join(ids, ",")},
+                      {"BERTH_VRAM_BYTES", std::to_string(bytes)},
+                      {"BERTH_VRAM_FRACTION", fraction(smallest_fraction(lease, 0))}};
+  show_nvidia_devices(variables, granted, visible_as);
+  if (std::ranges::count(lease.devices, "amd", &GrantedDevice::kind) > 0)
+    show_amd_devices(variables, granted, visible_as);
+  if (std::ranges::any_of(lease.devices, [](const GrantedDevice& device) { return device.kind != "pool"; })) {
+    add_caps(variables, current, lease, bytes);
+  }
+  return variables;
+}
+
+std::optional<std::string> why_uuids(const Granted& granted, VisibleAs visible_as) {
+  const bool has_choice = std::ranges::any_of(granted.lease.devices, [](const GrantedDevice& device) {
+    return device.kind == "nvidia" && !only_way_to_name(device);
+  });
+  return has_choice && visible_as == VisibleAs::automatic ? why_indices_may_mislead(granted) : std::nullopt;
+}
+
+}  // namespace berth

@@ -1,0 +1,56 @@
+#include "job/sizing.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+
+namespace berth {
+namespace {
+
+constexpr Bytes kLeastMargin = 64 * kMiB;
+constexpr Bytes kSizeStep = 16 * kMiB;
+
+// In lower case.
+constexpr auto kOutOfMemoryMarks = std::to_array<std::string_view>({
+    "out of memory",              // PyTorch, CUDA, HIP, CuPy, llama.cpp
+    "memoryerror",                // Python, and torch.OutOfMemoryError
+    "out_of_memory",              // CUDA_ERROR_OUT_OF_MEMORY, RMM
+    "outofmemory",                // hipErrorOutOfMemory
+    "cudaerrormemoryallocation",  // the CUDA runtime
+    "_status_alloc_failed",       // cuBLAS, cuDNN, cuSOLVER
+    "resource_exhausted",         // JAX
+    "resourceexhaustederror",     // TensorFlow
+    "std::bad_alloc",             // C++
+    "cannot allocate memory",     // ENOMEM
+    "can't allocate memory",      // PyTorch on the host
+    "failed to allocate memory",  // ONNX Runtime
+});
+
+}  // namespace
+
+Bytes with_margin(Bytes peak) {
+  const Bytes wanted = peak + std::max(peak * 15 / 100, kLeastMargin);
+  return std::min((wanted + kSizeStep - 1) / kSizeStep * kSizeStep, kMaxBytes);
+}
+
+std::optional<Bytes> peak_to_learn(const Measurement& run, std::optional<Bytes> known) {
+  // One member of a sweep that no device can hold must not make all the others ask for a whole one.
+  if (run.ran_out_of_memory && run.had_whole_device) return std::nullopt;
+  if (run.peak.value_or(0) <= known.value_or(0) || (!run.succeeded && !known)) return std::nullopt;
+  return run.peak;
+}
+
+std::optional<Size> larger_size(const Measurement& run, std::uint32_t enlargements) {
+  if (run.had_whole_device || enlargements >= kMaxEnlargements) return std::nullopt;
+  if (enlargements + 1 == kMaxEnlargements) return Size();
+  return Size::of_bytes(std::clamp(2 * run.granted, with_margin(run.peak.value_or(0)), kMaxBytes));
+}
+
+bool tells_of_out_of_memory(std::string_view output_tail) {
+  const std::string text = lowercase(output_tail);
+  return std::ranges::any_of(kOutOfMemoryMarks,
+                             [&](std::string_view mark) { return text.find(mark) != std::string::npos; });
+}
+
+}  // namespace berth

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "base/units.hpp"
+
+namespace berth {
+
+// The rules of `--vram auto`.
+
+/// How often a job that ran out of memory is run again, larger. The last time it takes a whole device.
+constexpr std::uint32_t kMaxEnlargements = 3;
+
+/// What to ask for, for a command with this peak: sampling can have missed a higher one.
+[[nodiscard]] Bytes with_margin(Bytes peak);
+
+/// How one run of a command went.
+struct Measurement {
+  /// On each device.
+  Bytes granted = 0;
+  bool had_whole_device = false;
+  std::optional<Bytes> peak;
+  bool succeeded = false;
+  bool ran_out_of_memory = false;
+};
+
+/// The command's new peak, if this run shows one. A run that failed may have ended before it had allocated,
+/// so it can only raise what is `known`.
+[[nodiscard]] std::optional<Bytes> peak_to_learn(const Measurement& run, std::optional<Bytes> known);
+
+/// For the next try of a job that ran out of memory, after `enlargements` earlier ones. Empty if there is to
+/// be none.
+[[nodiscard]] std::optional<Size> larger_size(const Measurement& run, std::uint32_t enlargements);
+
+/// How much of the end of a failed job's output is worth searching.
+constexpr size_t kOutputTailBytes = 16U << 10U;
+/// Whether the end of a failed job's output holds an out-of-memory error of a known runtime.
+[[nodiscard]] bool tells_of_out_of_memory(std::string_view output_tail);
+
+}  // namespace berth

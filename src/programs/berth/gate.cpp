@@ -1,0 +1,80 @@
+#include <fcntl.h>
+
+#include "base/text.hpp"
+#include "os/clock.hpp"
+#include "programs/berth/commands.hpp"
+#include "protocol/probe_process.hpp"
+#include "ui/console.hpp"
+
+namespace berth {
+namespace {
+
+std::string ago(std::int64_t time_ms) {
+  const Duration age =
+      std::chrono::system_clock::now().time_since_epoch() - std::chrono::milliseconds(time_ms);
+  return format_duration(std::chrono::floor<std::chrono::seconds>(age));
+}
+
+std::string gate_lines(const GateReport& gate) {
+  if (!gate.enabled) return "clear: the gate is off\n";
+  std::string text = formatted("{} for {}: {}\n", gate.in_use ? "in use" : "clear",
+                               ago(gate.since_ms.value_or(0)), gate.message);
+  text += formatted(
+      "probe: {}, {}\n", gate.probe_healthy ? "healthy" : "not healthy",
+      gate.last_check_ms ? formatted("last check {} ago", ago(*gate.last_check_ms)) : "no sample yet");
+  if (gate.note) text += formatted("note: {}\n", *gate.note);
+  if (gate.retry_after_s) text += formatted("retry in {}s\n", *gate.retry_after_s);
+  return text;
+}
+
+Result<> feed(BrokerLink& link, const std::vector<std::string>& command) {
+  const auto accepted = link.ask<FeedAccepted>(StartFeed{});
+  if (!accepted) return fail(accepted.error());
+  EventLoop loop;
+  const EventLoop::Watch broker(loop, Fd(fcntl(link.descriptor(), F_DUPFD_CLOEXEC, 0)), [] {});
+  std::string note;
+  ProbeProcess probe(loop, {command, accepted->interval, accepted->device}, [&](const GateSample& sample) {
+    link.tell(Feed{sample, note});
+  });
+  for (;;) {
+    probe.advance(monotonic_now());
+    if (std::exchange(note, probe.note()) != probe.note()) {
+      link.tell(Feed{std::nullopt, note});
+      if (!note.empty()) say(note);
+    }
+    loop.run_once(probe.next_deadline());
+    const auto message = link.receive(kLongAgo);
+    if (!message) return fail(message.error());
+    if (*message && std::holds_alternative<Stopping>(**message)) return broker_was_stopped();
+  }
+}
+
+}  // namespace
+
+Result<int> gate_command(Arguments arguments) {
+  Options options(
+      "gate [--json] | gate feed [-- PROBE...]",
+      "Says whether heavy work may start now: exits with 0 if the gate is clear, and 75 if not.\n"
+      "feed: runs a probe (by default the built-in one) in this login, and passes its samples to\n"
+      "the broker, which cannot see the desktop if it serves the whole host.");
+  bool json = false;
+  options.flag("json", "print one JSON object", json);
+  const auto words = options.parse(arguments, 0, kAnyNumber);
+  if (!words) return fail(words.error());
+  if (!words->empty() && words->front() != "feed") {
+    return fail(ErrorCode::invalid,
+                "{} is not something that the gate does; write `berth gate` or `berth gate feed`",
+                quote(words->front()));
+  }
+  if (!words->empty()) {
+    const std::vector<std::string> command(words->begin() + 1, words->end());
+    return stay_with_broker([&](BrokerLink& link, bool /*is_first*/) { return feed(link, command); });
+  }
+  const auto reply = ask_broker<GateReply>(GetGate{});
+  if (!reply) return fail(reply.error());
+  return print(json ? to_json(reply->gate) + '\n' : gate_lines(reply->gate)).map([&] {
+    return reply->gate.in_use ? kExitTryAgain : 0;
+  });
+}
+
+}  // namespace berth

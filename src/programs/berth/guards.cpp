@@ -1,0 +1,59 @@
+// `device` and `events`.
+#include <array>
+#include <ctime>
+
+#include "base/text.hpp"
+#include "programs/berth/commands.hpp"
+#include "ui/console.hpp"
+
+namespace berth {
+namespace {
+
+std::string event_line(const Event& event) {
+  const time_t seconds = event.time_ms / 1000;
+  tm parts{};
+  std::array<char, 32> time{};
+  strftime(time.data(), time.size(), "%F %T", localtime_r(&seconds, &parts));
+  return formatted("{}  {:<11}  {}\n", time.data(), event.kind, event.message);
+}
+
+}  // namespace
+
+Result<int> device_command(Arguments arguments) {
+  const Options options("device drain|resume DEVICE...",
+                        "drain: start nothing new on the device; its jobs run on, and requests wait for it.\n"
+                        "resume: open a device that was drained, or fenced after a fault.\n"
+                        "DEVICE is an index, a UUID, a pool's name, a list like 0,1, or `all`.");
+  const auto words = options.parse(arguments, 2, kAnyNumber);
+  if (!words) return fail(words.error());
+  const std::string& action = (*words)[0];
+  if (action != "drain" && action != "resume")
+    return fail(ErrorCode::invalid, "{} is not something to do to a device; use drain or resume",
+                quote(action));
+  const std::string devices = join({words->begin() + 1, words->end()}, ",");
+  return ask_broker<Done>(SetDevice{devices, action == "drain"}).map([](Done) { return 0; });
+}
+
+Result<int> events_command(Arguments arguments) {
+  Options options("events [--json]",
+                  "Prints grants, releases, changes of pressure, faults and the like, as they happen.");
+  bool json = false;
+  options.flag("json", "print one JSON object a line", json);
+  if (auto words = options.parse(arguments, 0, 0); !words) return fail(std::move(words.error()));
+  return stay_with_broker([&](BrokerLink& link, bool is_first) -> Result<> {
+    if (auto watching = link.ask<Done>(Watch{}); !watching) return fail(std::move(watching.error()));
+    say(is_first ? "watching for events"
+                 : "the connection to the broker was lost; events may have been missed");
+    for (;;) {
+      const auto message = link.receive(kNever);
+      if (!message) return fail(message.error());
+      if (std::holds_alternative<Stopping>(**message)) return broker_was_stopped();
+      if (const auto* report = std::get_if<EventReport>(&**message)) {
+        if (auto printed = print(json ? to_json(report->event) + '\n' : event_line(report->event)); !printed)
+          return printed;
+      }
+    }
+  });
+}
+
+}  // namespace berth

@@ -1,0 +1,216 @@
+// The commands that change submitted jobs.
+#include <algorithm>
+#include <thread>
+
+#include "base/text.hpp"
+#include "job/learned_peaks.hpp"
+#include "os/clock.hpp"
+#include "programs/berth/commands.hpp"
+#include "programs/berth/job_choice.hpp"
+#include "programs/berth/slurm_options.hpp"
+#include "ui/console.hpp"
+
+namespace berth {
+namespace {
+
+using Action = ActOnJobs::Action;
+
+// Far past any kill_grace that is likely, and what a driver needs to let go.
+constexpr Duration kCancelPatience = std::chrono::minutes(5);
+
+void add_change_options(Options& options, ActOnJobs& act) {
+  options.option("priority", "N", "higher goes first among your own requests", [&](std::string_view text) {
+    return parse_whole_number(text, -kMaxPriority, kMaxPriority).map([&](auto priority) {
+      act.priority = static_cast<int>(priority);
+    });
+  });
+  options.option("vram", "SIZE", "memory on each GPU: 8G, 512M, 50%, auto", [&](std::string_view text) {
+    act.size.reset();
+    act.auto_size = lowercase(trim(text)) == "auto";
+    return act.auto_size ? Result<>() : parse_size(text).map([&](Size size) { act.size = size; });
+  });
+}
+
+// As at submit, so that a slip of the finger does not fail the jobs.
+Result<> check_new_size(RunnerLink& runner, const ActOnJobs& act) {
+  if (!act.size) return {};
+  const auto first = runner.ask<JobList>(ListJobs{act.jobs, states_for(act.action), 1});
+  if (!first || first->jobs.empty() || first->jobs[0].in_slurm) return first.map([](const JobList&) {});
+  return runner.ask<JobDetails>(DescribeJob{first->jobs[0].ids.first}).and_then([&](JobDetails details) {
+    details.request.terms.resize(*act.size);
+    return check_could_be_granted(std::move(details.request));
+  });
+}
+
+void warn_of_failed_dependencies(RunnerLink& runner, const JobRanges& jobs) {
+  const auto failed = runner.ask<JobList>(ListJobs{jobs, any_of(JobState::failed), 5});
+  for (const Job& job : failed ? failed->jobs : std::vector<Job>()) {
+    if (job.reason == "dependency")
+      say(formatted("warning: {} has failed again: {}; retry that with it", format_jobs(job.ids),
+                    job.detail));
+  }
+}
+
+// `done` is what happened to them, and `needed` what they had to be.
+Result<int> act_and_tell(const ActOnJobs& act, std::string_view done, std::string_view needed) {
+  RunnerLink runner;
+  const auto acted = catch_up_with_slurm(runner)
+                         .and_then([&](const SlurmSeen&) { return check_new_size(runner, act); })
+                         .and_then([&] { return runner.ask<Acted>(act); });
+  if (!acted) return fail(acted.error());
+  if (auto told = await_slurm(runner, *acted); !told) return fail(std::move(told.error()));
+  const bool was_so_already = act.action == Action::hold && acted->before.of(any_of(JobState::held)) > 0;
+  if (acted->count == 0 && act.jobs != JobRanges{JobRange()} && !was_so_already) {
+    return fail(ErrorCode::invalid, "nothing was {}, with {}; name jobs that are {}", done,
+                acted->before.describe(), needed);
+  }
+  say(formatted("{} {}", count_of_jobs(acted->count), done));
+  if (act.action == Action::retry) warn_of_failed_dependencies(runner, act.jobs);
+  return 0;
+}
+
+Result<int> act_on_chosen(Arguments arguments, Options& options, ActOnJobs& act, std::string_view done,
+                          std::string_view needed) {
+  bool all = false;
+  options.flag("all", "every job of yours that this applies to", all);
+  auto jobs = options.parse(arguments, 0, kAnyNumber).and_then([&](const auto& words) {
+    return chosen_jobs(arguments, words, all);
+  });
+  if (!jobs) return fail(std::move(jobs.error()));
+  act.jobs = std::move(*jobs);
+  return act_and_tell(act, done, needed);
+}
+
+// Those that are submitted jobs become words.
+Result<> change_waiters(const std::vector<LeaseId>& leases, const ActOnJobs& act,
+                        std::vector<std::string>& words) {
+  for (const LeaseId lease : leases) {
+    const auto job = job_of_lease(lease);
+    if (!job) return fail(job.error());
+    if (*job) {
+      words.push_back(std::to_string(**job));
+    } else if (act.size || act.auto_size) {
+      return fail(ErrorCode::invalid, "{} is not a job that you submitted; to change its size, ask again",
+                  format_lease_id(lease));
+    } else if (auto changed = ask_broker<Done>(Change{lease, *act.priority}); !changed) {
+      return fail(std::move(changed.error()));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> cancel_jobs(const JobRanges& jobs, bool no_wait) {
+  RunnerLink runner;
+  const auto acted = runner.ask<Acted>(ActOnJobs{Action::cancel, jobs});
+  if (!acted) return fail(acted.error());
+  if (auto told = await_slurm(runner, *acted); !told) return told;
+  if (acted->count == 0) say("nothing was left to cancel");
+  if (acted->count > 1) say(count_of_jobs(acted->count) + " cancelled");
+  if (no_wait || acted->running.empty()) return {};
+  const Time deadline = monotonic_now() + kCancelPatience;
+  Result<std::optional<JobCount>> count = runner.ask<JobCount>(CountJobs{acted->running, true});
+  while (count && *count && (*count)->tally.of(kUnfinished) > 0) count = runner.next_count(deadline);
+  if (!count || *count) return count.map([](const auto&) {});
+  return fail(ErrorCode::timed_out,
+              "jobs still have processes after {}; they may be stuck in the driver: see `berth jobs`",
+              format_duration(kCancelPatience));
+}
+
+Result<int> hold_command(Arguments arguments) {
+  Options options("hold ID...|--all", "Keeps queued jobs from starting, until `berth resume`.");
+  ActOnJobs act{Action::hold};
+  return act_on_chosen(arguments, options, act, "held", "queued");
+}
+
+Result<int> resume_command(Arguments arguments) {
+  Options options("resume ID...|--all", "Lets held jobs start, in their old place.");
+  ActOnJobs act{Action::resume};
+  return act_on_chosen(arguments, options, act, "resumed", "held");
+}
+
+Result<int> retry_command(Arguments arguments) {
+  Options options(
+      "retry [OPTIONS] ID...|--all",
+      "Queues jobs again that failed, were cancelled or were lost. They keep their numbers and logs.");
+  ActOnJobs act{Action::retry};
+  add_change_options(options, act);
+  return act_on_chosen(arguments, options, act, "queued again", "failed, cancelled or lost");
+}
+
+Result<int> change_command(Arguments arguments) {
+  Options options("change ID...|--all [--priority N] [--vram SIZE]",
+                  "Gives jobs that have not started another priority or size. They keep their age.\n"
+                  "The priority of any waiting request, like L42, can be changed too.");
+  ActOnJobs act{Action::change};
+  bool all = false;
+  add_change_options(options, act);
+  options.flag("all", "every job of yours that has not started", all);
+  auto words = options.parse(arguments, 0, kAnyNumber);
+  if (!words) return fail(std::move(words.error()));
+  if (!act.changes_request())
+    return fail(ErrorCode::invalid, "there is nothing to change; give --priority N or --vram SIZE");
+  const auto leases = take_lease_ids(*words);
+  if (!leases) return fail(leases.error());
+  if (auto changed = change_waiters(*leases, act, *words); !changed) return fail(std::move(changed.error()));
+  if (!leases->empty() && words->empty() && !all) return 0;
+  return chosen_jobs(arguments, *words, all).and_then([&](const JobRanges& jobs) {
+    act.jobs = jobs;
+    return act_and_tell(act, "changed", "queued or held");
+  });
+}
+
+Result<int> clean_command(Arguments arguments) {
+  Options options("clean [OPTIONS] [ID...]",
+                  "Forgets finished jobs, and removes their logs: all of them, or those that are named.");
+  bool only_succeeded = false;
+  bool peaks = false;
+  std::optional<Duration> age;
+  options.flag("succeeded", "keep those that did not succeed", only_succeeded);
+  options.option("older-than", "DURATION", "keep those that ended since", age, parse_duration);
+  options.flag("peaks", "forget what --vram auto has learned, and no job", peaks);
+  const auto words = options.parse(arguments, 0, kAnyNumber);
+  if (!words) return fail(words.error());
+  if (peaks && (only_succeeded || age || !words->empty()))
+    return fail(ErrorCode::invalid, "--peaks cleans no jobs; give it alone");
+  if (peaks) {
+    say(formatted("{} learned peak(s) forgotten", LearnedPeaks().forget_all()));
+    return 0;
+  }
+  return chosen_jobs(arguments, *words, words->empty()).and_then([&](const JobRanges& jobs) {
+    ActOnJobs act{Action::clean, jobs, only_succeeded ? any_of(JobState::succeeded) : kFinished};
+    if (age) act.ended_before_ms = wall_clock_ms(monotonic_now() - *age);
+    return act_and_tell(act, "cleaned", only_succeeded || age ? "finished, and not to be kept" : "finished");
+  });
+}
+
+Result<int> runner_command(Arguments arguments) {
+  Options options(
+      "runner start|stop",
+      "Starts or stops the process that runs your submitted jobs. It starts by itself with any command\n"
+      "about them, and exits when none is left. Running jobs outlive it.");
+  const auto words = options.parse(arguments, 1, 1);
+  if (!words) return fail(words.error());
+  RunnerLink runner;
+  if ((*words)[0] == "start") return runner.ask<JobCount>(CountJobs{}).map([](const JobCount&) { return 0; });
+  if ((*words)[0] != "stop") {
+    return fail(ErrorCode::invalid, "{} is not something that the runner does; use start or stop",
+                quote((*words)[0]));
+  }
+  const auto is_running = runner.try_connect();
+  if (!is_running) return fail(is_running.error());
+  if (!*is_running) {
+    say("no runner is running");
+    return 0;
+  }
+  const ProcessId process = runner.process();
+  if (auto agreed = runner.ask<Agreed>(StopRunner{}); !agreed) return fail(std::move(agreed.error()));
+  for (const Time deadline = monotonic_now() + kBrokerTimeout; monotonic_now() < deadline;) {
+    if (!living(process)) return 0;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return fail(ErrorCode::timed_out, "the runner has not stopped; kill berth-runner: jobs survive that");
+}
+
+}  // namespace berth

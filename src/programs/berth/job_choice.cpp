@@ -1,0 +1,59 @@
+#include "programs/berth/job_choice.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/broker_link.hpp"
+#include "ui/console.hpp"
+
+namespace berth {
+
+Result<std::vector<LeaseId>> take_lease_ids(std::vector<std::string>& words) {
+  const auto leases = std::stable_partition(words.begin(), words.end(), [](const std::string& word) {
+    return !word.starts_with('L') && !word.starts_with('l');
+  });
+  auto ids = parse_lease_ids({leases, words.end()});
+  words.erase(leases, words.end());
+  return ids;
+}
+
+Result<JobRanges> chosen_jobs(Arguments arguments, const std::vector<std::string>& words, bool all) {
+  const std::string_view command = arguments[0];
+  if (all && !words.empty())
+    return fail(ErrorCode::invalid, "--all and an ID contradict each other; give `berth {}` one of them",
+                command);
+  if (!all && words.empty())
+    return fail(ErrorCode::invalid, "an ID is missing; write `berth {0} ID...`, or `berth {0} --all`",
+                command);
+  return all ? JobRanges{JobRange()} : parse_jobs(words);
+}
+
+Result<std::optional<JobId>> job_of_lease(LeaseId lease) {
+  const auto reply = ask_broker<StatusReply>(GetStatus{});
+  if (!reply) return fail(reply.error());
+  const auto find_in = [&](const auto& rows) -> std::optional<JobId> {
+    const auto row = std::ranges::find_if(rows, [&](const auto& each) { return each.id == lease; });
+    return row != rows.end() && row->uid == geteuid() ? row->job : std::nullopt;
+  };
+  const auto running = find_in(reply->status.leases);
+  return running ? running : find_in(reply->status.waiting);
+}
+
+Result<> check_could_be_granted(Acquire request) {
+  request.check_only = true;
+  const Paths broker = client_paths();
+  request.token = new_token(broker.socket);
+  const auto checked = ask_broker<Done>(request);
+  if (checked) return {};
+  const ErrorCode code = checked.error().code;
+  // With no trace of a broker there, BERTH_SOCKET is more likely wrong than its broker down.
+  const bool is_mistaken = broker.scope == Paths::Scope::other && !exists(broker.socket);
+  if (is_mistaken || (code != ErrorCode::unavailable && !is_temporary(code))) return fail(checked.error());
+  say(formatted("warning: the request could not be checked: {}", checked.error().message));
+  return {};
+}
+
+std::string count_of_jobs(std::uint64_t count) { return formatted("{} job{}", count, count == 1 ? "" : "s"); }
+
+}  // namespace berth

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "queue/client/runner_link.hpp"
+#include "ui/options.hpp"
+
+namespace berth {
+
+/// Removes the words that are lease ids, like L42, and returns those.
+[[nodiscard]] Result<std::vector<LeaseId>> take_lease_ids(std::vector<std::string>& words);
+/// The jobs that a command's words or its --all name; it needs the one or the other.
+[[nodiscard]] Result<JobRanges> chosen_jobs(Arguments arguments, const std::vector<std::string>& words,
+                                            bool all);
+/// The submitted job of this user's that holds or waits for the lease, if it is one.
+[[nodiscard]] Result<std::optional<JobId>> job_of_lease(LeaseId lease);
+
+/// Refuses what could never run. With the broker down that cannot be told, which is no reason to turn a job
+/// away.
+[[nodiscard]] Result<> check_could_be_granted(Acquire request);
+/// Returns once they have ended, unless `no_wait`.
+[[nodiscard]] Result<> cancel_jobs(const JobRanges& jobs, bool no_wait);
+
+/// "1 job", "2 jobs"
+[[nodiscard]] std::string count_of_jobs(std::uint64_t count);
+
+}  // namespace berth

@@ -1,0 +1,118 @@
+#include <unistd.h>
+
+#include <array>
+
+#include "base/text.hpp"
+#include "programs/berth/commands.hpp"
+#include "ui/console.hpp"
+#include "ui/program.hpp"
+
+namespace berth {
+namespace {
+
+struct Subcommand {
+  std::string_view name;
+  std::string_view summary;
+  Result<int> (*run)(Arguments) = nullptr;
+  /// Else the program that does it: their libraries would slow the start of every `berth run`.
+  std::string_view program;
+};
+
+constexpr auto kSubcommands = std::to_array<Subcommand>({
+    {"run", "wait until the memory is free, reserve it, and run a command", run_command},
+    {"status", "show who holds what, and who waits", status_command},
+    {"cancel", "end jobs, or withdraw requests", cancel_command},
+    {"submit", "queue a command or a sweep, to run while you are away", submit_command},
+    {"jobs", "list your submitted jobs", jobs_command},
+    {"logs", "show or follow a submitted job's output", logs_command},
+    {"wait", "wait for submitted jobs, and fail if one did", wait_command},
+    {"hold", "keep queued jobs from starting", hold_command},
+    {"resume", "let held jobs start", resume_command},
+    {"retry", "queue jobs again that did not succeed", retry_command},
+    {"change", "give a waiting job another priority or size", change_command},
+    {"clean", "forget finished jobs, and remove their logs", clean_command},
+    {"reserve", "hold memory with no command, for a time", reserve_command},
+    {"renew", "give a reservation more time", renew_command},
+    {"release", "give back a reservation, or what a job left behind", release_command},
+    {"device", "drain a device, or resume one that is drained or fenced", device_command},
+    {"events", "follow grants, pressure and faults as they happen", events_command},
+    {"gate", "say whether the person at the desktop has left the GPU free", gate_command},
+    {"top", "watch the devices, leases and waiters live", nullptr, "berth-top"},
+    {"web", "serve a read-only dashboard, and metrics", nullptr, "berth-web"},
+    {"metrics", "print the Prometheus metrics", nullptr, "berth-web"},
+    {"doctor", "check the set-up, and say how to mend it", nullptr, "berth-doctor"},
+    {"slurm", "describe this node to Slurm, or check its health", nullptr, "berth-slurm"},
+    {"replay", "replay a trace of jobs on any number of cards", nullptr, "berth-replay"},
+    {"broker", "start or stop the broker", broker_command},
+    {"runner", "start or stop the runner of your submitted jobs", runner_command},
+});
+
+// What other tools call the same jobs. Their spelling is often closest to a command that does something else.
+constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"rm", "cancel"},
+    {"remove", "cancel"},
+    {"delete", "cancel"},
+    {"stop", "cancel"},
+    {"kill", "cancel"},
+    {"scancel", "cancel"},
+    {"ls", "jobs"},
+    {"list", "jobs"},
+    {"queue", "jobs"},
+    {"squeue", "jobs"},
+    {"ps", "status"},
+    {"info", "status"},
+    {"sinfo", "status"},
+    {"sbatch", "submit"},
+    {"add", "submit"},
+    {"srun", "run"},
+    {"exec", "run"},
+    {"tail", "logs"},
+    {"drain", "device drain"},
+});
+
+std::optional<std::string> guess_command(std::string_view word, const std::vector<std::string>& names) {
+  if (word.starts_with("--")) return "run " + printable(word, 40);
+  for (const auto& [other, own] : kOtherNames) {
+    if (word == other) return std::string(own);
+  }
+  return closest(word, names);
+}
+
+std::string overview() {
+  std::string text =
+      "Usage: berth COMMAND [OPTIONS]\n\n"
+      "Lets jobs share GPUs without running out of memory:\n\n"
+      "  berth run --vram 8G -- python train.py\n\nCommands:\n";
+  for (const Subcommand& command : kSubcommands)
+    text += formatted("  {:<9} {}\n", command.name, command.summary);
+  return text + "\n`berth COMMAND --help` lists a command's options; `berth --version` prints the version.\n";
+}
+
+Result<int> dispatch(Arguments arguments) {
+  if (arguments.empty()) {
+    write_all(STDERR_FILENO, overview());
+    return kExitRefused;
+  }
+  const std::string_view word = arguments[0];
+  if (word == "help" && arguments.size() > 1) {
+    std::string help = "--help";
+    std::array rewritten{arguments[1], help.data()};
+    return dispatch(rewritten);
+  }
+  if (word == "--help" || word == "-h" || word == "help") return print(overview()).map([] { return 0; });
+  if (word == "--version") return print("berth " BERTH_VERSION "\n").map([] { return 0; });
+  std::vector<std::string> names;
+  for (const Subcommand& command : kSubcommands) {
+    if (command.name == word)
+      return command.run != nullptr ? command.run(arguments) : hand_over(command.program, arguments);
+    names.emplace_back(command.name);
+  }
+  const auto guess = guess_command(word, names);
+  return fail(ErrorCode::invalid, "{} is not a command; {}", quote(word),
+              guess ? formatted("did you mean `berth {}`?", *guess) : "see `berth --help`");
+}
+
+}  // namespace
+}  // namespace berth
+
+int main(int count, char** words) { return berth::run_program(count, words, berth::dispatch); }

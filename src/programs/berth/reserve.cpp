@@ -1,0 +1,67 @@
+// `reserve`, `renew` and `release`: leases with no process behind them.
+#include "os/signals.hpp"
+#include "programs/berth/commands.hpp"
+#include "programs/berth/request_options.hpp"
+#include "programs/berth/wait_line.hpp"
+#include "ui/console.hpp"
+
+namespace berth {
+
+Result<int> reserve_command(Arguments arguments) {
+  Options options(
+      "reserve [OPTIONS]",
+      "Holds memory for work that berth does not start, and prints the lease's id. The lease ends when\n"
+      "it is released or its time to live runs out. With BERTH_LEASE set to it, `berth run` divides it.");
+  RequestOptions asked(options, Holder::manual);
+  Acquire& request = asked.request();
+  options.option("ttl", "DURATION", "its time to live (default: 24h)", request.ttl, parse_lifetime);
+  if (auto words = options.parse(arguments, 0, 0); !words) return fail(std::move(words.error()));
+  // There is no job to end, so a time limit can only end the lease.
+  request.ttl = std::min(request.ttl, std::exchange(request.terms.time_limit, kForever));
+  if (request.name.empty()) request.name = "reserved";
+
+  const Paths paths = client_paths();
+  request.token = new_token(paths.socket);
+  auto admission = asked.wait(paths, nullptr);
+  if (!admission) return fail(std::move(admission.error()));
+  // Nobody could release a lease whose id never came out.
+  set_signal_mask(all_signals());
+  const LeaseRecord& lease = admission->granted.lease;
+  if (auto printed = print(format_lease_id(lease.id) + '\n'); !printed) {
+    [[maybe_unused]] const auto released = admission->link.ask<Done>(Release{lease.id});
+    return fail(std::move(printed.error()));
+  }
+  if (!asked.quiet()) {
+    say(formatted("{} holds {} on {} for {}", format_lease_id(lease.id),
+                  format_bytes(lease.devices.at(0).bytes), device_labels(lease), format_duration(lease.ttl)));
+  }
+  return 0;
+}
+
+Result<int> renew_command(Arguments arguments) {
+  Options options("renew ID [--ttl DURATION]", "Starts a reservation's time to live again.");
+  Renew renew;
+  options.option("ttl", "DURATION", "a new time to live (default: the one it has)", renew.ttl,
+                 parse_lifetime);
+  const auto id =
+      options.parse(arguments, 1, 1).and_then([](const auto& words) { return parse_lease_id(words[0]); });
+  if (!id) return fail(id.error());
+  renew.id = *id;
+  return ask_broker<Done>(renew).map([](Done) { return 0; });
+}
+
+Result<int> release_command(Arguments arguments) {
+  const Options options(
+      "release ID...",
+      "Gives back a reservation, or the lease of a job whose command has ended and left processes\n"
+      "behind. Those run on, and their memory becomes foreign.");
+  const auto ids = options.parse(arguments, 1, kAnyNumber).and_then(parse_lease_ids);
+  if (!ids) return fail(ids.error());
+  int status = 0;
+  for (const LeaseId id : *ids) {
+    if (const auto released = ask_broker<Done>(Release{id}); !released) status = report(released.error());
+  }
+  return status;
+}
+
+}  // namespace berth

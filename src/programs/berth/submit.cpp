@@ -1,0 +1,246 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "job/learned_peaks.hpp"
+#include "os/stream.hpp"
+#include "programs/berth/commands.hpp"
+#include "programs/berth/job_choice.hpp"
+#include "programs/berth/job_options.hpp"
+#include "programs/berth/request_options.hpp"
+#include "programs/berth/slurm_options.hpp"
+#include "programs/berth/typed_command.hpp"
+#include "queue/sweep.hpp"
+#include "ui/console.hpp"
+
+namespace berth {
+namespace {
+
+constexpr std::int64_t kMaxRetries = 1000;
+constexpr size_t kMaxDependencies = 10'000;
+
+Options::Setter count_into(std::uint32_t& count, std::int64_t least, std::int64_t most) {
+  return [&count, least, most](std::string_view text) {
+    return parse_whole_number(text, least, most).map([&](auto number) {
+      count = static_cast<std::uint32_t>(number);
+    });
+  };
+}
+
+Options::Setter dependency_into(Submission& submission, bool on_any_end) {
+  return [&submission, on_any_end](std::string_view text) {
+    return parse_jobs({std::string(text)}).and_then([&](const JobRanges& ranges) -> Result<> {
+      for (const JobRange& jobs : ranges) submission.after.push_back({jobs, on_any_end});
+      if (submission.after.size() <= kMaxDependencies) return {};
+      return fail(ErrorCode::invalid, "there are over {} dependencies; name them as ranges, like 7-106",
+                  kMaxDependencies);
+    });
+  };
+}
+
+void add_sweep_options(Options& options, Submission& submission, std::optional<std::string>& file) {
+  options.option("array", "INDICES", "a job for each of 1-100, 0-90:10 or 1,5,9; add %4 for --at-once 4",
+                 [&](std::string_view text) -> Result<> {
+                   if (!submission.array.empty())
+                     return fail(ErrorCode::invalid,
+                                 "it is given twice; join the indices with a comma, like 1-2,5-6");
+                   return parse_array(text).map([&](Array array) {
+                     submission.array = std::move(array.indices);
+                     if (array.at_once != 0) submission.at_once = array.at_once;
+                   });
+                 });
+  options.option("file", "FILE", "a job for each line, run by bash; - is standard input",
+                 [&](std::string_view text) -> Result<> {
+                   if (file)
+                     return fail(ErrorCode::invalid,
+                                 "it is given twice; submit each file by itself, or pipe both in with cat");
+                   file = text;
+                   return {};
+                 });
+  options.option("at-once", "N", "run at most this many of the sweep at a time",
+                 count_into(submission.at_once, 1, kMaxJobsPerSubmission));
+  options.option("after", "ID", "start once these jobs have succeeded; fail if one does not",
+                 dependency_into(submission, false));
+  options.option("after-any", "ID", "start once these jobs have ended, however they did",
+                 dependency_into(submission, true));
+  options.option("retries", "N", "run a job that fails or is lost again, up to this often",
+                 count_into(submission.retries, 0, kMaxRetries));
+}
+
+/// What is to be said or checked about a sweep's commands, beside the commands themselves.
+struct Remarks {
+  std::vector<std::string> warnings;
+  /// How errors name the file, and its lines that name their own cards.
+  std::string source;
+  std::vector<CommandFile::Line> naming_cards;
+};
+
+Result<std::string> read_commands(const std::string& file, Remarks& remarks) {
+  const bool is_input = file == "-";
+  const std::string source = is_input ? "standard input" : quote(file);
+  const Fd opened(is_input ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  const auto bytes = opened ? read_all(opened.get(), kMaxCommandFileBytes + 1) : std::nullopt;
+  if (!bytes) {
+    const std::string cause = errno_text(errno);
+    return fail(ErrorCode::invalid, "{} cannot be read: {}; give a text file with one command a line", source,
+                cause);
+  }
+  if (bytes->size() > kMaxCommandFileBytes)
+    return fail(ErrorCode::invalid, "{} is over 64 MiB; submit it in parts, or use --array", source);
+  auto parsed = parse_command_file(*bytes, source);
+  if (!parsed) return fail(std::move(parsed.error()));
+  if (auto warning = warn_of_sbatch_lines(*bytes, source)) remarks.warnings.push_back(std::move(*warning));
+  if (const auto& line = parsed->escaping_its_lease) {
+    remarks.warnings.push_back(formatted("{}, line {}: {}", source, line->number,
+                                         line->reading.warn_of_unreserved_cards().value_or("")));
+  }
+  remarks.source = source;
+  remarks.naming_cards = std::move(parsed->naming_cards);
+  return std::move(parsed->commands);
+}
+
+Result<> take_commands(Submit& submit, const std::optional<std::string>& file, Remarks& remarks) {
+  Submission& submission = submit.submission;
+  const bool has_command = !submission.command.arguments.empty();
+  if (has_command && file)
+    return fail(ErrorCode::invalid, "--file and a command contradict each other; give one of them");
+  if (has_command) return {};
+  if (!file && (isatty(STDIN_FILENO) == 1 || !submission.array.empty()))
+    return fail(ErrorCode::invalid, "the command is missing; write `berth submit [OPTIONS] -- COMMAND...`");
+  if (!submission.array.empty())
+    return fail(ErrorCode::invalid, "--file and --array are two ways to make a sweep; give one of them");
+  auto lines = read_commands(file.value_or("-"), remarks);
+  if (!lines) return fail(std::move(lines.error()));
+  submit.lines = std::move(*lines);
+  submission.array = {{1, 1, static_cast<std::uint64_t>(std::ranges::count(submit.lines, '\n'))}};
+  if (std::string& name = submission.request.name; name.empty())
+    name = file.value_or("-") == "-" ? "stdin"
+                                     : printable(file->substr(file->rfind('/') + 1), kMaxNameCharacters);
+  return {};
+}
+
+// The job is no part of a lease that this process runs under, and so not bound to its GPUs.
+Result<> take_surroundings(Submit& submit) {
+  Submission& submission = submit.submission;
+  Environment environment = Environment::inherited();
+  if (environment.get("BERTH_LEASE")) {
+    for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"})
+      environment.unset(name);
+    submission.request.cuda_visible_devices = submission.request.rocr_visible_devices = std::nullopt;
+    read_command(submission.command.arguments).limit_to_named_cards(submission.request);
+    submission.request.parent = 0;
+  }
+  drop_lease_variables(environment);
+  // Python holds back what it prints to a file, and loses that when the job is ended.
+  if (!environment.get("PYTHONUNBUFFERED")) environment.set("PYTHONUNBUFFERED", "1");
+  submission.environment = std::move(environment.entries());
+  submission.limits = JobLimits::of_this_process();
+  submission.umask = umask(0);
+  umask(submission.umask);
+  return current_folder().map([&](std::string folder) {
+    const auto& arguments = submission.command.arguments;
+    submission.command_key = command_key(folder, arguments.empty() ? std::vector{submit.lines} : arguments);
+    submission.folder = std::move(folder);
+  });
+}
+
+// One that waits for other jobs may be built by them, and one with a placeholder has no name yet.
+std::optional<CannotRun> check_program(const Submission& submission, const TypedCommand& typed) {
+  const Words program = without_wrappers(submission.command.arguments);
+  const bool has_placeholder = !program.empty() && program[0].find('{') != std::string::npos;
+  return submission.after.empty() && !has_placeholder ? typed.check() : std::nullopt;
+}
+
+Result<> check_named_cards(Acquire request, const CommandReading& reading, std::string_view place) {
+  reading.limit_to_named_cards(request);
+  return check_could_be_granted(request).map_error([&](Error error) {
+    error.message = formatted("{}: {}", place, error.message);
+    return error;
+  });
+}
+
+// A member that names a card which is not there would otherwise stay queued for ever.
+Result<> check_requests(const Submission& submission, const Remarks& remarks) {
+  Result<> possible = check_could_be_granted(submission.request);
+  for (const CommandFile::Line& line : remarks.naming_cards) {
+    if (possible)
+      possible = check_named_cards(submission.request, line.reading,
+                                   formatted("{}, line {}", remarks.source, line.number));
+  }
+  const std::string named_by_all = read_command(submission.command.arguments).choice_of_cards();
+  for (const IndexRun& run : submission.array) {
+    // With {array_index} as the card, each member names another, so one of the first few is bound to be
+    // refused.
+    for (std::uint64_t place = 0; possible && place < std::min<std::uint64_t>(run.count, kMaxDevices + 1);
+         ++place) {
+      const std::string index = std::to_string(run.first + static_cast<std::int64_t>(place) * run.step);
+      std::vector<std::string> arguments = submission.command.arguments;
+      fill_in(arguments, "{array_index}", index);
+      const CommandReading reading = read_command(arguments);
+      if (reading.choice_of_cards() == named_by_all) return possible;
+      possible = check_named_cards(submission.request, reading, "index " + index);
+    }
+  }
+  return possible;
+}
+
+}  // namespace
+
+Result<int> submit_command(Arguments arguments) {
+  Options options(
+      "submit [OPTIONS] -- COMMAND...",
+      "Queues a command, to run in this folder and environment once its memory is free, whether or not\n"
+      "you are still logged in. Prints its number, or for a sweep a range like 7-106. With no command,\n"
+      "it reads one a line from --file or standard input.");
+  RequestOptions asked(options, Holder::job, true);
+  Submit submit;
+  Submission& submission = submit.submission;
+  std::optional<std::string> file;
+  add_sweep_options(options, submission, file);
+  SlurmOptions slurm(options);
+  add_job_options(options, submission.command, asked.request());
+  auto words = options.parse(arguments, 0, kAnyNumber);
+  if (!words) return fail(std::move(words.error()));
+  if (asked.request().name.empty() && !words->empty()) asked.request().name = default_name(*words);
+  const TypedCommand typed(std::move(*words));
+  submission.command.arguments = typed.arguments();
+  Remarks remarks{typed.warnings()};
+  const auto prepared = complete_request(asked, submission.command)
+                            .and_then([&] { return asked.finish(); })
+                            .and_then([&] { return slurm.check(asked.request()); })
+                            .map([&] { submission.request = asked.request(); })
+                            .and_then([&] { return take_commands(submit, file, remarks); })
+                            .and_then([&] { return take_surroundings(submit); });
+  if (!prepared) return fail(prepared.error());
+  submission.auto_size = asked.is_auto();
+  if (auto problem = check_program(submission, typed)) {
+    if (slurm.enabled()) problem->message += " (if only the nodes have it, put `env` before it)";
+    return explain(*problem);
+  }
+  if (slurm.enabled() && (submission.request.takes_all_visible || !remarks.naming_cards.empty()))
+    remarks.warnings.emplace_back(
+        "the command names its own cards, which need not be those that Slurm gives it; leave that variable "
+        "out");
+  for (const std::string& warning : remarks.warnings) say("warning: " + warning);
+  if (slurm.enabled()) {
+    return slurm.submit(std::move(submit)).map_error([&](Error error) {
+      return asked.with_hint(std::move(error));
+    });
+  }
+  if (auto possible = check_requests(submission, remarks); !possible)
+    return fail(asked.with_hint(std::move(possible.error())));
+
+  submit.token = new_token("");
+  const auto submitted = RunnerLink().ask<Submitted>(std::move(submit));
+  if (!submitted) return fail(submitted.error());
+  for (const std::string& warning : submitted->warnings) say("warning: " + warning);
+  const std::string ids = format_jobs(submitted->jobs);
+  if (const auto printed = print(ids + "\n"); !printed)
+    return fail(ErrorCode::system, "it is queued as {}, but berth {}", ids, printed.error().message);
+  return 0;
+}
+
+}  // namespace berth

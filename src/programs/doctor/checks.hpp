@@ -1,0 +1,43 @@
+#pragma once
+
+#include "config/config.hpp"
+#include "os/paths.hpp"
+#include "programs/doctor/examination.hpp"
+
+namespace berth {
+
+constexpr const char* kVersion = BERTH_VERSION;
+
+/// What the checks start from.
+struct Site {
+  /// Of the broker that serves this user. `config` is empty if that broker is elsewhere and did not say.
+  Paths paths;
+  /// While the file is bad: the last good one, else the defaults.
+  Config config;
+  bool config_is_good = true;
+  /// --gpu was given.
+  bool tests_gpus = false;
+};
+
+void check_install(const Site& site, const Chart& chart);
+void check_config(const Site& site, const Chart& chart);
+/// The driver, the devices and their processes, as this process sees them.
+void check_devices(const Site& site, const Chart& chart);
+/// The broker, and the devices and the gate as it sees them.
+void check_broker(const Site& site, const Chart& chart);
+void check_other_brokers(const Site& site, const Chart& chart);
+void check_mps(const Site& site, const Chart& chart);
+void check_queue(const Site& site, const Chart& chart);
+void check_slurm(const Site& site, const Chart& chart);
+
+/// The checks of --gpu: a short real job on each NVIDIA card that has room. It asks the broker for the cards.
+[[nodiscard]] std::vector<Check> gpu_checks(Duration time_limit);
+
+/// "1.2 ms"
+[[nodiscard]] std::string in_milliseconds(Duration duration);
+/// "GPU 0" or "pool a"
+[[nodiscard]] std::string device_title(std::string_view kind, std::uint32_t index, std::string_view id);
+/// Both views word it alike, so that it is shown once.
+[[nodiscard]] Finding unreadable_device(std::string_view title, std::string_view cause);
+
+}  // namespace berth

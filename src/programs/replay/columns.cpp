@@ -1,0 +1,154 @@
+#include "programs/replay/columns.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "base/text.hpp"
+#include "base/units.hpp"
+
+namespace berth::replay {
+namespace {
+
+constexpr size_t kMaxTitleRows = 50;
+
+constexpr std::array<std::string_view, kFieldCount> kFieldNames{
+    "arrival",        "size",       "duration",  "gpus",     "time_limit", "user",          "priority",
+    "exclusive",      "service",    "name",      "num_gpu",  "gpu_milli",  "creation_time", "deletion_time",
+    "scheduled_time", "job_id",     "submit",    "jobid",    "jobname",    "start",         "end",
+    "elapsed",        "elapsedraw", "timelimit", "alloctres"};
+
+struct Layout {
+  Format format;
+  std::vector<Field> required;
+  std::vector<Field> optional;
+};
+
+// The first that a header satisfies is its format.
+const std::vector<Layout>& layouts() {
+  using enum Field;
+  static const std::vector<Field> kMoreOfSacct{jobname, user, start, timelimit};
+  static const std::vector<Layout> kLayouts{
+      {Format::own, {arrival, size, duration}, {gpus, time_limit, user, priority, exclusive, service, name}},
+      {Format::alibaba, {num_gpu, gpu_milli, creation_time, deletion_time, scheduled_time}, {name}},
+      {Format::gpu_counts, {num_gpu, submit, duration}, {job_id, size, user}},
+      {Format::sacct, {jobid, submit, alloctres, elapsed}, kMoreOfSacct},
+      {Format::sacct, {jobid, submit, alloctres, elapsedraw}, kMoreOfSacct},
+      {Format::sacct, {jobid, submit, alloctres, start, end}, kMoreOfSacct},
+  };
+  return kLayouts;
+}
+
+// `Time limit (min)` becomes `time_limit_min`.
+std::string as_identifier(std::string_view heading) {
+  std::string words;
+  for (const char letter : lowercase(heading)) {
+    const bool is_kept =
+        (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') || letter == '%';
+    if (is_kept) words += letter;
+    if (!is_kept && !words.empty() && words.back() != '_') words += '_';
+  }
+  if (words.ends_with('_')) words.pop_back();
+  return words;
+}
+
+// Empty if `suffix` makes it another column, such as `size_class`.
+std::optional<std::string> unit_of(Field field, std::string_view suffix) {
+  const bool is_arrival = field == Field::arrival || field == Field::submit;
+  if (is_arrival && (suffix == "_time" || suffix.starts_with("_time_"))) suffix.remove_prefix(5);
+  if (suffix.empty()) return "";
+  if (!suffix.starts_with('_')) return std::nullopt;
+  const std::string unit = suffix == "_bytes" ? "b" : std::string(suffix.substr(1));
+  if (unit[0] >= '0' && unit[0] <= '9') return std::nullopt;
+  const bool is_time = is_arrival || field == Field::duration || field == Field::time_limit;
+  if (is_time ? parse_duration('1' + unit).has_value() : field == Field::size && parse_size('1' + unit))
+    return unit;
+  return std::nullopt;
+}
+
+struct Candidate {
+  Columns columns;
+  std::vector<Field> repeated;
+
+  [[nodiscard]] std::vector<std::string> lacks(std::span<const Field> fields) const {
+    std::vector<std::string> names;
+    for (const Field field : fields) {
+      if (!columns[field]) names.emplace_back(to_string(field));
+    }
+    return names;
+  }
+
+  /// Returns a field of that layout which has two columns, if there is one.
+  std::optional<Field> keep_only(const Layout& layout) {
+    columns.format = layout.format;
+    for (size_t number = 0; number < kFieldCount; ++number) {
+      const auto field = static_cast<Field>(number);
+      if (std::ranges::count(layout.required, field) + std::ranges::count(layout.optional, field) == 0) {
+        columns.by_field[number].reset();
+      } else if (std::ranges::count(repeated, field) > 0) {
+        return field;
+      }
+    }
+    return std::nullopt;
+  }
+};
+
+Candidate as_header(const std::vector<std::string_view>& cells) {
+  Candidate candidate;
+  for (size_t index = 0; index < cells.size(); ++index) {
+    candidate.columns.headings.emplace_back(cells[index]);
+    std::string heading = as_identifier(cells[index]);
+    // It marks steps as JobID does, so either will do.
+    if (heading == "jobidraw" && !candidate.columns[Field::jobid]) heading = "jobid";
+    for (size_t number = 0; number < kFieldCount; ++number) {
+      if (!heading.starts_with(kFieldNames[number])) continue;
+      const auto field = static_cast<Field>(number);
+      auto unit = unit_of(field, std::string_view(heading).substr(kFieldNames[number].size()));
+      if (!unit) continue;
+      if (candidate.columns[field] && field != Field::jobid) candidate.repeated.push_back(field);
+      candidate.columns.by_field[number] = {index, std::move(*unit)};
+    }
+  }
+  return candidate;
+}
+
+}  // namespace
+
+std::string_view to_string(Field field) { return kFieldNames[static_cast<size_t>(field)]; }
+
+Result<Header> find_header(std::string_view text) {
+  std::string nearest = "no row is a header";
+  const std::vector<Field>& own_fields = layouts()[0].required;
+  size_t fewest_lacking = own_fields.size();
+  for (const char delimiter : {',', ';', '\t', '|'}) {
+    CsvReader rows(text, delimiter);
+    for (size_t count = 0; count < kMaxTitleRows; ++count) {
+      const auto found = rows.next();
+      if (!found || !*found) break;
+      Candidate candidate = as_header(rows.cells());
+      const auto layout = std::ranges::find_if(
+          layouts(), [&](const Layout& one) { return candidate.lacks(one.required).empty(); });
+      if (layout != layouts().end()) {
+        if (const auto twice = candidate.keep_only(*layout))
+          return fail(ErrorCode::invalid, "line {}: two columns are called {}; rename one", rows.line(),
+                      to_string(*twice));
+        // sacct quotes nothing, so a quote in a job's name would swallow the rows up to the next one.
+        if (layout->format == Format::sacct && delimiter == '|') rows.ignore_quotes();
+        return Header{std::move(candidate.columns), std::move(rows)};
+      }
+      if (delimiter == '|' && candidate.columns[Field::jobid]) {
+        return fail(ErrorCode::invalid,
+                    "line {}: this output of sacct lacks a column; make it with "
+                    "`sacct -P --format=JobID,User,Submit,Elapsed,Timelimit,AllocTRES`",
+                    rows.line());
+      }
+      const auto lacking = candidate.lacks(own_fields);
+      if (lacking.size() >= fewest_lacking) continue;
+      fewest_lacking = lacking.size();
+      nearest = formatted("line {}: the header lacks {}", rows.line(), join(lacking, " and "));
+    }
+  }
+  return fail(ErrorCode::invalid, "{}; a trace is CSV text that starts with the row arrival,size,duration",
+              nearest);
+}
+
+}  // namespace berth::replay

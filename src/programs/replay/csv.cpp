@@ -1,0 +1,92 @@
+#include "programs/replay/csv.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+
+namespace berth::replay {
+namespace {
+
+std::string_view without_padding(std::string_view cell) {
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  const auto is_printing = [](char letter) { return letter > ' ' && letter <= '~'; };
+  if (cell.empty() || (is_printing(cell.front()) && is_printing(cell.back()))) return cell;
+  for (size_t before = 0; before != cell.size();) {
+    before = cell.size();
+    cell = trim(cell);
+    if (cell.starts_with(kNoBreakSpace)) cell.remove_prefix(kNoBreakSpace.size());
+    if (cell.ends_with(kNoBreakSpace)) cell.remove_suffix(kNoBreakSpace.size());
+  }
+  return cell;
+}
+
+}  // namespace
+
+Result<bool> CsvReader::next() {
+  while (!rest_.empty()) {
+    line_ = next_line_;
+    // Not any `#`: that would silently drop a row that starts with a spreadsheet's #N/A.
+    if (rest_.starts_with("# ") || rest_.starts_with("##") || rest_.starts_with("#\n")) {
+      const auto cells = 1 + std::ranges::count(rest_.substr(0, rest_.find('\n')), delimiter_);
+      if (cells_.size() > 2 && std::cmp_equal(cells, cells_.size())) ++rows_commented_out_;
+      rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size() - 1) + 1);
+      ++next_line_;
+      continue;
+    }
+    if (auto taken = take_row(); !taken) return fail(std::move(taken.error()));
+    if (!std::ranges::all_of(cells_, &std::string_view::empty)) return true;
+  }
+  return false;
+}
+
+Result<> CsvReader::take_row() {
+  cells_.clear();
+  unquoted_.clear();
+  for (;;) {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    const auto cell = has_quoting_ && rest_.starts_with('"') ? take_quoted() : take_plain();
+    if (!cell) return fail(cell.error());
+    cells_.push_back(without_padding(*cell));
+    const bool is_last = !rest_.starts_with(delimiter_);
+    if (!rest_.empty()) rest_.remove_prefix(1);
+    if (is_last) break;
+  }
+  ++next_line_;
+  return {};
+}
+
+std::string_view CsvReader::take_plain() {
+  size_t length = 0;
+  while (length < rest_.size() && rest_[length] != delimiter_ && rest_[length] != '\n') ++length;
+  const std::string_view cell = rest_.substr(0, length);
+  rest_.remove_prefix(length);
+  return cell;
+}
+
+Result<std::string_view> CsvReader::take_quoted() {
+  std::string& cell = unquoted_.emplace_back();
+  for (;;) {
+    const size_t end = rest_.find('"', 1);
+    if (end == std::string_view::npos) return fail(ErrorCode::invalid, "a quote is never closed; close it");
+    cell += rest_.substr(1, end - 1);
+    rest_.remove_prefix(end + 1);
+    if (!rest_.starts_with('"')) break;
+    cell += '"';
+  }
+  next_line_ += static_cast<size_t>(std::ranges::count(cell, '\n'));
+  // A stray quote could have swallowed whole rows on its way to this one.
+  if (const std::string_view tail = trim(take_plain()); !tail.empty()) {
+    return fail(ErrorCode::invalid,
+                "{} follows a closing quote; quote the whole cell, and double any quote in it", quote(tail));
+  }
+  return cell;
+}
+
+std::string csv_cell(std::string_view text) {
+  std::string cell = text.find_first_of("=+-@") == 0 ? "'" : "";
+  for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
+  return text.find_first_of("\",;\t\n") == std::string_view::npos ? cell : '"' + cell + '"';
+}
+
+}  // namespace berth::replay

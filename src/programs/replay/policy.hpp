@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "scheduler/scheduler.hpp"
+
+namespace berth::replay {
+
+/// Settings of the one scheduler.
+struct Policy {
+  std::string name;
+  SchedulerPolicy scheduler;
+  /// Every job is exclusive.
+  bool whole_gpus = false;
+  /// Zero is no cap.
+  std::uint32_t max_jobs = 0;
+  Quotas quotas;
+};
+
+/// `whole`, `strict`, `greedy` and `default`.
+[[nodiscard]] std::vector<Policy> standard_policies();
+[[nodiscard]] Result<Policy> parse_policy(std::string_view name);
+/// What a broker with this config file does.
+[[nodiscard]] Result<Policy> load_policy(std::string_view path);
+
+}  // namespace berth::replay

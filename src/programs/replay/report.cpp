@@ -1,0 +1,58 @@
+#include "programs/replay/report.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+#include "ui/table.hpp"
+
+namespace berth::replay {
+namespace {
+
+double in_seconds(Duration duration) {
+  return std::chrono::duration<double>(std::chrono::round<std::chrono::microseconds>(duration)).count();
+}
+
+}  // namespace
+
+std::string describe_cards(const std::vector<Bytes>& cards) {
+  std::vector<std::string> groups;
+  for (auto first = cards.begin(); first != cards.end();) {
+    const auto last = std::find_if(first, cards.end(), [&](Bytes size) { return size != *first; });
+    groups.push_back(formatted("{} x {}", last - first, format_bytes(*first)));
+    first = last;
+  }
+  return join(groups, " + ");
+}
+
+std::string to_table(std::span<const Outcome> outcomes, const Display& display) {
+  Table table({"CARDS", "POLICY", ">JOBS", ">MEAN WAIT", ">P99 WAIT", ">LONGEST WAIT", ">UTILIZATION"});
+  for (const Outcome& outcome : outcomes) {
+    table.add_row({{describe_cards(outcome.cards)},
+                   {outcome.policy},
+                   {std::to_string(outcome.jobs), outcome.refused > 0 ? Color::yellow : Color::plain},
+                   {format_duration(outcome.mean_wait)},
+                   {format_duration(outcome.p99_wait)},
+                   {format_duration(outcome.max_wait)},
+                   {formatted("{:.1f}%", outcome.utilization * 100)}});
+  }
+  return table.render(display);
+}
+
+std::string to_json(std::span<const Outcome> outcomes) {
+  auto rows = nlohmann::ordered_json::array();
+  for (const Outcome& outcome : outcomes) {
+    rows.push_back({{"policy", outcome.policy},
+                    {"cards", outcome.cards.size()},
+                    {"card_bytes", outcome.cards},
+                    {"jobs", outcome.jobs},
+                    {"refused", outcome.refused},
+                    {"mean_wait_s", in_seconds(outcome.mean_wait)},
+                    {"p99_wait_s", in_seconds(outcome.p99_wait)},
+                    {"max_wait_s", in_seconds(outcome.max_wait)},
+                    {"span_s", in_seconds(outcome.span)},
+                    {"utilization", outcome.utilization}});
+  }
+  return rows.dump() + '\n';
+}
+
+}  // namespace berth::replay

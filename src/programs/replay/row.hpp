@@ -1,0 +1,46 @@
+#pragma once
+
+#include "base/units.hpp"
+#include "programs/replay/columns.hpp"
+#include "programs/replay/dates.hpp"
+#include "programs/replay/numbers.hpp"
+
+namespace berth::replay {
+
+struct Style {
+  NumberStyle numbers;
+  DateStyle dates;
+};
+
+/// The values of one row. A bad one reads as zero, and the first such is kept as the row's error.
+class Row {
+ public:
+  Row(const std::vector<std::string_view>& cells, const Columns& columns, const Style& style);
+
+  /// Empty if the trace has no such column.
+  [[nodiscard]] std::string_view text(Field field) const;
+  [[nodiscard]] bool has(Field field) const { return !text(field).empty(); }
+
+  /// A date, or a time since any origin.
+  [[nodiscard]] Duration moment(Field field);
+  [[nodiscard]] Duration duration(Field field);
+  [[nodiscard]] Size size(Field field);
+  [[nodiscard]] std::int64_t whole_number(Field field, std::int64_t least, std::int64_t most);
+  /// False if it is empty.
+  [[nodiscard]] bool flag(Field field);
+
+  void refuse(Field field, std::string_view why);
+  [[nodiscard]] const std::optional<std::string>& error() const { return error_; }
+
+ private:
+  [[nodiscard]] Result<Duration> read_time(Field field, Duration longest) const;
+  template <typename T>
+  T checked(Field field, const Result<T>& value);
+
+  const std::vector<std::string_view>& cells_;
+  const Columns& columns_;
+  const Style& style_;
+  std::optional<std::string> error_;
+};
+
+}  // namespace berth::replay

@@ -1,0 +1,407 @@
+// The batch script of one member: whether it may run, with what size, and what follows from how it went.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "job/command.hpp"
+#include "job/learned_peaks.hpp"
+#include "os/clock.hpp"
+#include "os/spawn.hpp"
+#include "programs/slurm/attempt.hpp"
+#include "programs/slurm/commands.hpp"
+#include "programs/slurm/node.hpp"
+#include "slurm/sbatch.hpp"
+#include "ui/console.hpp"
+
+namespace berth::slurm {
+namespace {
+
+using namespace std::chrono_literals;
+using Stage = Record::Stage;
+
+constexpr std::uint32_t kMaxRequeues = 100;
+constexpr std::uint32_t kMaxShortfalls = 3;
+// Slurm ignores a start time that has passed by the time the job has left its node.
+constexpr Duration kLeastRequeueDelay = 2s;
+constexpr Duration kLongestRequeueDelay = 5min;
+constexpr Duration kControllerPatience = 30min;
+
+template <typename Number>
+std::optional<Number> number_setting(const char* variable) {
+  return to_integer<Number>(setting(variable).value_or(""));
+}
+
+// Slurm chose the cards, and as many as were asked for, so this is the node's fault.
+bool lacks_a_card(const Error& refusal) {
+  return refusal.code == ErrorCode::no_device ||
+         (refusal.code == ErrorCode::never_fits &&
+          refusal.message.find("devices were asked for") != std::string::npos);
+}
+
+class MemberRun {
+ public:
+  MemberRun(Folder folder, Submission submission, Batch batch, Member member, std::string slurm_job)
+      : folder_(std::move(folder)),
+        submission_(std::move(submission)),
+        batch_(std::move(batch)),
+        member_(member),
+        array_(std::move(slurm_job)),
+        id_(submission_.is_array ? formatted("{}_{}", array_, member.index) : array_) {}
+
+  /// Returns the batch script's exit status, by which Slurm decides on its dependants.
+  Result<int> run() {
+    auto earlier = folder_.record(member_.index);
+    if (!earlier) return fail(std::move(earlier.error()));
+    record_ = earlier->value_or(Record{});
+    if (record_.batch != batch_.number) record_ = {.batch = batch_.number, .runs = record_.runs};
+    if (record_.is_final()) return exit_status();
+    check_that_it_may_start();
+    if (!record_.is_final()) attempt();
+    if (!record_.is_final() && record_.stage != Stage::interrupted) return kExitTryAgain;
+    record_.ended_ms = now_ms();
+    return save().map([&] { return exit_status(); });
+  }
+
+ private:
+  [[nodiscard]] Result<> save() const { return folder_.write(member_.index, record_); }
+
+  [[nodiscard]] int exit_status() const {
+    return record_.stage == Stage::succeeded ? 0 : std::max(record_.exit_code.value_or(kExitRefused), 1);
+  }
+
+  void conclude(Stage stage, std::string reason, std::string detail) {
+    record_.stage = stage;
+    record_.explain(std::move(reason), std::move(detail));
+  }
+
+  void refuse(std::string reason, const std::string& detail) {
+    say(detail);
+    conclude(Stage::failed, std::move(reason), detail);
+  }
+
+  [[nodiscard]] bool is_cancelled() const {
+    folder_.refresh();
+    return folder_.marked_ms(Folder::cancellation(member_)).has_value();
+  }
+
+  [[nodiscard]] bool is_held() const { return is_held_here(folder_, member_.index, batch_.number); }
+
+  // Slurm takes a dependency for met if it has forgotten the job, or if that was an array's task and was
+  // cancelled before it started.
+  [[nodiscard]] std::optional<std::uint64_t> failed_dependency() const {
+    for (const Dependency& after : batch_.after) {
+      const Folder folder(after.folder);
+      folder.refresh();
+      if (!after.needs_success || !exists(after.folder)) continue;
+      for (const Member& needed : after.members) {
+        const auto record = folder.record(needed.index).value_or(std::nullopt);
+        if (!record || record->stage != Stage::succeeded) return needed.job;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void check_that_it_may_start() {
+    if (is_cancelled()) return conclude(Stage::cancelled, "cancelled", "while it waited");
+    // Slurm starts a job again after preemption, a node's failure or `scontrol requeue`.
+    if (record_.has_begun() && record_.retries_used++ >= submission_.retries) {
+      return conclude(
+          record_.stage == Stage::running ? Stage::lost : Stage::failed,
+          record_.stage == Stage::running ? "unseen" : "terminated",
+          formatted("Slurm requeued it while it ran on {}; with --retries it would have run again",
+                    record_.node));
+    }
+    record_.node = this_node();
+    record_.devices = formatted("{}:{}", record_.node, setting("SLURM_JOB_GPUS").value_or("?"));
+    record_.exit_code.reset();
+    if (const auto culprit = failed_dependency())
+      return refuse("dependency", formatted("its dependency, job {}, did not succeed", *culprit));
+    if (chdir(submission_.folder.c_str()) != 0) {
+      return refuse("no_folder",
+                    formatted("its folder {} cannot be entered on {}: {}", printable(submission_.folder, 200),
+                              record_.node, errno_text(errno)));
+    }
+    const auto program = find_program(submission_.arguments_of(member_.index).at(0));
+    if (program) return;
+    record_.exit_code = program.error().exit_status;
+    refuse("cannot_run", formatted("on {}, {}", record_.node, program.error().message));
+  }
+
+  // For `--vram auto`. False if Slurm has given it too little for that.
+  bool choose_size() {
+    const Gres& gres = submission_.gres;
+    const auto shards = number_setting<std::uint32_t>("SLURM_SHARDS_ON_NODE");
+    const auto peak = peaks_.find(submission_.peak_key);
+    record_.size = peak ? Size::of_bytes(with_margin(*peak)) : Size();
+    record_.sized_by = peak ? formatted("learned: a peak of {}, and a margin", format_bytes(*peak))
+                            : "measuring: a whole GPU, as its peak is not known yet";
+    const std::optional<Size> least = record_.least_size;
+    const bool is_enlarged = least && (*least == Size() || !peak || least->amount >= record_.size.amount);
+    if (is_enlarged) {
+      record_.size = *least;
+      record_.sized_by =
+          formatted("enlarged: {} was too little", format_bytes(record_.granted_bytes.value_or(0)));
+    }
+    const bool has_whole_card = !shards || *shards >= gres.shards_per_card;
+    if (has_whole_card && record_.size != Size()) {
+      record_.size = Size();
+      record_.sized_by += ", on a whole GPU";
+    }
+    if (has_whole_card || *shards >= gres.resized(record_.size).count) return true;
+    // The sweep's peak has grown since this was scheduled. Less margin is better than another wait.
+    const Bytes given = gres.card_bytes / gres.shards_per_card * *shards;
+    if (is_enlarged || !peak || given <= *peak) return false;
+    record_.size = Size::of_bytes(given);
+    return true;
+  }
+
+  void attempt() {
+    record_.size = submission_.need.size;
+    if (submission_.need.may_change && !choose_size()) {
+      if (record_.shortfalls++ < kMaxShortfalls) return requeue("it needs more than Slurm gave it", false);
+      return refuse("slurm",
+                    formatted("it needs {}, but Slurm does not let it grow; submit it with that size",
+                              format_size(record_.size)));
+    }
+    record_.shortfalls = 0;
+    record_.stage = Stage::waiting;
+    record_.explain("node", formatted("waiting for its memory on {}", record_.node));
+    const std::uint32_t runs_before = record_.runs;
+    const auto attempt =
+        save().and_then([&] { return make_attempt(folder_, submission_, member_, record_.size, signals_); });
+    clear_allocation(own_paths());
+    if (!attempt) return refuse("system", attempt.error().message);
+    record_ = folder_.record(member_.index).value_or(std::nullopt).value_or(record_);
+    if (record_.runs == runs_before) return after_no_start(*attempt);
+    record_.exit_code = attempt->exit_code();
+    record_.peak_bytes = attempt->peak;
+    after_run(*attempt);
+  }
+
+  void after_no_start(const Attempt& attempt) {
+    const Error refusal = attempt.refusal.value_or(
+        Error{ErrorCode::system, "`berth run` ended with " + describe_wait_status(attempt.wait_status)});
+    const std::string detail = formatted("on {}, {}", record_.node, refusal.message);
+    if (is_cancelled()) return conclude(Stage::cancelled, "cancelled", "while it waited");
+    if (signals_.ask_for_an_end()) return;
+    if (is_held()) return requeue("it was held while it waited", false);
+    if (refusal.code == ErrorCode::never_fits && submission_.need.may_change && record_.size != Size()) {
+      record_.size = *(record_.least_size = Size());
+      return requeue(detail, false);
+    }
+    const bool may_pass =
+        attempt.exit_code() == kExitTryAgain || WIFSIGNALED(attempt.wait_status) || lacks_a_card(refusal);
+    if (may_pass && record_.requeues++ < kMaxRequeues) return requeue(detail, true);
+    record_.exit_code = attempt.exit_code();
+    conclude(Stage::failed, std::string(to_string(refusal.code)),
+             may_pass ? formatted("it could not start in {} tries; {}", kMaxRequeues, detail) : detail);
+  }
+
+  void explain_failure(const Attempt& attempt) {
+    const auto failed = [&](const char* reason, std::string detail) {
+      conclude(Stage::failed, reason, std::move(detail));
+    };
+    const std::string lease = formatted(
+        "{}on a lease of {}", attempt.peak ? formatted("at a peak of {} ", format_bytes(*attempt.peak)) : "",
+        format_bytes(record_.granted_bytes.value_or(0)));
+    if (attempt.ended_by == "time_limit") return failed("time_limit", "it reached its time limit");
+    if (attempt.ended_by == "overrun")
+      return failed("out_of_memory", "out of memory: ended for an overrun, " + lease);
+    if (attempt.ended_by == "ram_overrun")
+      return failed("out_of_ram", "it was ended for overrunning its --ram");
+    if (attempt.ended_by == "signal") return failed("terminated", "it was told to end from outside berth");
+    if (attempt.told_of_out_of_memory) return failed("out_of_memory", "out of memory " + lease);
+    if (!WIFSIGNALED(attempt.wait_status))
+      return failed("exit", formatted("exit status {}", attempt.exit_code()));
+    const int signal = WTERMSIG(attempt.wait_status);
+    failed("signal", formatted("signal {} ({})", signal, strsignal(signal)));
+  }
+
+  // Slurm signals a job's processes one by one, so the command can die before this one has heard.
+  bool is_being_ended() {
+    if (signals_.ask_for_an_end() || is_cancelled()) return true;
+    const auto row = tools_.job(id_);
+    return (row && (!*row || (*row)->state != "RUNNING")) || signals_.ask_for_an_end();
+  }
+
+  void after_run(const Attempt& attempt) {
+    const bool was_signalled = attempt.exit_code() > 128 || attempt.ended_by == "signal";
+    if (signals_.ask_for_an_end() || (was_signalled && is_being_ended())) {
+      const bool is_ours = is_cancelled();
+      conclude(is_ours ? Stage::cancelled : Stage::interrupted, is_ours ? "cancelled" : "",
+               is_ours ? "while it ran" : "");
+      return;
+    }
+    if (attempt.succeeded()) {
+      conclude(Stage::succeeded, attempt.overran ? "overrun" : "",
+               attempt.overran ? "it overran its lease" : "");
+    } else if (attempt.ended_by == "cancel") {
+      conclude(Stage::cancelled, "cancelled", "its lease was cancelled on " + record_.node);
+    } else {
+      explain_failure(attempt);
+    }
+    const Measurement run{record_.granted_bytes.value_or(0), record_.size == Size(), attempt.peak,
+                          attempt.succeeded(), record_.reason == "out_of_memory"};
+    const bool is_auto = submission_.need.may_change;
+    if (is_auto && peaks_.learn(submission_.peak_key, run)) resize_pending_members();
+    if (record_.stage != Stage::failed) return;
+    if (const auto larger =
+            is_auto && run.ran_out_of_memory ? larger_size(run, record_.enlargements) : std::nullopt) {
+      ++record_.enlargements;
+      record_.size = *(record_.least_size = larger);
+    } else if (record_.retries_used++ >= submission_.retries) {
+      return;
+    }
+    requeue("last time: " + record_.detail, false);
+  }
+
+  // Only a hint: a member that is given too little asks for more itself.
+  void resize_pending_members() {
+    const auto peak = peaks_.find(submission_.peak_key);
+    if (!peak || !submission_.is_array || submission_.gres.shards_per_card == 0) return;
+    const std::string gres = submission_.gres.resized(Size::of_bytes(with_margin(*peak))).text();
+    std::vector<std::uint32_t> tasks;
+    for (const QueueRow& row : tools_.queue({"--jobs=" + array_}).value_or(std::vector<QueueRow>())) {
+      if (row.task && row.is_pending() && row.restarts == 0 && !row.gres.ends_with(gres))
+        tasks.push_back(*row.task);
+    }
+    std::ranges::sort(tasks);
+    if (tasks.empty()) return;
+    [[maybe_unused]] const auto updated =
+        tools_.update_job(formatted("{}_[{}]", array_, format_indices(tasks)), "Gres=" + gres);
+  }
+
+  // Slurm would choose the same card again, since it knows nothing of what is on it.
+  [[nodiscard]] bool has_another_node() const {
+    const auto chooses_nodes = [](const std::string& option) {
+      return std::ranges::any_of(std::array{"--exclude", "--node", "--constraint", "--reservation"},
+                                 [&](std::string_view start) { return option.starts_with(start); });
+    };
+    if (std::ranges::any_of(submission_.sbatch_options, chooses_nodes) || setting("SBATCH_CONSTRAINT") ||
+        setting("SBATCH_RESERVATION"))
+      return false;
+    const auto offers = tools_.run(sinfo_for_offers())
+                            .and_then([](const std::string& nodes) {
+                              return parse_offers(nodes, setting("SLURM_JOB_PARTITION").value_or(""));
+                            })
+                            .value_or(std::vector<Offer>());
+    return std::ranges::any_of(offers, [&](const Offer& own) {
+      return own.node == record_.node && std::ranges::any_of(offers, [&](const Offer& other) {
+               return other.node != own.node && other.node_is_up && other.type == own.type &&
+                      other.cards >= own.cards && other.shards_per_card == own.shards_per_card;
+             });
+    });
+  }
+
+  // False if Slurm has ended the job instead: `scontrol requeue` would bring even a cancelled one back.
+  Result<bool> ask_for_requeue() {
+    for (const Time deadline = monotonic_now() + kControllerPatience;; signals_.pause(5s)) {
+      const auto row = tools_.job(id_);
+      const auto restarts = number_setting<std::uint32_t>("SLURM_RESTART_COUNT").value_or(0);
+      // An earlier call that timed out has been carried out after all.
+      if (row && *row && (*row)->restarts > restarts) return true;
+      if (signals_.ask_for_an_end() || is_cancelled() || (row && (!*row || (*row)->state != "RUNNING")))
+        return false;
+      const auto done =
+          row ? tools_.run({"scontrol", is_held() ? "requeuehold" : "requeue", id_}) : fail(row.error());
+      if (done) return true;
+      if (done.error().code != ErrorCode::unavailable || monotonic_now() > deadline)
+        return fail(done.error());
+    }
+  }
+
+  // If a call after the requeue fails, Slurm still starts the job again: two minutes later, and with its old
+  // size, which it then finds too small.
+  void requeue(const std::string& why, bool is_for_the_node) {
+    Record if_not = record_;
+    const Duration delay = std::min<Duration>(
+        kLeastRequeueDelay * (1U << (is_for_the_node ? std::min(record_.requeues / 2, 10U) : 0U)),
+        kLongestRequeueDelay);
+    const std::string elsewhere = is_for_the_node && has_another_node() ? record_.node : "";
+    const bool was_kept_away = std::exchange(record_.avoids_its_node, !elsewhere.empty());
+    conclude(Stage::requeued, "slurm", why);
+    record_.due_ms = now_ms() + delay / 1ms;
+    const auto is_requeued = save().and_then([&] { return ask_for_requeue(); });
+    if (!is_requeued || !*is_requeued) record_ = std::move(if_not);
+    if (!is_requeued) {
+      const std::string detail =
+          formatted("{}; it could not be requeued: {}", why, is_requeued.error().message);
+      refuse(record_.is_final() ? record_.reason : "slurm", detail);
+    }
+    if (!is_requeued || !*is_requeued) return;
+    std::vector<std::string> changes;
+    if (submission_.need.may_change && submission_.gres.shards_per_card > 0)
+      changes.push_back("Gres=" + submission_.gres.resized(record_.size).text());
+    // An empty list lifts the last one.
+    if (!elsewhere.empty() || was_kept_away) changes.push_back("ExcNodeList=" + elsewhere);
+    changes.push_back(formatted("StartTime=now+{}", delay / 1s));
+    for (const std::string& change : changes) {
+      if (const auto updated = tools_.update_job(id_, change); !updated) say(updated.error().message);
+    }
+  }
+
+  Folder folder_;
+  Submission submission_;
+  Batch batch_;
+  Member member_;
+  std::string array_;
+  std::string id_;
+  BatchSignals signals_;
+  Tools tools_{Environment::inherited()};
+  LearnedPeaks peaks_;
+  Record record_;
+};
+
+void become_the_job(const Folder& folder, const Submission& submission, const Member& member) {
+  const Fd log(
+      open(folder.log(member.index).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (log) {
+    fchmod(log.get(), 0600);
+    dup2(log.get(), STDOUT_FILENO);
+    dup2(log.get(), STDERR_FILENO);
+  }
+  Environment environment = environment_on_node(submission);
+  const auto index = submission.is_array ? std::optional(std::to_string(member.index)) : std::nullopt;
+  environment.apply({{"BERTH_JOB", std::to_string(member.job)},
+                     {"BERTH_ARRAY_INDEX", index},
+                     {"SLURM_SUBMIT_DIR", submission.folder}});
+  clearenv();
+  for (const std::string& entry : environment.entries()) {
+    const size_t equals = entry.find('=');
+    if (equals != std::string::npos) setenv(entry.substr(0, equals).c_str(), entry.c_str() + equals + 1, 0);
+  }
+  umask(submission.umask);
+}
+
+}  // namespace
+
+Result<int> member_command(Arguments arguments) {
+  const auto number = arguments.size() == 3 ? to_integer<std::uint32_t>(arguments[2]) : std::nullopt;
+  if (!number || !setting("SLURM_JOB_ID"))
+    return fail(ErrorCode::invalid,
+                "`berth slurm member` is for berth's own use; see `berth submit --slurm`");
+  const Folder folder(arguments[1]);
+  folder.refresh();
+  auto submission = folder.submission();
+  const auto batches = folder.batches();
+  if (!submission || !batches) return fail(submission ? batches.error() : submission.error());
+  const std::string job =
+      *setting(submission->is_array && setting("SLURM_ARRAY_JOB_ID") ? "SLURM_ARRAY_JOB_ID" : "SLURM_JOB_ID");
+  const auto index = submission->is_array ? number_setting<std::uint32_t>("SLURM_ARRAY_TASK_ID") : 0;
+  const auto holds_it = [&](const Batch& batch) { return index && batch.find(*index) != nullptr; };
+  const auto latest = std::find_if(batches->rbegin(), batches->rend(), holds_it);
+  const auto settled = folder.settle(*number, job);
+  if (!settled) return fail(settled.error());
+  if (*settled != job || latest == batches->rend() || latest->number != *number)
+    return fail(ErrorCode::cancelled,
+                "Slurm job {} was given up and submitted anew, so this one does not run", job);
+  const Member member = *latest->find(*index);
+  become_the_job(folder, *submission, member);
+  return MemberRun(folder, std::move(*submission), *latest, member, job).run();
+}
+
+}  // namespace berth::slurm

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "programs/web/address.hpp"
+#include "programs/web/http.hpp"
+
+namespace berth {
+
+/// Who may look.
+class Access {
+ public:
+  /// `names` are further host names that the dashboard is reached by. Off loopback, no token is an error.
+  [[nodiscard]] static Result<Access> make(const Address& address, std::optional<std::string> token,
+                                           const std::vector<std::string>& names);
+
+  /// The answer, if the request goes no further.
+  [[nodiscard]] std::optional<HttpResponse> intercept(const HttpRequest& request,
+                                                      std::string_view cookie_name) const;
+  [[nodiscard]] bool has_token() const { return token_.has_value(); }
+
+ private:
+  [[nodiscard]] bool knows_host(std::string_view header) const;
+  [[nodiscard]] bool is_token(std::string_view offered) const;
+
+  bool on_loopback_ = true;
+  std::optional<std::string> token_;
+  std::vector<std::string> names_;
+};
+
+}  // namespace berth

@@ -1,0 +1,110 @@
+#include "programs/web/live.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "os/clock.hpp"
+#include "programs/web/live_events.hpp"
+
+namespace berth {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::uint32_t kWaitersListed = 100;
+constexpr std::uint32_t kFinishedListed = 100;
+// The rest are kept for /v1/gate and /metrics.
+constexpr size_t kMaxStreams = HttpServer::kMaxConnections / 2;
+
+}  // namespace
+
+Live::Live(EventLoop& loop, HttpServer& server)
+    : server_(server),
+      feed_(
+          loop, 1s, [this](Result<Status> status, Time now) { on_status(std::move(status), now); },
+          [this](const Event& event) { on_event(event); }),
+      history_line_(loop),
+      spans_{{"5m", Timeline(1s, 300)}, {"1h", Timeline(10s, 360)}, {"1d", Timeline(4min, 360)}} {
+  feed_.list_waiters(kWaitersListed);
+}
+
+void Live::serve(HttpServer::ExchangeId id, const HttpRequest& request) {
+  const std::string name = request.span.value_or("5m");
+  const auto span = std::ranges::find(spans_, name, &Span::name);
+  if (span == spans_.end())
+    return server_.respond(id, text_response(400, quote(name) + " is not a span. Use 5m, 1h or 1d."));
+  if (count_streams() >= kMaxStreams) {
+    HttpResponse refused = text_response(
+        503, formatted("{} pages are open already, which is the limit. Close one.", kMaxStreams));
+    refused.headers = {{"Retry-After", "10"}};
+    return server_.respond(id, std::move(refused));
+  }
+  span->streams.push_back(id);
+  server_.open_stream(id);
+  const Time now = monotonic_now();
+  server_.push(id, whole_timeline_event(span->timeline, status_ ? status_time_ : now));
+  if (!status_) return;
+  server_.push(id, status_event(*status_));
+  if (finished_) server_.push(id, finished_);
+  ask_for_finished(now);
+}
+
+void Live::on_status(Result<Status> status, Time now) {
+  // Leases may have ended unseen.
+  if (!status || !status_ || !*status_ || (*status_)->broker.pid != status->broker.pid)
+    finished_is_stale_ = true;
+  status_ = std::move(status);
+  status_time_ = now;
+  const bool is_watched = count_streams() > 0;
+  for (Span& span : spans_) {
+    if (*status_) span.timeline.record(**status_, now);
+    if (span.streams.empty() || !*status_) continue;
+    const SharedText latest = latest_points_event(span.timeline, now);
+    for (const HttpServer::ExchangeId id : span.streams) server_.push(id, latest);
+  }
+  if (!is_watched) return;
+  push_to_all(status_event(*status_));
+  ask_for_finished(now);
+}
+
+void Live::on_event(const Event& event) {
+  if (event.kind == "released") finished_is_stale_ = true;
+  if (event.kind != "fault") return;
+  for (Span& span : spans_) span.timeline.note_fault(event.device);
+}
+
+void Live::ask_for_finished(Time now) {
+  if (!*status_ || history_line_.is_busy() || !std::exchange(finished_is_stale_, false)) return;
+  const auto deliver = [this](Result<BrokerMessage> answer) {
+    const auto reply = reply_as<HistoryReply>(std::move(answer));
+    if (!reply) finished_is_stale_ = true;
+    if (!reply) return;
+    finished_ = finished_event(reply->leases);
+    push_to_all(finished_);
+  };
+  history_line_.ask(GetHistory{kFinishedListed}, deliver, now);
+}
+
+size_t Live::count_streams() {
+  size_t count = 0;
+  for (Span& span : spans_) {
+    std::erase_if(span.streams, [&](HttpServer::ExchangeId id) { return !server_.is_open(id); });
+    count += span.streams.size();
+  }
+  return count;
+}
+
+void Live::push_to_all(const SharedText& text) {
+  for (const Span& span : spans_) {
+    for (const HttpServer::ExchangeId id : span.streams) server_.push(id, text);
+  }
+}
+
+void Live::advance(Time now) {
+  feed_.advance(now);
+  history_line_.advance(now);
+}
+
+Time Live::next_deadline() const { return std::min(feed_.next_deadline(), history_line_.next_deadline()); }
+
+}  // namespace berth

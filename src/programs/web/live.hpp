@@ -1,0 +1,44 @@
+#pragma once
+
+#include "programs/web/http_server.hpp"
+#include "ui/status_feed.hpp"
+#include "ui/timeline.hpp"
+
+namespace berth {
+
+/// What the page shows, as server-sent events. However many pages are open, it asks the broker once a second;
+/// and it does so with none open, for the timelines.
+class Live {
+ public:
+  Live(EventLoop& loop, HttpServer& server);
+
+  void serve(HttpServer::ExchangeId id, const HttpRequest& request);
+  void advance(Time now);
+  [[nodiscard]] Time next_deadline() const;
+
+ private:
+  /// One of the lengths of time that the page offers.
+  struct Span {
+    std::string_view name;
+    Timeline timeline;
+    std::vector<HttpServer::ExchangeId> streams;
+  };
+
+  void on_status(Result<Status> status, Time now);
+  void on_event(const Event& event);
+  void ask_for_finished(Time now);
+  [[nodiscard]] size_t count_streams();
+  void push_to_all(const SharedText& text);
+
+  HttpServer& server_;
+  StatusFeed feed_;
+  BrokerLine history_line_;
+  std::vector<Span> spans_;
+  /// Empty until the first answer.
+  std::optional<Result<Status>> status_;
+  Time status_time_;
+  SharedText finished_;
+  bool finished_is_stale_ = true;
+};
+
+}  // namespace berth

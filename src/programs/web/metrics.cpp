@@ -1,0 +1,162 @@
+#include "programs/web/metrics.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/text.hpp"
+#include "ui/console.hpp"
+#include "ui/memory.hpp"
+
+namespace berth {
+namespace {
+
+constexpr auto kDeviceStates = std::to_array<std::string_view>({"open", "drained", "fenced", "unreachable"});
+constexpr auto kPressureLevels =
+    std::to_array<std::string_view>({"normal", "warning", "critical", "out_of_memory"});
+constexpr auto kLeaseStates = std::to_array<std::string_view>(
+    {"starting", "running", "lingering", "orphaned", "ending", "reserved", "held"});
+// These are there from the start, at zero: increase() cannot see a series being born.
+constexpr auto kUsualRefusals = std::to_array<ErrorCode>(
+    {ErrorCode::busy, ErrorCode::timed_out, ErrorCode::queue_full, ErrorCode::gpu_in_use,
+     ErrorCode::no_healthy_device, ErrorCode::never_fits, ErrorCode::invalid, ErrorCode::cancelled,
+     ErrorCode::closed, ErrorCode::denied, ErrorCode::no_device});
+
+std::string label(std::string_view name, std::string_view value) {
+  return formatted("{}={}", name, quoted_text(value));
+}
+
+class Exposition {
+ public:
+  /// Starts a metric; the samples that follow are its.
+  Exposition& metric(std::string_view name, std::string_view type, std::string_view help) {
+    name_ = name;
+    text_ += formatted("# HELP berth_{0} {1}\n# TYPE berth_{0} {2}\n", name, help, type);
+    return *this;
+  }
+  Exposition& gauge(std::string_view name, std::string_view help) { return metric(name, "gauge", help); }
+
+  template <typename Number>
+  void sample(Number value, std::string_view labels = "", std::string_view suffix = "") {
+    text_ += labels.empty() ? formatted("berth_{}{} {}\n", name_, suffix, +value)
+                            : formatted("berth_{}{}{{{}}} {}\n", name_, suffix, labels, +value);
+  }
+  /// Unknown is not zero: it has no sample.
+  void sample(std::optional<Bytes> value, std::string_view labels = "") {
+    if (value) sample(*value, labels);
+  }
+  [[nodiscard]] std::string take() { return std::move(text_); }
+
+ private:
+  std::string_view name_;
+  std::string text_;
+};
+
+std::string labels_of(const DeviceStatus& device) {
+  return formatted("{},index=\"{}\"", label("device", device.id), device.index);
+}
+
+void add_devices(Exposition& out, const std::vector<DeviceStatus>& devices) {
+  out.gauge("device_info", "Each device's model and back end; always 1.");
+  for (const DeviceStatus& device : devices)
+    out.sample(1, formatted("{},{},{}", labels_of(device), label("name", device.name),
+                            label("backend", device.kind)));
+  out.gauge("device_memory_bytes",
+            "Memory by kind: used by leases, reserved but unused, foreign, and available.");
+  for (const DeviceStatus& device : devices) {
+    const auto memory = memory_of(device);
+    if (!memory) continue;
+    out.sample(memory->used, labels_of(device) + R"(,kind="used")");
+    out.sample(memory->unused, labels_of(device) + R"(,kind="unused")");
+    out.sample(memory->foreign, labels_of(device) + R"(,kind="foreign")");
+    out.sample(device.available_bytes, labels_of(device) + R"(,kind="available")");
+  }
+  out.gauge("device_size_bytes", "All the memory that the device has.");
+  for (const DeviceStatus& device : devices) out.sample(device.total_bytes, labels_of(device));
+  out.gauge("device_capacity_bytes", "The most that berth grants on the device.");
+  for (const DeviceStatus& device : devices) out.sample(device.capacity_bytes, labels_of(device));
+  out.gauge("device_reserved_bytes", "The sum of the leases' sizes.");
+  for (const DeviceStatus& device : devices) out.sample(device.reserved_bytes, labels_of(device));
+  out.gauge("device_pressure", "1 for the device's level of memory pressure, and 0 for the others.");
+  for (const DeviceStatus& device : devices) {
+    for (const std::string_view level : kPressureLevels) {
+      if (device.pressure)
+        out.sample(*device.pressure == level, labels_of(device) + ',' + label("level", level));
+    }
+  }
+  out.gauge("device_state", "1 for the device's state of health, and 0 for the others.");
+  for (const DeviceStatus& device : devices) {
+    for (const std::string_view state : kDeviceStates)
+      out.sample(device.state == state, labels_of(device) + ',' + label("state", state));
+  }
+}
+
+// No label holds a job's name or id: each would be a new series.
+void add_leases(Exposition& out, const Status& status) {
+  out.gauge("leases", "Leases by state.");
+  for (const std::string_view state : kLeaseStates)
+    out.sample(std::ranges::count(status.leases, state, &LeaseStatus::state), label("state", state));
+  out.gauge("leases_overrunning", "Leases that use more than they reserved.")
+      .sample(std::ranges::count(status.leases, true, &LeaseStatus::overrun));
+  std::map<std::string, Bytes> by_user;
+  for (const LeaseStatus& lease : status.leases) {
+    if (lease.parent == 0) by_user[user_name(lease.uid)] += lease.bytes * lease.devices.size();
+  }
+  out.gauge("user_reserved_bytes", "What each user's leases reserve, over all devices.");
+  for (const auto& [user, bytes] : by_user) out.sample(bytes, label("user", user));
+  out.gauge("ram_reserved_bytes", "Host memory that leases reserve beside their devices.")
+      .sample(status.ram ? status.ram->reserved_bytes : 0);
+}
+
+void add_queue(Exposition& out, const Status& status) {
+  using Seconds = std::chrono::duration<double>;
+  out.gauge("queue_depth", "Requests that wait at the broker.").sample(status.waiting_count);
+  std::uint64_t backlog = 0;
+  for (const UserBacklog& user : status.backlog) backlog += user.jobs;
+  out.gauge("queue_backlog", "Submitted jobs that wait behind those.").sample(backlog);
+  out.gauge("queue_head_wait_seconds", "How long the request that is next in order has waited.")
+      .sample(status.waiting.empty() ? 0 : Seconds(status.waiting[0].waited).count());
+}
+
+void add_counters(Exposition& out, const Counters& counters) {
+  out.metric("wait_seconds", "histogram", "Time from a request to its grant.");
+  for (const WaitBucket& bucket : counters.wait_histogram)
+    out.sample(bucket.count, formatted("le=\"{}\"", bucket.le_s), "_bucket");
+  out.sample(counters.grants, R"(le="+Inf")", "_bucket");
+  out.sample(counters.wait_sum_s, "", "_sum");
+  out.sample(counters.grants, "", "_count");
+  out.metric("grants_total", "counter", "Leases granted.").sample(counters.grants);
+  std::map<ErrorCode, std::uint64_t> refusals;
+  for (const ErrorCode code : kUsualRefusals) refusals[code] = 0;
+  for (const RefusalCount& counted : counters.refusals) refusals[counted.code] += counted.count;
+  out.metric("refusals_total", "counter", "Requests refused, by code.");
+  for (const auto& [code, count] : refusals) out.sample(count, label("code", to_string(code)));
+  out.metric("overruns_total", "counter", "Times that a lease went over its size.").sample(counters.overruns);
+}
+
+}  // namespace
+
+std::string metrics_text(const Result<StatusReply>& reply) {
+  Exposition out;
+  out.gauge("up", "1 if the broker answered.").sample(reply.has_value());
+  if (!reply) return out.take();
+  const Status& status = reply->status;
+  out.gauge("broker_info", "The broker's version; always 1.")
+      .sample(1, label("version", status.broker.version));
+  out.gauge("broker_start_time_seconds", "When the broker started, since 1970.")
+      .sample(static_cast<double>(status.broker.started_ms) / 1000);
+  out.gauge("driver_ok", "0 while the GPU driver fails, or has not answered.").sample(status.driver_ok);
+  out.gauge("config_ok", "0 while the config has an error.").sample(status.config_ok);
+  add_devices(out, status.devices);
+  add_leases(out, status);
+  add_queue(out, status);
+  add_counters(out, status.counters);
+  if (status.gate.enabled) {
+    out.gauge("gate_closed", "1 while the tenancy gate holds new work back.").sample(status.gate.in_use);
+    out.gauge("gate_probe_healthy", "1 while the gate's probe gives samples.")
+        .sample(status.gate.probe_healthy);
+  }
+  return out.take();
+}
+
+}  // namespace berth

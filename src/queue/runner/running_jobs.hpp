@@ -1,0 +1,73 @@
+#pragma once
+
+#include "keeper/termination.hpp"
+#include "os/event_loop.hpp"
+#include "queue/runner/keeper_pool.hpp"
+#include "queue/runner/verdict.hpp"
+
+namespace berth {
+
+/// Follows the attempts that are under way, whichever runner started them, until their processes are gone.
+class RunningJobs {
+ public:
+  RunningJobs(EventLoop& loop, const QueuePaths& paths);
+
+  [[nodiscard]] KeeperPool& keepers() { return keepers_; }
+  /// For a new attempt's record.
+  [[nodiscard]] std::uint32_t take_slot();
+  /// Once its end has been committed.
+  void dispose_of(const Attempt& ended);
+  /// One that keepers() has just prepared.
+  void add(const Attempt& attempt, JobId submission);
+  /// One from the store.
+  void adopt(const Attempt& attempt, JobId submission);
+  /// Keepers that were not let go exit; the others run on.
+  void forget_all();
+
+  /// Those among `jobs` that run.
+  [[nodiscard]] std::vector<Attempt> among(const JobRanges& jobs) const;
+  [[nodiscard]] std::vector<Attempt> of_submission(JobId submission) const;
+  [[nodiscard]] bool empty() const { return followed_.empty(); }
+  void cancel(JobId job);
+
+  /// After a SIGCHLD.
+  void reap();
+  /// Looks at those that give no sign of their end, and returns the next whose processes are gone.
+  [[nodiscard]] std::optional<Evidence> next_ended(Time now);
+  [[nodiscard]] Time next_deadline() const;
+  /// What there is to be found so far.
+  [[nodiscard]] Evidence gather(const Attempt& attempt) const;
+
+ private:
+  struct Followed {
+    Attempt attempt;
+    JobId submission = 0;
+    /// Of a keeper that is not this runner's child.
+    std::optional<EventLoop::Watch> pidfd;
+    /// Its keeper will say when it is done, or be reaped.
+    bool is_pooled = false;
+    /// Its keeper has said so, and may have another job by now.
+    bool is_done = false;
+    /// Its keeper went before its processes did.
+    bool is_orphan = false;
+    std::optional<Termination> termination;
+  };
+
+  void look_at(JobId job, Time when);
+  /// False once all its processes are gone.
+  [[nodiscard]] bool tend(Followed& followed, Time now);
+  void end_orphan(Followed& followed, std::span<const ProcessId> members);
+  [[nodiscard]] std::optional<AttemptRecord> record_of(const Attempt& attempt) const;
+  void amend_record(const Attempt& attempt, const std::function<void(AttemptRecord&)>& amend) const;
+
+  EventLoop& loop_;
+  const QueuePaths& paths_;
+  std::string boot_ = boot_id();
+  std::map<JobId, Followed> followed_;
+  std::map<JobId, Time> looks_;
+  KeeperPool keepers_;
+  std::vector<std::uint32_t> free_slots_;
+  std::uint32_t slots_made_ = 0;
+};
+
+}  // namespace berth

@@ -1,2 +1,0 @@
-berth_part(replay berth_cli)
-berth_program(berth-replay replay)

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "scheduler/request.hpp"
+
+namespace berth {
+
+/// Waiting requests that differ only in size and time limit, oldest first.
+///
+/// Finding the oldest one that fits must not cost more as thousands wait, so they form a treap by age in
+/// which every node knows the extremes below it. No library tree at hand keeps such summaries.
+class Lane {
+ public:
+  struct Key {
+    Uid uid = 0;
+    int priority = 0;
+    Size::Unit unit = Size::Unit::bytes;
+    bool exclusive = false;
+    std::uint32_t device_count = 1;
+    /// The allowed devices that are large enough, and not fenced.
+    DeviceSet usable;
+    bool ignores_gate = false;
+    /// A request that grows a lease or has a head start sees the devices its own way, so it has a lane to
+    /// itself.
+    LeaseId alone = 0;
+    Bytes ram = 0;
+
+    bool operator==(const Key&) const = default;
+  };
+
+  /// Owned by the caller, and must stay where it is while it is in a lane.
+  struct Entry {
+    Request request;
+    Lane* lane = nullptr;
+    Entry* parent = nullptr;
+    Entry* older = nullptr;
+    Entry* younger = nullptr;
+    std::uint64_t smallest = 0;
+    std::uint64_t largest = 0;
+    Duration briefest{};
+  };
+
+  explicit Lane(const Key& key) : key_(key) {}
+
+  [[nodiscard]] const Key& key() const { return key_; }
+  [[nodiscard]] bool empty() const { return root_ == nullptr; }
+  [[nodiscard]] const Request& first() const { return first_->request; }
+  [[nodiscard]] std::uint64_t largest() const { return root_->largest; }
+
+  void insert(Entry& entry);
+  void erase(Entry& entry);
+
+  /// The oldest request for which `fits(amount, time_limit)` holds. If it holds, it must also hold for any
+  /// smaller amount and any shorter limit.
+  template <typename Fits>
+  [[nodiscard]] const Request* oldest(const Fits& fits) const {
+    if (first_ != nullptr && fits(first_->request.terms.size.amount, first_->request.terms.time_limit))
+      return &first_->request;
+    return oldest_below(root_, fits);
+  }
+
+  /// Appends its requests, oldest first.
+  void list(std::vector<const Request*>& requests, size_t limit = SIZE_MAX) const {
+    list_below(root_, requests, limit);
+  }
+
+  /// Notes a grant, on one of this lane's devices, to a request that arrived at `arrival`.
+  void note_grant(Arrival arrival, bool by_own_user, size_t max_overtakes);
+  void forget_other_users_grants() { other_users_grants_.clear(); }
+  /// True once `max_overtakes` later arrivals have been granted.
+  [[nodiscard]] bool is_starving(const Request& request, size_t max_overtakes) const;
+
+ private:
+  template <typename Fits>
+  static const Request* oldest_below(const Entry* entry, const Fits& fits) {
+    for (; entry != nullptr && fits(entry->smallest, entry->briefest); entry = entry->younger) {
+      if (const Request* found = oldest_below(entry->older, fits)) return found;
+      if (fits(entry->request.terms.size.amount, entry->request.terms.time_limit)) return &entry->request;
+    }
+    return nullptr;
+  }
+  static void list_below(const Entry* entry, std::vector<const Request*>& requests, size_t& left);
+
+  Key key_;
+  Entry* root_ = nullptr;
+  /// The oldest. It is usually the one to go, and then nothing has to descend the tree.
+  Entry* first_ = nullptr;
+  /// The latest arrivals that were granted, latest first. Whoever arrived before all of them has been
+  /// passed by all of them, so these short lists count the passes of the whole lane.
+  std::vector<Arrival> own_users_grants_;
+  std::vector<Arrival> other_users_grants_;
+};
+
+}  // namespace berth

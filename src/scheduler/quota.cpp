@@ -1,0 +1,70 @@
+#include "scheduler/quota.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace berth {
+
+const Quota& Quotas::of(Uid uid) const {
+  const auto own = std::ranges::find(by_user, uid, &UserQuota::uid);
+  return own == by_user.end() ? everyone : own->quota;
+}
+
+void QuotaBook::add(const PlacedLease& lease) {
+  if (!is_active_) return;
+  Held& held = held_[lease.terms.uid];
+  held.ram += lease.ram;
+  ++held.jobs;
+  for (const Hold& hold : lease.holds) {
+    held.vram += hold.bytes;
+    ++held.leases_on[hold.device];
+  }
+}
+
+void QuotaBook::remove(const PlacedLease& lease) {
+  if (!is_active_) return;
+  Held& held = held_.at(lease.terms.uid);
+  held.ram -= lease.ram;
+  --held.jobs;
+  for (const Hold& hold : lease.holds) {
+    held.vram -= hold.bytes;
+    if (--held.leases_on.at(hold.device) == 0) held.leases_on.erase(hold.device);
+  }
+}
+
+const QuotaBook::Held& QuotaBook::held_by(Uid uid) const {
+  const auto held = held_.find(uid);
+  return held == held_.end() ? nothing_ : held->second;
+}
+
+Allowance QuotaBook::allowance(Uid uid, const PlacedLease* apart_from) const {
+  const Quota& quota = quotas_.of(uid);
+  const Held& held = held_by(uid);
+  Bytes vram = held.vram;
+  std::uint64_t jobs = held.jobs;
+  if (apart_from != nullptr) {
+    for (const Hold& hold : apart_from->holds) vram -= hold.bytes;
+    --jobs;
+  }
+  Allowance allowance{{less(quota.vram, vram), less(quota.ram, held.ram),
+                       less(quota.gpus, held.leases_on.size()), less(quota.jobs, jobs)}};
+  for (const auto& [device, leases] : held.leases_on) allowance.held.set(device);
+  return allowance;
+}
+
+std::string QuotaBook::describe_use(Uid uid) const {
+  const Quota& quota = quotas_.of(uid);
+  const Held& held = held_by(uid);
+  std::vector<std::string> parts;
+  if (quota.vram != kUnlimited)
+    parts.push_back(formatted("{} of {}", format_bytes(held.vram), format_bytes(quota.vram)));
+  if (quota.ram != kUnlimited)
+    parts.push_back(formatted("{} of {} host memory", format_bytes(held.ram), format_bytes(quota.ram)));
+  if (quota.gpus != kUnlimited)
+    parts.push_back(formatted("{} of {} GPUs", held.leases_on.size(), quota.gpus));
+  if (quota.jobs != kUnlimited) parts.push_back(formatted("{} of {} jobs", held.jobs, quota.jobs));
+  return join(parts, ", ");
+}
+
+}  // namespace berth

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <bitset>
+#include <compare>
+#include <vector>
+
+#include "base/units.hpp"
+
+namespace berth {
+
+/// A request keeps its id when it becomes a lease. Zero is no lease.
+using LeaseId = std::uint64_t;
+using Uid = std::uint32_t;
+/// A device's place in one scheduler; not the index that its driver shows.
+using DeviceSlot = std::uint32_t;
+constexpr size_t kMaxDevices = 256;
+using DeviceSet = std::bitset<kMaxDevices>;
+
+/// What both a request and its lease say about the work.
+struct Terms {
+  Uid uid = 0;
+  Size size;
+  /// Nobody shares its devices. A whole GPU is an exclusive share of 100%.
+  bool exclusive = false;
+  /// It is not expected to end, so no request plans on its memory.
+  bool service = false;
+  /// Its use cannot be told by process.
+  bool untracked = false;
+  Duration time_limit = kForever;
+  /// Nothing else starts on its devices until it is ready.
+  bool starts_alone = false;
+
+  /// Less than a whole GPU is no longer exclusive, or giving the rest back would free nothing.
+  void resize(Size new_size) {
+    if (size == Size() && new_size != size) exclusive = false;
+    size = new_size;
+  }
+};
+
+struct Arrival {
+  Time time;
+  LeaseId id = 0;
+
+  auto operator<=>(const Arrival&) const = default;
+};
+
+struct Hold {
+  DeviceSlot device = 0;
+  Bytes bytes = 0;
+
+  bool operator==(const Hold&) const = default;
+};
+
+struct Request {
+  LeaseId id = 0;
+  Terms terms;
+  int priority = 0;
+  Time arrived;
+  std::uint32_t device_count = 1;
+  DeviceSet allowed = DeviceSet().set();
+  /// Tried first to last, before any other rule of placement.
+  std::vector<DeviceSlot> preferred;
+  bool ignores_gate = false;
+  /// The lease that it would grow to its size, on all of that lease's devices. It then makes no lease of its
+  /// own.
+  LeaseId grows = 0;
+  /// Foreign memory that is the asker's own, and will be the lease's.
+  std::vector<Hold> head_start;
+  /// Host memory, granted together with its devices.
+  Bytes ram = 0;
+  /// How long its user says that it waited before it arrived. Nothing proves that, so it counts only among
+  /// that user's own requests.
+  Duration waited_before{};
+
+  [[nodiscard]] Arrival arrival() const { return {arrived, id}; }
+  /// Its age among its own user's requests.
+  [[nodiscard]] Arrival seniority() const { return {arrived - waited_before, id}; }
+};
+
+struct PlacedLease {
+  LeaseId id = 0;
+  Terms terms;
+  std::vector<Hold> holds;
+  Time started;
+  Bytes ram = 0;
+};
+
+[[nodiscard]] std::string format_lease_id(LeaseId id);
+/// `L42`, in either case.
+[[nodiscard]] Result<LeaseId> parse_lease_id(std::string_view text);
+
+}  // namespace berth

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "scheduler/reading.hpp"
+
+namespace berth {
+
+/// How much of a device's unattributed memory is taken to be its untracked leases', so that they are not
+/// charged twice: once as reserved, and again as foreign.
+///
+/// Only growth counts, and only up to the room in those leases. Growth beyond that is excess, which no
+/// later lease can claim.
+class UntrackedCredit {
+ public:
+  [[nodiscard]] Bytes bytes() const { return credit_; }
+
+  /// `unlisted` is use that no listed process explains; `room` is what the untracked leases reserve.
+  void observe(const std::vector<Reading::OtherUse>& others, Bytes unlisted, Bytes room, Time now);
+
+  /// Up to `bytes` that were a lease's may show as unattributed in the next reading. That is not growth.
+  void expect_leftovers(Bytes bytes) { leftovers_ = std::min(leftovers_ + bytes, kMaxBytes); }
+  /// Gives up the credit beyond `room`, and returns it.
+  Bytes limit_to(Bytes room);
+
+  /// An untracked lease of `size` ended, leaving `room` in the others.
+  void on_release(Bytes size, Bytes room, Time now);
+
+ private:
+  void settle_doubt(Bytes room);
+
+  std::vector<Reading::OtherUse> last_others_;
+  Bytes last_unlisted_ = 0;
+  Bytes leftovers_ = 0;
+  bool has_baseline_ = false;
+  Bytes credit_ = 0;
+  Bytes excess_ = 0;
+  /// The part of the excess that is either an ended lease's memory on its way out, or a living one's.
+  Bytes doubtful_ = 0;
+  Time doubt_ends_ = kLongAgo;
+  Time last_fall_ = kLongAgo;
+};
+
+}  // namespace berth

@@ -1,1 +1,0 @@
-target_link_libraries(unit_tests PRIVATE berth_runner)
