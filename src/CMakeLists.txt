@@ -6,6 +6,13 @@ find_package(tl-expected REQUIRED)
 find_path(FMT_INCLUDE_DIR fmt/core.h REQUIRED)
 find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 
+# Most of the time to compile a file goes on the standard headers, so compiling a folder as one file is three times
+# as fast. The price is that private names must be unique within a folder.
+option(BERTH_UNITY "Compile each folder as one translation unit" ON)
+# These three set a macro that changes a header which their neighbours include too.
+set_source_files_properties(base/format.cpp config/section.cpp programs/top/terminal.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # One library for each folder: `queue/store` becomes berth_queue_store. MORE_FOLDERS names subfolders that belong
 # to the same library. scripts/lint-layers checks that each folder includes only the layers below it.
 function(berth_part folder)
@@ -14,9 +21,12 @@ function(berth_part folder)
   add_library(${name} STATIC)
   foreach(each IN LISTS folder part_MORE_FOLDERS)
     file(GLOB sources CONFIGURE_DEPENDS ${each}/*.cpp)
+    string(REPLACE "/" "_" group ${each})
     list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
     target_sources(${name} PRIVATE ${sources})
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
   endforeach()
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ${BERTH_UNITY} UNITY_BUILD_MODE GROUP)
   target_link_libraries(${name} PUBLIC ${part_UNPARSED_ARGUMENTS})
 endfunction()
 

@@ -9,8 +9,9 @@
 
 namespace berth {
 
+using Kind = Note::Kind;
+
 bool Outcome::take(const Note& note) {
-  using Kind = Note::Kind;
   if (note.kind == Kind::ending) ended_by = static_cast<EndedBy>(note.value);
   if (note.kind == Kind::not_started) start_error = note.value;
   if (note.kind == Kind::usage) {

@@ -5,6 +5,7 @@
 namespace berth {
 
 using Order = slurm::Followed::Order;
+using Action = ActOnJobs::Action;
 
 std::map<JobId, std::string> JobStore::slurm_folders() {
   std::map<JobId, std::string> folders;
@@ -57,7 +58,6 @@ std::vector<JobId> JobStore::slurm_jobs(const JobRanges& jobs, JobStates states)
 }
 
 std::vector<JobId> JobStore::give_slurm_order(const ActOnJobs& act) {
-  using Action = ActOnJobs::Action;
   if (act.action > Action::resume) return {};
   const Order order = act.action == Action::cancel ? Order::cancel
                       : act.action == Action::hold ? Order::hold
