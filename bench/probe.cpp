@@ -12,7 +12,7 @@
 
 #include "base/text.hpp"
 #include "berth/pressure.hpp"
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "os/spawn.hpp"
 
@@ -67,7 +67,7 @@ class Client {
   }
 
  private:
-  BrokerLink link_ = BrokerLink::connect(client_paths(), monotonic_now()).value();
+  BrokerLink link_ = connect_briefly().value();
   Token last_token_ = 0;
 };
 

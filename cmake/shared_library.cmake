@@ -1,6 +1,6 @@
 # libberth, and its twin for the Python package.
 
-set(public_parts berth_api_c berth_api_controller berth_api_lease berth_job berth_client berth_protocol berth_os
+set(public_parts berth_api_c berth_api_controller berth_api_lease berth_job berth_client berth_protocol berth_codec berth_os
                  berth_guards berth_scheduler berth_base)
 
 # It takes the parts' objects, since nothing in it calls what it exports. The version script hides the templates

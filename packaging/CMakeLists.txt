@@ -1,4 +1,4 @@
-# What is installed beside the programs, and the packages of it all. It needs no tool but awk.
+# What is installed beside the programs, and the packages of it all. 
 
 add_subdirectory(help)
 

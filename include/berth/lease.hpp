@@ -31,7 +31,7 @@ class BERTH_API Amount {
   std::optional<std::string> text_;
 };
 
-/// What `berth run`'s options say. docs/commands.md describes each.
+/// What `berth run`'s options say. docs/reference/commands.md describes each.
 struct LeaseRequest {
   Amount vram;
   std::uint32_t gpus = 1;

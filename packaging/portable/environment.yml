@@ -11,6 +11,8 @@ dependencies:
   - fmt=9.1
   - nlohmann_json
   - tomlplusplus=3.3
+  - utfcpp
+  - dbus
   - libmicrohttpd
   - ncurses
   # The builds from number 100 on do without ICU, which is ten times the size of berth.

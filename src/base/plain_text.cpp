@@ -1,32 +1,23 @@
 #include "base/plain_text.hpp"
 
+#include <utf8.h>
+
+#include <iterator>
+
 namespace berth {
 namespace {
 
-void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const unsigned trailing = code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3);
-  text += static_cast<char>(0xFF80U >> trailing | code >> (6 * trailing));
-  for (unsigned left = trailing; left-- > 0;) text += static_cast<char>(0x80U | (code >> (6 * left) & 0x3FU));
-}
-
 std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit_at = [&](size_t at) -> char32_t {
-    const auto byte = [&](size_t offset) { return static_cast<unsigned char>(bytes[at + offset]); };
-    return static_cast<char32_t>(big_endian ? byte(0) << 8U | byte(1) : byte(1) << 8U | byte(0));
-  };
-  std::string text;
+  std::u16string units;
   for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit_at(at);
-    if (code >= 0xD800 && code < 0xDC00 && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FFU) << 10U | (unit_at(at) & 0x3FFU));
-    }
-    append_utf8(text, code);
+    const auto byte = [&](size_t offset) { return static_cast<unsigned char>(bytes[at + offset]); };
+    units += static_cast<char16_t>(big_endian ? byte(0) << 8U | byte(1) : byte(1) << 8U | byte(0));
   }
+  // The unchecked conversion accepts half a surrogate pair, which in a comment must not cost the file. It
+  // would read past the end for one that comes last, though.
+  while (!units.empty() && (units.back() & 0xFC00U) == 0xD800) units.pop_back();
+  std::string text;
+  utf8::unchecked::utf16to8(units.begin(), units.end(), std::back_inserter(text));
   return text;
 }
 

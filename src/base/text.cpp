@@ -1,5 +1,7 @@
 #include "base/text.hpp"
 
+#include <utf8.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -14,22 +16,11 @@ struct Character {
 
 // A byte that starts no valid sequence reads as NUL, which is not printable.
 Character first_character(std::string_view text) {
-  constexpr Character kInvalid{0, 1};
-  constexpr std::array<char32_t, 5> kSmallestOfLength{0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  if (lead < 0xC0 || lead > 0xF4) return kInvalid;
-  const size_t length = lead >= 0xF0 ? 4 : (lead >= 0xE0 ? 3 : 2);
-  if (text.size() < length) return kInvalid;
-  char32_t code = lead & (0xFFU >> (length + 1));
-  for (const char next : text.substr(1, length - 1)) {
-    const auto byte = static_cast<unsigned char>(next);
-    if ((byte & 0xC0U) != 0x80) return kInvalid;
-    code = code << 6U | (byte & 0x3FU);
-  }
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  if (code < kSmallestOfLength[length] || code > 0x10FFFF || surrogate) return kInvalid;
-  return {code, length};
+  const std::string_view longest = text.substr(0, 4);
+  const char* next = longest.begin();
+  if (utf8::find_invalid(longest.begin(), longest.end()) == next) return {0, 1};
+  const char32_t code = utf8::unchecked::next(next);
+  return {code, static_cast<size_t>(next - longest.begin())};
 }
 
 bool is_printable(char32_t code) {

@@ -6,6 +6,7 @@
 
 #include <span>
 
+#include "base/command_help.hpp"
 #include "base/text.hpp"
 #include "broker/broker.hpp"
 #include "client/broker_start.hpp"
@@ -18,11 +19,11 @@ namespace {
 
 constexpr int kFailed = 125;
 constexpr rlim_t kLeastOpenFiles = 128;
-constexpr std::string_view kUsage =
-    "Usage: berthd [--system]\n"
-    "berth's broker, in the foreground. `berth` starts one by itself when it needs to.\n"
-    "  --system   serve every user of this host\n"
-    "  --version  print the version\n";
+CommandHelp broker_help() {
+  return {"berthd [--system]",
+          "Runs berth's broker in the foreground. `berth` starts one by itself when it needs to.",
+          {{"system", "", "serve every user of this host"}, {"version", "", "print the version"}}};
+}
 
 struct Options {
   bool system = false;
@@ -39,7 +40,7 @@ Result<Fd> lock_in_foreground(const Paths& paths) {
               quote(paths.socket));
 }
 
-Result<Broker::Setup> prepare(const Paths& paths, const Options& options) {
+Result<BrokerSetup> prepare(const Paths& paths, const Options& options) {
   umask(077);
   if (chdir("/") != 0) return system_failure("leave the current folder");
   rlimit files{};
@@ -66,7 +67,7 @@ Result<Broker::Setup> prepare(const Paths& paths, const Options& options) {
   if (config.problem() && stored.leases.empty()) return fail(*config.problem());
   auto listener = listen_at(paths.socket, options.system ? 0666 : 0600);
   if (!listener) return fail(std::move(listener.error()));
-  return Broker::Setup{
+  return BrokerSetup{
       paths, std::move(config), std::move(*store), std::move(stored), std::move(*listener), options.detach};
 }
 
@@ -105,9 +106,11 @@ int main(int count, char** words) {
   for (const std::string_view word : std::span(words, static_cast<size_t>(count)).subspan(1)) {
     if (word == "--system" || word == "--detach") {
       (word == "--system" ? options.system : options.detach) = true;
-    } else if (word == "--help" || word == "-h" || word == "--version") {
-      return write_all(STDOUT_FILENO, word == "--version" ? "berthd " BERTH_VERSION "\n" : kUsage) ? 0
-                                                                                                   : kFailed;
+    } else if (!help_asked_by(word, broker_help()).empty() || word == "--version") {
+      return write_all(STDOUT_FILENO, word == "--version" ? "berthd " BERTH_VERSION "\n"
+                                                          : help_asked_by(word, broker_help()))
+                 ? 0
+                 : kFailed;
     } else {
       write_all(STDERR_FILENO,
                 formatted("berthd: invalid: {} is not an option; see berthd --help\n", quote(word)));

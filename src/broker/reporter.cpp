@@ -16,13 +16,13 @@ std::optional<pid_t> known_pid(ProcessId process) {
   return process.pid == 0 ? std::nullopt : std::optional(process.pid);
 }
 
-std::string_view state_of(const Holding& holding) {
-  if (holding.ending) return "ending";
-  if (holding.lingering || holding.finished) return "lingering";
-  if (holding.record.holder == Holder::manual) return "reserved";
-  if (holding.record.holder == Holder::process) return "held";
-  if (holding.client == 0 && holding.sentinel != holding.record.keeper) return "orphaned";
-  return holding.record.keeper.pid == 0 ? "starting" : "running";
+LeaseState state_of(const Holding& holding) {
+  if (holding.ending) return LeaseState::ending;
+  if (holding.lingering || holding.finished) return LeaseState::lingering;
+  if (holding.record.holder == Holder::manual) return LeaseState::reserved;
+  if (holding.record.holder == Holder::process) return LeaseState::held;
+  if (holding.client == 0 && holding.sentinel != holding.record.keeper) return LeaseState::orphaned;
+  return holding.record.keeper.pid == 0 ? LeaseState::starting : LeaseState::running;
 }
 
 LeaseStatus lease_status(const Holding& holding, Time now) {
@@ -31,7 +31,7 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   if (record.holder != Holder::manual)
     status.pid = known_pid(record.holder == Holder::job ? record.command : record.owner);
   for (const GrantedDevice& device : record.devices) status.devices.push_back(device.id);
-  status.bytes = holding.bytes();
+  status.bytes = holding.record.bytes_on_each();
   status.job = job_number(record.extras);
   status.ram_bytes = record.ram_bytes;
   status.used_bytes = holding.used();
@@ -40,15 +40,14 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   status.ram_peak_bytes = holding.ram_peak;
   status.ram_overrun = holding.overruns_ram();
   status.overrun = holding.overrun() != nullptr || status.ram_overrun;
-  if (status.used_bytes)
-    status.pressure = to_string(holding.pressure ? holding.pressure->level() : Pressure::normal);
+  if (status.used_bytes) status.pressure = holding.pressure ? holding.pressure->level() : Pressure::normal;
   status.starting_alone = record.terms.starts_alone;
   status.state = state_of(holding);
   status.parent = record.parent;
   status.exclusive = record.terms.exclusive;
   status.service = record.terms.service;
   status.age = now - record.started;
-  const Time ends = std::min(holding.expires(), after(record.started, record.terms.time_limit));
+  const Time ends = std::min(holding.expires(), record.time_limit_ends());
   if (ends != kNever) status.remaining = ends - now;
   return status;
 }
@@ -60,12 +59,12 @@ std::string Reporter::kept_for(const Ledger& ledger, LeaseId request) const {
                    room_.all().at(request).request.name, format_lease_id(request));
 }
 
-std::string Reporter::held_by(LeaseId parent, DeviceSlot slot, HolderTexts& texts) {
+std::string Reporter::holders_of(LeaseId parent, DeviceSlot slot, HolderTexts& texts) {
   const Ledger& ledger = leases_.scheduler_for(parent).ledgers()[slot];
   std::string& holders = texts[{parent, slot}];
   if (holders.empty())
     holders = largest_holders(leases_, ledger, parent == 0 ? &devices_[slot] : nullptr, HoldersBy::charge);
-  return formatted("{} is held by {}", ledger.name(), holders);
+  return holders;
 }
 
 std::string Reporter::unreachable(DeviceSlot slot) const {
@@ -77,19 +76,25 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
   Waiting waiting{asked.token, asked.id, asked.arrived - ticket.waited_before};
   if (ticket.deadline != kNever) waiting.remaining = ticket.deadline - now;
   if (asked.terms.size.unit == Size::Unit::bytes) waiting.wanted_bytes = asked.terms.size.amount;
-  const auto because = [&](std::string_view reason, std::string detail) {
+  const auto because = [&](WaitReason reason, std::string detail) {
     waiting.reason = reason;
     waiting.detail = std::move(detail);
     return waiting;
   };
-  if (ticket.state == State::unmatched) return because("reading", "the driver has not answered yet");
-  if (ticket.state == State::offered) return because("starting", "it is about to start");
-  if (ticket.state == State::paused) return because("paused", "its process is stopped; it keeps its place");
+  if (ticket.state == State::unmatched)
+    return because(WaitReason::reading, "the driver has not answered yet");
+  if (ticket.state == State::offered) return because(WaitReason::starting, "it is about to start");
+  if (ticket.state == State::paused)
+    return because(WaitReason::paused, "its process is stopped; it keeps its place");
 
   const Scheduler& scheduler = leases_.scheduler_for(asked.parent);
   const Explanation why = scheduler.explain(asked.id, now);
   const Ledger& ledger = scheduler.ledgers()[why.device];
-  const std::string_view reason = to_string(why.reason);
+  const WaitReason reason = why.reason;
+  const auto held_by = [&](DeviceSlot slot) {
+    waiting.holders = holders_of(asked.parent, slot, texts);
+    return formatted("{} is held by {}", scheduler.ledgers()[slot].name(), waiting.holders);
+  };
   waiting.reserved_bytes = ledger.reserved();
   if (ledger.is_reachable()) {
     waiting.wanted_bytes = why.wanted;
@@ -115,8 +120,8 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
                                          "`nvidia-smi -c DEFAULT`",
                                          ledger.name()));
       }
-      return because(reason, formatted("{}, and its compute mode admits one process at a time",
-                                       held_by(asked.parent, why.device, texts)));
+      return because(reason,
+                     formatted("{}, and its compute mode admits one process at a time", held_by(why.device)));
     case WaitReason::job_cap:
       return because(reason,
                      formatted("{} has its max_jobs_per_device, {}", ledger.name(), ledger.max_jobs()));
@@ -127,14 +132,12 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
     case WaitReason::ram: {
       const Ledger& ram = scheduler.ledgers()[kRamSlot];
       if (!ram.is_reachable()) return because(reason, unreachable(kRamSlot));
-      return because(reason,
-                     why.behind != 0 ? kept_for(ram, why.behind) : held_by(asked.parent, kRamSlot, texts));
+      return because(reason, why.behind != 0 ? kept_for(ram, why.behind) : held_by(kRamSlot));
     }
     case WaitReason::reading: return because(reason, formatted("{} is being read", ledger.name()));
-    case WaitReason::foreign_memory:
-    case WaitReason::leases: break;
+    default: break;
   }
-  std::string detail = held_by(asked.parent, why.device, texts);
+  std::string detail = held_by(why.device);
   if (why.reason == WaitReason::foreign_memory && asked.terms.exclusive && !ledger.is_idle()) {
     waiting.advice =
         formatted("to share the card, give a size with --vram{}, or set idle_foreign = \"{}G\" in the config",
@@ -187,8 +190,7 @@ Waiting Reporter::waiting(const Ticket& ticket, Time now) {
 DeviceStatus Reporter::device_status(DeviceSlot slot) const {
   const Device& device = devices_[slot];
   const Ledger& ledger = leases_.scheduler_for(0).ledgers()[slot];
-  DeviceStatus status{device.info.id, device.info.index, device.info.name, device.info.kind,
-                      std::string(to_string(ledger.state()))};
+  DeviceStatus status{device.info.id, device.info.index, device.info.name, device.info.kind, ledger.state()};
   status.reserved_bytes = ledger.reserved();
   if (ledger.has_been_read()) {
     status.total_bytes = ledger.total();
@@ -204,8 +206,8 @@ DeviceStatus Reporter::device_status(DeviceSlot slot) const {
   status.foreign_bytes = ledger.foreign();
   status.available_bytes =
       ledger.state() == DeviceState::open && !ledger.is_shut_by_compute_mode() ? ledger.available() : 0;
-  status.compute_mode = to_string(ledger.compute_mode());
-  status.pressure = to_string(pressure_.level_of(slot));
+  status.compute_mode = ledger.compute_mode();
+  status.pressure = pressure_.level_of(slot);
   status.foreign = device.foreign;
   return status;
 }
@@ -231,9 +233,8 @@ Status Reporter::status(Time now, size_t max_waiting) {
     const Acquire& asked = ticket.request;
     Waiting why = explain(ticket, now, texts);
     status.waiting.push_back({id, asked.name, asked.terms.uid, known_pid(ticket.owner), why.wanted_bytes,
-                              asked.gpus, asked.priority, asked.parent, std::move(why.reason),
-                              std::move(why.detail), ticket.waited(now), job_number(asked.extras),
-                              asked.ram_bytes});
+                              asked.gpus, asked.priority, asked.parent, why.reason, std::move(why.detail),
+                              ticket.waited(now), job_number(asked.extras), asked.ram_bytes});
   }
   return status;
 }

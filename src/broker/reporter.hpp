@@ -22,7 +22,7 @@ class Reporter {
   [[nodiscard]] Waiting explain(const Ticket& ticket, Time now, HolderTexts& texts);
 
   [[nodiscard]] std::string kept_for(const Ledger& ledger, LeaseId request) const;
-  [[nodiscard]] std::string held_by(LeaseId parent, DeviceSlot slot, HolderTexts& texts);
+  [[nodiscard]] std::string holders_of(LeaseId parent, DeviceSlot slot, HolderTexts& texts);
   [[nodiscard]] std::string unreachable(DeviceSlot slot) const;
 
   [[nodiscard]] std::vector<LeaseId> order_of_service(size_t limit);

@@ -5,8 +5,8 @@
 
 #include "os/event_loop.hpp"
 #include "os/socket.hpp"
-#include "protocol/codec.hpp"
 #include "protocol/line_buffer.hpp"
+#include "protocol/lines.hpp"
 
 namespace berth {
 

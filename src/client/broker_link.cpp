@@ -8,7 +8,6 @@
 #include <cerrno>
 
 #include "base/text.hpp"
-#include "client/broker_start.hpp"
 #include "os/clock.hpp"
 #include "os/socket.hpp"
 
@@ -26,8 +25,6 @@ Failure connection_lost() {
 }
 
 bool is_raised(int interrupt) { return interrupt >= 0 && wait_readable(interrupt, kLongAgo); }
-
-Failure interrupted() { return fail(ErrorCode::cancelled, "the wait was stopped"); }
 
 // A broker can end our jobs and choose their devices, so it must be ours, root's, or the one that the owner
 // of a guarded folder put there.
@@ -51,10 +48,12 @@ Failure broker_was_stopped() {
   return fail(ErrorCode::closed, "the broker was stopped; run the command again");
 }
 
-Failure broker_is_stuck() {
+Failure wait_was_stopped() { return fail(ErrorCode::cancelled, "the wait was stopped"); }
+
+Failure broker_is_stuck(Duration waited) {
   return fail(ErrorCode::unavailable,
               "the broker has not answered in {}; if it is stopped or stuck, kill it: leases survive that",
-              format_duration(kBrokerTimeout));
+              format_duration(waited));
 }
 
 Result<std::optional<BrokerLink>> BrokerLink::try_connect(const Paths& paths) {
@@ -70,44 +69,30 @@ Result<std::optional<BrokerLink>> BrokerLink::try_connect(const Paths& paths) {
   return BrokerLink(std::move(socket));
 }
 
-Result<BrokerLink> BrokerLink::connect(const Paths& paths, Time deadline, int interrupt) {
-  if (paths.starts_by_itself()) deadline = monotonic_now() + kBrokerTimeout;
-  for (Duration pause = 1ms;; pause = std::min<Duration>(2 * pause, 100ms)) {
-    if (is_raised(interrupt)) return interrupted();
-    auto link = try_connect(paths);
-    if (!link) return fail(std::move(link.error()));
-    if (*link) return std::move(**link);
-    if (monotonic_now() >= deadline) break;
-    const auto started = paths.starts_by_itself() ? start_broker(paths) : false;
-    if (!started) return fail(started.error());
-    if (!*started && wait_readable(interrupt, monotonic_now() + pause)) return interrupted();
+bool BrokerLink::flush() {
+  while (!output_.empty()) {
+    const ssize_t count = ::send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0 && errno == EAGAIN) break;
+    output_.erase(0, count < 0 ? output_.size() : static_cast<size_t>(count));
+    if (count < 0) return false;
   }
-  if (paths.starts_by_itself()) return broker_is_stuck();
-  return fail(ErrorCode::timed_out, "no broker is running at {}; {}", quote(paths.socket),
-              paths.scope == Paths::Scope::system ? "ask an administrator to start it"
-                                                  : "start it, or unset BERTH_SOCKET");
+  return true;
 }
 
-Result<BrokerLink> connect_briefly() {
-  auto link = BrokerLink::connect(client_paths(), monotonic_now() + 1s);
-  if (!link && link.error().code == ErrorCode::timed_out) link.error().code = ErrorCode::unavailable;
-  return link;
+void BrokerLink::post(const ClientMessage& message) {
+  output_ += encode(message);
+  flush();
 }
 
 Result<> BrokerLink::send(const ClientMessage& message) {
-  const std::string line = encode(message);
-  for (std::string_view rest = line; !rest.empty();) {
-    const ssize_t count = ::send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (count >= 0) {
-      rest.remove_prefix(static_cast<size_t>(count));
-    } else if (errno == EAGAIN) {
-      pollfd wanted{socket_.get(), POLLOUT, 0};
-      if (poll(&wanted, 1, kBrokerTimeout / 1ms) == 0) return broker_is_stuck();
-    } else if (errno != EINTR) {
-      return connection_lost();
-    }
+  output_ += encode(message);
+  while (flush()) {
+    if (output_.empty()) return {};
+    pollfd wanted{socket_.get(), POLLOUT, 0};
+    if (poll(&wanted, 1, kBrokerTimeout / 1ms) == 0) return broker_is_stuck();
   }
-  return {};
+  return connection_lost();
 }
 
 Result<std::optional<BrokerMessage>> BrokerLink::receive(Time deadline, int interrupt) {
@@ -121,7 +106,7 @@ Result<std::optional<BrokerMessage>> BrokerLink::receive(Time deadline, int inte
     }
     if (input_.pending() > kMaxReplyBytes) return connection_lost();
     if (!wait_readable(socket_.get(), deadline, interrupt)) {
-      if (is_raised(interrupt)) return interrupted();
+      if (is_raised(interrupt)) return wait_was_stopped();
       return std::nullopt;
     }
     lost_ = input_.fill_from(socket_.get()) == LineBuffer::Fill::ended;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "os/paths.hpp"
-#include "protocol/codec.hpp"
 #include "protocol/line_buffer.hpp"
+#include "protocol/lines.hpp"
 
 namespace berth {
 
@@ -15,15 +15,17 @@ class BrokerLink {
  public:
   /// One try. Empty if no broker listens; an error if one must not be trusted.
   [[nodiscard]] static Result<std::optional<BrokerLink>> try_connect(const Paths& paths);
-  /// Starts the broker if it is one that starts by itself, and else waits for it. `timed_out` if it stays
-  /// down.
-  [[nodiscard]] static Result<BrokerLink> connect(const Paths& paths, Time deadline, int interrupt = -1);
 
   [[nodiscard]] int descriptor() const { return socket_.get(); }
   /// The broker hung up, as opposed to being stuck.
   [[nodiscard]] bool was_lost() const { return lost_; }
   void close() { socket_.reset(); }
   [[nodiscard]] Result<> send(const ClientMessage& message);
+  /// Never blocks: what the broker has no room for is kept for flush().
+  void post(const ClientMessage& message);
+  /// Sends what it can without blocking. False if the connection is lost.
+  bool flush();
+  [[nodiscard]] size_t unsent_bytes() const { return output_.size(); }
   /// For a message with no answer. A failure shows at the next receive(), after anything that the broker said
   /// first.
   void tell(const ClientMessage& message) { [[maybe_unused]] const auto sent = send(message); }
@@ -47,25 +49,13 @@ class BrokerLink {
 
   Fd socket_;
   LineBuffer input_;
+  std::string output_;
   std::string last_line_;
   bool lost_ = false;
 };
 
-[[nodiscard]] Failure broker_is_stuck();
+[[nodiscard]] Failure wait_was_stopped();
+[[nodiscard]] Failure broker_is_stuck(Duration waited = kBrokerTimeout);
 [[nodiscard]] Failure broker_was_stopped();
-
-/// For one quick question: it starts the broker, or waits briefly for one that restarts.
-[[nodiscard]] Result<BrokerLink> connect_briefly();
-
-/// Asks again if the broker dies before it answers, so the question must be safe to repeat.
-template <typename Reply>
-[[nodiscard]] Result<Reply> ask_broker(const ClientMessage& message) {
-  for (int attempts_left = 5;; --attempts_left) {
-    auto link = connect_briefly();
-    if (!link) return fail(std::move(link.error()));
-    auto reply = link->ask<Reply>(message);
-    if (reply || !link->was_lost() || attempts_left == 1) return reply;
-  }
-}
 
 }  // namespace berth

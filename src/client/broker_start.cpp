@@ -62,21 +62,6 @@ std::string broker_program() {
   return found != candidates.end() ? *found : "berthd";
 }
 
-// The broker writes one message, `done` or `refused`. False if it was killed before it could.
-Result<bool> await_report(int pipe) {
-  LineBuffer report;
-  for (const Time deadline = monotonic_now() + kBrokerTimeout;;) {
-    if (!wait_readable(pipe, deadline)) return broker_is_stuck();
-    if (report.fill_from(pipe) == LineBuffer::Fill::ended) return false;
-    const auto line = report.next_line();
-    if (!line) continue;
-    const auto message = decode_broker_message(*line);
-    if (!message) return fail(ErrorCode::unavailable, "berthd failed to start: {}", printable(*line, 300));
-    if (const auto* refused = std::get_if<Refused>(&*message)) return fail(refused->error);
-    return true;
-  }
-}
-
 }  // namespace
 
 void set_broker_program(std::string path) {
@@ -105,11 +90,26 @@ void end_with_allocation(const Paths& paths) {
   if (child) waitpid(*child, nullptr, 0);
 }
 
-Result<bool> start_broker(const Paths& paths) {
+// The broker writes one message, `done` or `refused`.
+Result<> read_broker_report(int pipe) {
+  LineBuffer report;
+  while (wait_readable(pipe, monotonic_now() + std::chrono::seconds(1)) &&
+         report.fill_from(pipe) != LineBuffer::Fill::ended) {
+    const auto line = report.next_line();
+    if (!line) continue;
+    const auto message = decode_broker_message(*line);
+    if (!message) return fail(ErrorCode::unavailable, "berthd failed to start: {}", printable(*line, 300));
+    if (const auto* refused = std::get_if<Refused>(&*message)) return fail(refused->error);
+    break;
+  }
+  return {};
+}
+
+Result<Fd> launch_broker(const Paths& paths) {
   // The lock is taken here and handed on, so that a hundred first uses start one process, not a hundred.
   auto lock = take_broker_lock(paths);
   if (!lock) return fail(std::move(lock.error()));
-  if (!*lock) return false;
+  if (!*lock) return Fd();
   auto report = make_pipe();
   if (!report) return fail(std::move(report.error()));
 
@@ -131,7 +131,7 @@ Result<bool> start_broker(const Paths& paths) {
   // It forks and exits at once.
   waitpid(*child, nullptr, 0);
   end_with_allocation(paths);
-  return await_report(report->reader.get());
+  return std::move(report->reader);
 }
 
 bool may_restart_broker(const Paths& paths) {

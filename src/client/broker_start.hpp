@@ -8,8 +8,11 @@ namespace berth {
 /// The lock that the one broker for these paths holds. Empty if someone else has it.
 [[nodiscard]] Result<Fd> take_broker_lock(const Paths& paths);
 
-/// Starts `berthd` and waits until it listens. False if another is running or being started.
-[[nodiscard]] Result<bool> start_broker(const Paths& paths);
+/// Starts `berthd`, and returns a pipe that becomes readable once it listens or has failed. The pipe is empty
+/// if another broker is running or being started.
+[[nodiscard]] Result<Fd> launch_broker(const Paths& paths);
+/// Reads that pipe. It is no error if the broker was killed before it could report.
+[[nodiscard]] Result<> read_broker_report(int pipe);
 
 /// For paths that are private to a Slurm job: makes sure that their daemons and jobs end when it does.
 void end_with_allocation(const Paths& paths);

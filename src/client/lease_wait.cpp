@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
-#include "client/broker_start.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "os/environment.hpp"
 
@@ -48,11 +48,7 @@ class Wait {
 
  private:
   Result<BrokerLink> connect(bool first) {
-    if (!first && paths_.starts_by_itself() && !may_restart_broker(paths_)) {
-      return fail(ErrorCode::closed, "the broker's folder {} was removed; run the command again",
-                  quote(paths_.runtime_folder));
-    }
-    auto link = BrokerLink::connect(paths_, monotonic_now(), observer_.interrupt);
+    auto link = session_.next_link(monotonic_now(), observer_.interrupt);
     if (link || link.error().code != ErrorCode::timed_out) return link;
     // With no trace of a broker there, BERTH_SOCKET is more likely wrong than its broker down.
     if (first && paths_.scope == Paths::Scope::other && !exists(paths_.socket)) {
@@ -60,7 +56,7 @@ class Wait {
     }
     if (observer_.on_broker_down && deadline_ > monotonic_now())
       observer_.on_broker_down(link.error().message);
-    return BrokerLink::connect(paths_, deadline_, observer_.interrupt);
+    return session_.next_link(deadline_, observer_.interrupt);
   }
 
   // Hanging up would not do: the grant may be on its way, and a lease outlives its connection.
@@ -108,6 +104,7 @@ class Wait {
   }
 
   const Paths& paths_;
+  BrokerSession session_{paths_};
   Acquire request_;
   const WaitObserver& observer_;
   Time began_ = monotonic_now();

@@ -4,37 +4,29 @@
 
 #include <algorithm>
 
-#include "client/broker_start.hpp"
-
 namespace berth {
-
-using namespace std::chrono_literals;
-
-void Tether::send(const ClientMessage& message) {
-  if (link_) link_->tell(message);
-}
 
 void Tether::report_start(pid_t command) {
   lease_.command.pid = command;
-  send(Started{lease_.id, getpid(), command});
+  session_.tell(Started{lease_.id, getpid(), command});
 }
 
 void Tether::report_lingering() {
   lingering_ = true;
-  send(Lingering{lease_.id});
+  session_.tell(Lingering{lease_.id});
 }
 
 void Tether::report_ready() {
   ready_ = true;
-  send(Ready{lease_.id});
+  session_.tell(Ready{lease_.id});
 }
 
-void Tether::finish() { send(Finish{lease_.id}); }
+void Tether::finish() { session_.tell(Finish{lease_.id}); }
 
 std::optional<Usage> Tether::ask_for_usage(Time deadline) {
-  send(GetUsage{lease_.id});
-  while (link_) {
-    auto message = link_->receive(deadline);
+  session_.tell(GetUsage{lease_.id});
+  while (BrokerLink* link = session_.link()) {
+    auto message = link->receive(deadline);
     if (!message || !*message || std::holds_alternative<Refused>(**message)) break;
     if (const auto* usage = std::get_if<Usage>(&**message)) return *usage;
     set_aside_.push_back(std::move(**message));
@@ -42,54 +34,27 @@ std::optional<Usage> Tether::ask_for_usage(Time deadline) {
   return std::nullopt;
 }
 
-std::optional<BrokerMessage> Tether::next_message() {
-  if (!set_aside_.empty()) {
-    BrokerMessage message = std::move(set_aside_.front());
-    set_aside_.pop_front();
-    return message;
-  }
-  auto message = link_->receive(kLongAgo);
-  if (!message) link_.reset();
-  return message ? std::move(*message) : std::nullopt;
-}
-
-void Tether::reconnect(Time now) {
-  pause_ = std::clamp<Duration>(2 * pause_, 5ms, 1s);
-  next_attempt_ = now + pause_;
-  auto link = BrokerLink::try_connect(paths_);
-  if (link && *link) {
-    link_ = std::move(*link);
-    send(Attach{lease_});
-  } else if (link && may_start_broker_ && may_restart_broker(paths_) &&
-             start_broker(paths_).value_or(false)) {
-    next_attempt_ = now;
-  }
-}
-
 std::optional<BrokerMessage> Tether::poll(Time now) {
-  if (!link_) set_aside_.clear();
-  if (now >= next_deadline() && !link_) reconnect(now);
-  while (link_) {
-    auto message = next_message();
-    if (!message) break;
+  if (!session_.is_connected()) set_aside_.clear();
+  if (!released_ && session_.advance(now)) session_.tell(Attach{lease_});
+  for (;;) {
+    std::optional<BrokerMessage> message =
+        set_aside_.empty() ? session_.receive() : std::move(set_aside_.front());
+    if (!set_aside_.empty()) set_aside_.pop_front();
+    if (!message) return std::nullopt;
     if (const auto* attached = std::get_if<Attached>(&*message)) {
       lease_.id = attached->id;
-      pause_ = {};
-      may_start_broker_ = true;
       if (lingering_) report_lingering();
       if (ready_) report_ready();
-    } else if (std::holds_alternative<Stopping>(*message)) {
-      may_start_broker_ = false;
     } else if (std::holds_alternative<Released>(*message)) {
       released_ = true;
-      link_.reset();
+      session_.hang_up_until(kNever);
     } else if (std::holds_alternative<Refused>(*message)) {
-      link_.reset();
-    } else {
-      return std::move(*message);
+      session_.hang_up_until(now + std::chrono::milliseconds(250));
+    } else if (!std::holds_alternative<Stopping>(*message)) {
+      return message;
     }
   }
-  return std::nullopt;
 }
 
 }  // namespace berth

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 
 namespace berth {
 
@@ -10,13 +10,13 @@ namespace berth {
 class Tether {
  public:
   Tether(Paths paths, BrokerLink link, LeaseRecord lease)
-      : paths_(std::move(paths)), link_(std::move(link)), lease_(std::move(lease)) {}
+      : session_(std::move(paths), std::move(link)), lease_(std::move(lease)) {}
 
   /// -1 while there is no broker.
-  [[nodiscard]] int descriptor() const { return link_ ? link_->descriptor() : -1; }
+  [[nodiscard]] int descriptor() const { return session_.descriptor(); }
   [[nodiscard]] Time next_deadline() const {
     if (!set_aside_.empty()) return kLongAgo;
-    return link_ || released_ ? kNever : next_attempt_;
+    return released_ ? kNever : session_.next_deadline();
   }
   /// Someone else released the lease.
   [[nodiscard]] bool is_released() const { return released_; }
@@ -24,33 +24,27 @@ class Tether {
   void report_start(pid_t command);
   void report_lingering();
   void report_ready();
-  void report_freed(std::optional<std::string> failure) { send(Freed{lease_.id, std::move(failure)}); }
+  void report_freed(std::optional<std::string> failure) {
+    session_.tell(Freed{lease_.id, std::move(failure)});
+  }
   /// With no broker just now, nothing is lost: the next one sees that the processes are gone.
   void finish();
   /// Empty if no broker answers in time. What else arrives meanwhile is kept for poll().
   [[nodiscard]] std::optional<Usage> ask_for_usage(Time deadline);
-  void close() { link_.reset(); }
-  [[nodiscard]] std::optional<BrokerLink> take_link() { return std::exchange(link_, std::nullopt); }
+  void close() { session_.hang_up_until(kLongAgo); }
+  [[nodiscard]] std::optional<BrokerLink> take_link() { return session_.take_link(); }
   void update(LeaseRecord lease) { lease_ = std::move(lease); }
 
   /// Reconnects if it is time to, and returns the next message for the holder that has arrived.
   [[nodiscard]] std::optional<BrokerMessage> poll(Time now);
 
  private:
-  void send(const ClientMessage& message);
-  void reconnect(Time now);
-  [[nodiscard]] std::optional<BrokerMessage> next_message();
-
-  Paths paths_;
-  std::optional<BrokerLink> link_;
+  BrokerSession session_;
   LeaseRecord lease_;
   std::deque<BrokerMessage> set_aside_;
   bool lingering_ = false;
   bool ready_ = false;
   bool released_ = false;
-  bool may_start_broker_ = true;
-  Time next_attempt_ = kLongAgo;
-  Duration pause_{};
 };
 
 }  // namespace berth

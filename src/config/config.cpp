@@ -6,7 +6,7 @@
 #include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "config/section.hpp"
-#include "guards/event_kind.hpp"
+#include "guards/names.hpp"
 #include "os/file.hpp"
 #include "os/users.hpp"
 
@@ -151,12 +151,14 @@ void read_required_command(Section& section, std::vector<std::string>& command) 
 }
 
 void read_event_command(Section& section, EventCommand& entry) {
-  const std::vector<std::string> known(kEventKinds.begin(), kEventKinds.end());
-  entry.kinds = known;
+  std::vector<std::string> known(kNames<EventKind>.begin(), kNames<EventKind>.end());
+  std::erase(known, to_string(EventKind::unknown));
+  std::vector<std::string> wanted = known;
   read_required_command(section, entry.command);
-  section.list("events", entry.kinds);
-  for (const std::string& kind : entry.kinds) {
-    if (std::ranges::count(known, kind) == 0)
+  section.list("events", wanted);
+  for (const std::string& kind : wanted) {
+    entry.kinds.push_back(value_named<EventKind>(kind).value_or(EventKind::unknown));
+    if (entry.kinds.back() == EventKind::unknown)
       section.reject("events",
                      formatted("{} is not an event; use any of: {}", quote(kind), join(known, ", ")));
   }

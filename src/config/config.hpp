@@ -3,6 +3,7 @@
 #include "berth/pressure.hpp"
 #include "berth/tenancy_gate.hpp"
 #include "devices/settings.hpp"
+#include "guards/names.hpp"
 #include "scheduler/scheduler.hpp"
 
 namespace berth {
@@ -26,7 +27,7 @@ struct GateConfig {
 
 struct EventCommand {
   std::vector<std::string> command;
-  std::vector<std::string> kinds;
+  std::vector<EventKind> kinds;
 };
 
 /// How to make a server that berth did not start give its memory back.
@@ -36,7 +37,7 @@ struct ForeignServer {
   std::vector<std::string> command;
 };
 
-/// docs/configuration.md describes each key.
+/// docs/reference/configuration.md describes each key.
 struct Config {
   DevicePolicy gpu{.headroom = 512 * kMiB, .idle_foreign = kGiB};
   /// If not, a device may have a default of its own.

@@ -101,8 +101,7 @@ std::vector<FoundDevice> find_amd(const KernelRoots& roots, std::uint32_t first_
     const Node* node = card.rank < nodes.size() ? &nodes[card.rank] : nullptr;
     DeviceInfo info{
         .index = first_index + static_cast<std::uint32_t>(devices.size()),
-        .kind = "amd",
-        .vendor = "amd",
+        .kind = DeviceKind::amd,
         .rocm_index = static_cast<std::uint32_t>(node != nullptr ? card.rank : next_without_node++),
         .is_integrated = is_apu(card)};
     const bool has_uuid =

@@ -90,9 +90,8 @@ Discovery DeviceFinder::find(const DeviceSettings& settings) {
     DeviceInfo info{.id = name,
                     .index = next_index(found.devices),
                     .name = name,
-                    .kind = "pool",
-                    .is_default_pool = !size,
-                    .vendor = "host"};
+                    .kind = DeviceKind::pool,
+                    .is_default_pool = !size};
     found.devices.push_back({std::move(info), make_pool_reader(size, settings.roots), {}});
   };
   for (const PoolSettings& pool : settings.pools) add_pool(pool.name, pool.size);

@@ -32,8 +32,7 @@ struct Part {
 };
 
 Card failed_card(std::uint32_t index, std::string problem) {
-  return {{{{.index = index, .kind = "nvidia", .vendor = "nvidia"}, nullptr, std::move(problem)}},
-          std::nullopt};
+  return {{{{.index = index, .kind = DeviceKind::nvidia}, nullptr, std::move(problem)}}, std::nullopt};
 }
 
 // An open driver keeps such a card awake, which on a laptop costs battery. Ubuntu allows every card to
@@ -83,7 +82,7 @@ Nvml::Answer<std::vector<Part>> parts_of(const Nvml& nvml, const Part& card) {
     DeviceInfo info = card.info;
     info.id = *uuid;
     info.name = nvml.name(instance.handle).value_or(card.info.name + " MIG");
-    info.kind = "mig";
+    info.kind = DeviceKind::mig;
     info.card = {card.info.id, card.info.index};
     parts.push_back({std::move(info), instance.handle, instance.gpu_instance});
   }
@@ -99,8 +98,7 @@ Card attach(const Context& context, std::uint32_t index) {
   DeviceInfo info{.id = *uuid,
                   .index = index,
                   .name = nvml.name(*handle).value_or("NVIDIA GPU"),
-                  .kind = "nvidia",
-                  .vendor = "nvidia"};
+                  .kind = DeviceKind::nvidia};
   if (const auto version = nvml.compute_capability(*handle)) info.compute_capability = *version;
   if (is_nvidia_integrated(info)) mark_as_unified(info, context.roots);
   const auto parts = parts_of(nvml, {std::move(info), *handle});

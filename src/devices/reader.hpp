@@ -9,6 +9,7 @@
 
 #include "base/units.hpp"
 #include "berth/health.hpp"
+#include "devices/device_kind.hpp"
 #include "scheduler/reading.hpp"
 #include "scheduler/requirement.hpp"
 
@@ -30,16 +31,13 @@ struct DeviceInfo {
   /// No two devices share one. An NVIDIA card's is the one that nvidia-smi shows.
   std::uint32_t index = 0;
   std::string name;
-  /// `nvidia`, `mig`, `amd` or `pool`.
-  std::string kind;
+  DeviceKind kind = DeviceKind::unknown;
   /// The vendor's runtime gives this device the same index.
   bool index_is_portable = false;
   /// For an NVIDIA device whose index is not portable: why CUDA may number it differently.
   std::string why_not_portable;
   /// A pool that nobody configured: it stands in for the GPUs that this machine lacks.
   bool is_default_pool = false;
-  /// `nvidia`, `amd`, or for a pool `host`.
-  std::string vendor;
   std::optional<ComputeCapability> compute_capability;
   /// For a MIG instance, the card that it is a part of.
   CardName card;
@@ -54,8 +52,8 @@ struct DeviceInfo {
   /// Unless the config sets `capacity_fraction`.
   double default_capacity_fraction = 1;
 
-  [[nodiscard]] bool is_pool() const { return kind == "pool"; }
-  [[nodiscard]] bool is_mig() const { return kind == "mig"; }
+  [[nodiscard]] bool is_pool() const { return kind == DeviceKind::pool; }
+  [[nodiscard]] bool is_mig() const { return kind == DeviceKind::mig; }
   bool operator==(const DeviceInfo&) const = default;
 };
 

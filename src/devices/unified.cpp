@@ -71,9 +71,8 @@ std::optional<FoundDevice> find_jetson(const KernelRoots& roots) {
     if (std::ranges::count(split(compatible, '\0'), chip.compatible) == 0) continue;
     DeviceInfo info{.id = "tegra",
                     .name = printable(trim(read_file(tree + "model").value_or("NVIDIA Jetson")), 96),
-                    .kind = "nvidia",
+                    .kind = DeviceKind::nvidia,
                     .index_is_portable = true,
-                    .vendor = "nvidia",
                     .compute_capability = chip.compute_capability};
     mark_as_unified(info, roots);
     return FoundDevice{std::move(info), std::make_shared<JetsonReader>(roots), {}};

@@ -3,6 +3,7 @@
 
 #include "base/format.hpp"
 #include "berth/health.hpp"
+#include "guards/names.hpp"
 
 namespace berth {
 namespace {
@@ -81,15 +82,7 @@ std::string_view meaning_of(std::uint64_t xid) {
 
 }  // namespace
 
-std::string_view to_string(DeviceState state) noexcept {
-  switch (state) {
-    case DeviceState::open: return "open";
-    case DeviceState::drained: return "drained";
-    case DeviceState::fenced: return "fenced";
-    case DeviceState::unreachable: break;
-  }
-  return "unreachable";
-}
+std::string_view to_string(DeviceState state) noexcept { return to_string<DeviceState>(state); }
 
 bool DeviceHealth::report(const Fault& fault, std::string_view device_id) {
   const bool touches_it = fault.devices.empty() || std::ranges::count(fault.devices, device_id) > 0;

@@ -8,6 +8,7 @@
 
 #include "base/units.hpp"
 #include "berth/pressure.hpp"
+#include "guards/names.hpp"
 
 namespace berth {
 namespace {
@@ -55,15 +56,7 @@ size_t level_in(const Tops& tops, Bytes used) {
 
 }  // namespace
 
-std::string_view to_string(Pressure level) noexcept {
-  switch (level) {
-    case Pressure::normal: return "normal";
-    case Pressure::warning: return "warning";
-    case Pressure::critical: return "critical";
-    case Pressure::out_of_memory: break;
-  }
-  return "out_of_memory";
-}
+std::string_view to_string(Pressure level) noexcept { return to_string<Pressure>(level); }
 
 Result<PressureThresholds> PressureThresholds::make(double warning, double critical, double hysteresis) {
   // Written so that NaN fails it.

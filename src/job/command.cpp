@@ -112,33 +112,4 @@ void fill_in(std::vector<std::string>& arguments, std::string_view placeholder, 
   for (std::string& argument : arguments) replace_all(argument, placeholder, value);
 }
 
-std::optional<std::string> explain_card_names(const Granted& granted, VisibleAs visible_as,
-                                              const std::vector<std::string>& arguments) {
-  const auto why = why_uuids(granted, visible_as);
-  if (!why) return std::nullopt;
-  if (read_command(arguments).cards_in("CUDA_VISIBLE_DEVICES")) {
-    return formatted(
-        "the command sets CUDA_VISIBLE_DEVICES itself, and an index there could mean another card, because "
-        "{}; "
-        "set it to {{devices}}, and choose with --device",
-        printable(*why, 200));
-  }
-  return formatted(
-      "CUDA_VISIBLE_DEVICES holds UUIDs, because {}, so an index could mean another card; "
-      "if the program needs indices, add --visible-as index",
-      printable(*why, 200));
-}
-
-Variables job_variables(const Environment& current, const Granted& granted, VisibleAs visible_as,
-                        const std::vector<std::string>& arguments) {
-  const CommandReading reading = read_command(arguments);
-  Variables variables = lease_variables(current, granted, visible_as);
-  // JAX raises an error if both of its names are set.
-  if (reading.sets("XLA_CLIENT_MEM_FRACTION"))
-    variables.push_back({"XLA_PYTHON_CLIENT_MEM_FRACTION", std::nullopt});
-  // HIP counts among the cards that ROCR_VISIBLE_DEVICES leaves, and the command counted among all.
-  if (reading.cards_in("HIP_VISIBLE_DEVICES")) variables.push_back({"ROCR_VISIBLE_DEVICES", std::nullopt});
-  return variables;
-}
-
 }  // namespace berth

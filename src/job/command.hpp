@@ -48,11 +48,4 @@ struct CannotRun {
 /// Replaces each `placeholder` in the arguments.
 void fill_in(std::vector<std::string>& arguments, std::string_view placeholder, std::string_view value);
 
-/// A line for the job's user where an index could mean another card than the one that it was granted.
-[[nodiscard]] std::optional<std::string> explain_card_names(const Granted& granted, VisibleAs visible_as,
-                                                            const std::vector<std::string>& arguments);
-/// The lease's variables, without those that would clash with what the command visibly sets for itself.
-[[nodiscard]] Variables job_variables(const Environment& current, const Granted& granted,
-                                      VisibleAs visible_as, const std::vector<std::string>& arguments);
-
 }  // namespace berth

@@ -66,7 +66,7 @@ void add_caps(Variables& variables, const Environment& current, const LeaseRecor
 // Empty where CUDA is sure to give the job's cards the indices that the broker knows them by.
 std::optional<std::string> why_indices_may_mislead(const Granted& granted) {
   for (const GrantedDevice& device : granted.lease.devices) {
-    if (device.kind != "nvidia" || device.index_is_portable) continue;
+    if (device.kind != DeviceKind::nvidia || device.index_is_portable) continue;
     return device.why_not_portable.empty() ? "not every card is in order" : device.why_not_portable;
   }
   if (granted.mount_namespace == mount_namespace()) return std::nullopt;
@@ -75,7 +75,7 @@ std::optional<std::string> why_indices_may_mislead(const Granted& granted) {
 
 // CUDA has no index for a MIG instance, and no UUID for a Jetson's GPU.
 std::optional<VisibleAs> only_way_to_name(const GrantedDevice& device) {
-  if (device.kind == "mig") return VisibleAs::uuid;
+  if (device.kind == DeviceKind::mig) return VisibleAs::uuid;
   if (!device.id.starts_with("GPU-")) return VisibleAs::index;
   return std::nullopt;
 }
@@ -84,7 +84,7 @@ void show_nvidia_devices(Variables& variables, const Granted& granted, VisibleAs
   std::vector<std::string> indices;
   std::vector<std::string> uuids;
   for (const GrantedDevice& device : granted.lease.devices) {
-    if (device.kind != "nvidia" && device.kind != "mig") continue;
+    if (!is_nvidia(device.kind)) continue;
     visible_as = only_way_to_name(device).value_or(visible_as);
     indices.push_back(std::to_string(device.index));
     uuids.push_back(device.id);
@@ -103,7 +103,7 @@ void show_amd_devices(Variables& variables, const Granted& granted, VisibleAs vi
                         (visible_as == VisibleAs::automatic && granted.mount_namespace == mount_namespace());
   std::vector<std::string> names;
   for (const GrantedDevice& device : granted.lease.devices) {
-    if (device.kind != "amd") continue;
+    if (device.kind != DeviceKind::amd) continue;
     if (device.id.starts_with(kNumbered)) {
       names.push_back(device.id.substr(kNumbered.size()));
     } else {
@@ -133,9 +133,10 @@ Variables lease_variables(const Environment& current, const Granted& granted, Vi
                       {"BERTH_VRAM_BYTES", std::to_string(bytes)},
                       {"BERTH_VRAM_FRACTION", fraction(smallest_fraction(lease, 0))}};
   show_nvidia_devices(variables, granted, visible_as);
-  if (std::ranges::count(lease.devices, "amd", &GrantedDevice::kind) > 0)
+  if (std::ranges::count(lease.devices, DeviceKind::amd, &GrantedDevice::kind) > 0)
     show_amd_devices(variables, granted, visible_as);
-  if (std::ranges::any_of(lease.devices, [](const GrantedDevice& device) { return device.kind != "pool"; })) {
+  if (std::ranges::any_of(lease.devices,
+                          [](const GrantedDevice& device) { return device.kind != DeviceKind::pool; })) {
     add_caps(variables, current, lease, bytes);
   }
   return variables;
@@ -143,7 +144,7 @@ Variables lease_variables(const Environment& current, const Granted& granted, Vi
 
 std::optional<std::string> why_uuids(const Granted& granted, VisibleAs visible_as) {
   const bool has_choice = std::ranges::any_of(granted.lease.devices, [](const GrantedDevice& device) {
-    return device.kind == "nvidia" && !only_way_to_name(device);
+    return device.kind == DeviceKind::nvidia && !only_way_to_name(device);
   });
   return has_choice && visible_as == VisibleAs::automatic ? why_indices_may_mislead(granted) : std::nullopt;
 }

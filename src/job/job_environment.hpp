@@ -9,7 +9,8 @@ namespace berth {
 /// How a job is told its GPUs. Automatic is indices, unless one could mean another card.
 enum class VisibleAs : std::uint8_t { automatic, index, uuid };
 
-/// What must change in `current` for a process to stay within its lease. docs/running.md lists the variables.
+/// What must change in `current` for a process to stay within its lease. docs/reference/environment.md lists
+/// the variables.
 [[nodiscard]] Variables lease_variables(const Environment& current, const Granted& granted,
                                         VisibleAs visible_as);
 /// Why the job's NVIDIA cards are named by UUID although nobody asked for that. Empty if they are not.

@@ -34,6 +34,32 @@ Bytes with_margin(Bytes peak) {
   return std::min((wanted + kSizeStep - 1) / kSizeStep * kSizeStep, kMaxBytes);
 }
 
+SizeOrigin SizeOrigin::parse(std::string_view text) {
+  const size_t colon = text.find(':');
+  const auto kind = value_named<Kind>(text.substr(0, colon));
+  return kind && colon != std::string_view::npos
+             ? SizeOrigin{*kind, std::string(trim(text.substr(colon + 1)))}
+             : SizeOrigin();
+}
+
+std::string to_string(const SizeOrigin& origin) {
+  return origin == SizeOrigin() ? "" : formatted("{}: {}", to_string(origin.kind), origin.explanation);
+}
+
+ChosenSize choose_size(std::optional<Bytes> learned, const std::optional<ChosenSize>& own) {
+  // The job's own size stands, unless another job has shown since that even more is needed.
+  const bool is_outgrown =
+      own && own->size.unit == Size::Unit::bytes && learned && with_margin(*learned) > own->size.amount;
+  if (own && !is_outgrown) return *own;
+  if (!learned) return {Size(), {SizeOrigin::Kind::measuring, "a whole GPU, as its peak is not known yet"}};
+  return {Size::of_bytes(with_margin(*learned)),
+          {SizeOrigin::Kind::learned, formatted("a peak of {}, and a margin", format_bytes(*learned))}};
+}
+
+ChosenSize enlarged_to(Size size, Bytes too_little) {
+  return {size, {SizeOrigin::Kind::enlarged, formatted("{} was too little", format_bytes(too_little))}};
+}
+
 std::optional<Bytes> peak_to_learn(const Measurement& run, std::optional<Bytes> known) {
   // One member of a sweep that no device can hold must not make all the others ask for a whole one.
   if (run.ran_out_of_memory && run.had_whole_device) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/names.hpp"
 #include "base/units.hpp"
 
 namespace berth {
@@ -14,6 +15,33 @@ constexpr std::uint32_t kMaxEnlargements = 3;
 
 /// What to ask for, for a command with this peak: sampling can have missed a higher one.
 [[nodiscard]] Bytes with_margin(Bytes peak);
+
+/// How a job's size was chosen.
+struct SizeOrigin {
+  enum class Kind : std::uint8_t { given, measuring, learned, enlarged, whole };
+  Kind kind = Kind::given;
+  /// For a person.
+  std::string explanation;
+
+  /// Reads what to_string() wrote.
+  [[nodiscard]] static SizeOrigin parse(std::string_view text);
+  bool operator==(const SizeOrigin&) const = default;
+};
+constexpr auto names_of(SizeOrigin::Kind /*kind*/) {
+  return names("given", "measuring", "learned", "enlarged", "whole");
+}
+/// The form in which it is stored and shown: "kind: explanation", or nothing for a size that was given.
+[[nodiscard]] std::string to_string(const SizeOrigin& origin);
+
+struct ChosenSize {
+  Size size;
+  SizeOrigin origin;
+};
+
+/// What a job with `--vram auto` asks for now. `learned` is its command's peak, and `own` is a size that this
+/// one job was set to, as after it ran out of memory.
+[[nodiscard]] ChosenSize choose_size(std::optional<Bytes> learned, const std::optional<ChosenSize>& own = {});
+[[nodiscard]] ChosenSize enlarged_to(Size size, Bytes too_little);
 
 /// How one run of a command went.
 struct Measurement {

@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/text.hpp"
+
 namespace berth {
 namespace {
 
@@ -15,6 +17,25 @@ struct Header {
 };
 
 }  // namespace
+
+bool take_note(Outcome& outcome, const Note& note) {
+  if (note.kind == Note::Kind::ending) {
+    outcome.ended_by = static_cast<EndedBy>(note.value);
+    outcome.why = note.text;
+  } else if (note.kind == Note::Kind::usage) {
+    outcome.peak = to_integer<Bytes>(note.text);
+    outcome.overran = note.value != 0;
+  } else if (note.kind == Note::Kind::not_started) {
+    outcome.start_error = note.value;
+    outcome.why = note.text;
+    return true;
+  } else if (note.kind == Note::Kind::exited || note.kind == Note::Kind::exited_lingering) {
+    outcome.lingering = note.kind == Note::Kind::exited_lingering;
+    outcome.wait_status = note.value;
+    return true;
+  }
+  return false;
+}
 
 Result<std::pair<Channel, Channel>> Channel::make_pair() {
   std::array<int, 2> ends{};

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "job/outcome.hpp"
 #include "os/file.hpp"
 
 namespace berth {
@@ -11,7 +12,7 @@ namespace berth {
 struct Note {
   enum class Kind : std::uint8_t {
     // To the keeper.
-    /// `text` is the broker's Granted message, then after a NUL each: NAME=value to set, or NAME to unset.
+    /// `text` is the broker's Granted message.
     start,
     /// `value` is a signal for the command.
     signal,
@@ -22,14 +23,14 @@ struct Note {
     // To the front.
     /// `value` is the command's pid.
     started,
-    /// `value` is errno.
+    /// `value` is errno, and `text` says what that means here.
     not_started,
     /// `value` is the signal that stopped the command.
     stopped,
     continued,
     /// `text` is for the job's stderr.
     notice,
-    /// The job is being ended: `value` is an Outcome::EndedBy, and `text` says why.
+    /// The job is being ended: `value` is an EndedBy, and `text` says why.
     ending,
     /// `text` is its peak in bytes, if that is known; `value` is whether it overran its lease.
     usage,
@@ -43,6 +44,9 @@ struct Note {
   int value = 0;
   std::string text;
 };
+
+/// Adds what the note says to `outcome`. Returns true if the command has ended.
+bool take_note(Outcome& outcome, const Note& note);
 
 /// Where a keeper's notes go.
 using Tell = std::function<void(const Note&)>;

@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "keeper/termination.hpp"
+#include "keeper/job_control.hpp"
 #include "os/clock.hpp"
 #include "os/members.hpp"
 
@@ -15,8 +15,9 @@ namespace berth {
 
 using Kind = Note::Kind;
 
-Front::Front(const Paths& paths, const Command& command, std::function<void(std::string_view)> say)
-    : paths_(paths), command_(command), say_(std::move(say)) {
+Front::Front(const Paths& paths, const JobSpec& spec, const AttemptFacts& facts,
+             std::function<void(std::string_view)> say)
+    : paths_(paths), spec_(spec), facts_(facts), say_(std::move(say)) {
   inherited_.ignores_children = std::signal(SIGCHLD, SIG_DFL) == SIG_IGN;
 }
 
@@ -37,7 +38,7 @@ Result<> Front::prepare_keeper(BrokerLink& link, Token token) {
   const pid_t pid = fork();
   if (pid == 0) {
     ends->first.close();
-    keep(paths_, std::move(link), std::move(ends->second), command_, std::move(environment_), inherited_);
+    keep(paths_, std::move(link), std::move(ends->second), spec_, facts_, inherited_);
   }
   Result<> forked = pid < 0 ? Result<>(system_failure("start a keeper")) : Result<>();
   set_mark(own_mark);
@@ -49,23 +50,25 @@ Result<> Front::prepare_keeper(BrokerLink& link, Token token) {
   return forked;
 }
 
-Result<> Front::hand_over(BrokerLink& link, const Granted& granted, const Variables& more_variables) {
-  Variables variables = job_variables(environment_, granted, command_.visible_as, command_.arguments);
-  variables.insert(variables.end(), more_variables.begin(), more_variables.end());
-  Note start{Kind::start, 0, link.last_line()};
-  for (const auto& [name, value] : variables)
-    start.text.append(1, '\0').append(name).append(value ? '=' + *value : "");
+Result<> Front::hand_over(BrokerLink& link, Token token) {
+  const Note start{Kind::start, 0, link.last_line()};
   set_signal_mask(all_signals());
   if (keeper_->send(start)) return {};
   // The keeper was killed during the wait.
   set_signal_mask(inherited_.blocked);
-  if (auto prepared = prepare_keeper(link, granted.lease.token); !prepared) return prepared;
+  if (auto prepared = prepare_keeper(link, token); !prepared) return prepared;
   set_signal_mask(all_signals());
   return keeper_->send(start) ? Result<>() : system_failure("hand the lease to a keeper");
 }
 
-Result<Outcome> Front::run(BrokerLink link, const Granted& granted, const Variables& more_variables) {
-  if (auto handed = hand_over(link, granted, more_variables); !handed) return fail(std::move(handed.error()));
+Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quiet) {
+  // The daemon may have gone during the wait.
+  if (auto served = check_mps_is_served(spec_); !served) {
+    link.tell(Finish{granted.lease.id});
+    return fail(std::move(served.error()));
+  }
+  for (const std::string& notice : launch_notices(spec_, granted, is_quiet)) say_(notice);
+  if (auto handed = hand_over(link, granted.lease.token); !handed) return fail(std::move(handed.error()));
   // Only the keeper may hold the connection, so that the broker notices if it dies.
   link.close();
   signals_ = open_signal_reader(all_signals());
@@ -127,19 +130,17 @@ bool Front::on_note(const Note& note) {
     ++stops_heard_;
     stop_like_the_command(note.value);
   }
-  return outcome_.take(note);
+  return take_note(outcome_, note);
 }
 
 // The broker now follows the job by its mark. What is left to do here is the exit status and the time limit.
 Result<Outcome> Front::wait_without_keeper(const Granted& granted) {
   waitpid(std::exchange(keeper_pid_, 0), nullptr, 0);
   const LeaseRecord& lease = granted.lease;
-  const Time limit_ends = after(lease.started, lease.terms.time_limit);
-  const auto& mps = lease.extras.mps_pipe_directory;
-  const auto tell_of = [&](const Result<>& outcome) {
-    if (!outcome) say_(outcome.error().message);
+  const auto on_ending = [&](EndedBy cause, const std::string& why) {
+    on_note({Kind::ending, static_cast<int>(cause), ending_notice(lease, why)});
   };
-  std::optional<Termination> termination;
+  JobControl control(JobControl::Rules::of(granted), {[&] { return find_members(lease); }, say_, on_ending});
   for (;;) {
     int status = 0;
     const pid_t changed = command_pid_ == 0 ? -1 : waitpid(command_pid_, &status, WNOHANG | WUNTRACED);
@@ -154,18 +155,10 @@ Result<Outcome> Front::wait_without_keeper(const Granted& granted) {
       return outcome_;
     }
     if (changed > 0) stop_like_the_command(WSTOPSIG(status));
-    if (wait_readable(signals_.get(), termination ? termination->due() : limit_ends)) {
-      const auto signal = read_signal(signals_.get());
-      if (!signal || !should_forward(*signal)) continue;
-      if (mps && is_for_ending(signal->number)) tell_of(leave_mps(mps, find_members(lease)));
-      kill(command_pid_, signal->number);
-      continue;
-    }
-    if (!termination) {
-      on_note({Kind::ending, static_cast<int>(Outcome::EndedBy::time_limit), time_limit_notice(lease)});
-      termination.emplace(granted.kill_grace, mps);
-    }
-    tell_of(termination->sweep(find_members(lease)));
+    const auto signal =
+        wait_readable(signals_.get(), control.next_deadline()) ? read_signal(signals_.get()) : std::nullopt;
+    if (signal && should_forward(*signal)) control.forward(command_pid_, signal->number);
+    if (!signal) control.advance(monotonic_now());
   }
 }
 

@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "job/outcome.hpp"
 #include "keeper/keeper.hpp"
-#include "keeper/outcome.hpp"
 #include "os/signals.hpp"
 
 namespace berth {
@@ -13,7 +13,8 @@ namespace berth {
 class Front {
  public:
   /// `say` takes lines for the job's stderr.
-  Front(const Paths& paths, const Command& command, std::function<void(std::string_view)> say);
+  Front(const Paths& paths, const JobSpec& spec, const AttemptFacts& facts,
+        std::function<void(std::string_view)> say);
   Front(const Front&) = delete;
   Front& operator=(const Front&) = delete;
   Front(Front&&) = delete;
@@ -23,11 +24,11 @@ class Front {
   /// Forks a keeper that shares this link and does nothing until run(), in place of any earlier one.
   [[nodiscard]] Result<> prepare_keeper(BrokerLink& link, Token token);
   /// Hands the lease to the keeper, and returns when the command has ended. Leaves all signals blocked.
-  [[nodiscard]] Result<Outcome> run(BrokerLink link, const Granted& granted, const Variables& more_variables);
+  [[nodiscard]] Result<Outcome> run(BrokerLink link, const Granted& granted, bool is_quiet);
 
  private:
   void dismiss_keeper();
-  [[nodiscard]] Result<> hand_over(BrokerLink& link, const Granted& granted, const Variables& more_variables);
+  [[nodiscard]] Result<> hand_over(BrokerLink& link, Token token);
   [[nodiscard]] std::vector<ProcessId> find_members(const LeaseRecord& lease) const;
   [[nodiscard]] bool should_forward(const ReceivedSignal& signal) const;
   void stop_like_the_command(int signal);
@@ -36,9 +37,9 @@ class Front {
   [[nodiscard]] Result<Outcome> wait_without_keeper(const Granted& granted);
 
   const Paths& paths_;
-  const Command& command_;
+  const JobSpec& spec_;
+  const AttemptFacts& facts_;
   std::function<void(std::string_view)> say_;
-  Environment environment_ = Environment::inherited();
   InheritedSignals inherited_;
   std::optional<Channel> keeper_;
   pid_t keeper_pid_ = 0;

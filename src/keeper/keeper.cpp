@@ -9,10 +9,10 @@
 
 #include "base/text.hpp"
 #include "client/tether.hpp"
-#include "keeper/outcome.hpp"
+#include "job/outcome.hpp"
+#include "keeper/job_control.hpp"
 #include "keeper/port.hpp"
 #include "keeper/service_hooks.hpp"
-#include "keeper/termination.hpp"
 #include "os/clock.hpp"
 #include "os/signals.hpp"
 
@@ -20,7 +20,6 @@ namespace berth {
 namespace {
 
 using Kind = Note::Kind;
-using EndedBy = Outcome::EndedBy;
 
 constexpr const char* kKeeperName = "berth-keeper";
 // `docker stop` alone may take the whole grace period.
@@ -55,17 +54,21 @@ struct Launch {
   Fd port_claim;
 };
 
-Launch launch(Spawn& job, const Command& command) {
-  auto port = command.wants_port ? claim_free_port() : Port{};
-  if (!port) return {{Kind::not_started, EADDRINUSE, {}}};
-  if (command.wants_port) {
-    for (const char* name : kPortVariables) job.environment.set(name, std::to_string(port->number));
-    fill_in_port(job.arguments, port->number);
-  }
-  fill_in(job.arguments, "{devices}", job.environment.get("BERTH_DEVICES").value_or(""));
+// `job` comes with the environment that the command would have without berth, and leaves as it was started.
+Launch launch(Spawn& job, const JobSpec& spec, const Granted& granted, AttemptFacts facts) {
+  const auto not_started = [&](int error) {
+    return Launch{{Kind::not_started, error, cannot_run(spec.command.arguments[0], error).message}};
+  };
+  auto port = spec.command.wants_port ? claim_free_port() : Port{};
+  if (!port) return not_started(EADDRINUSE);
+  if (spec.command.wants_port) facts.port = port->number;
+  LaunchPlan plan = plan_launch(spec, granted, std::move(job.environment), facts);
+  plan.limits.apply();
+  job.program = spec.command.program;
+  job.arguments = std::move(plan.arguments);
+  job.environment = std::move(plan.environment);
   const auto pid = spawn(job);
-  return {pid ? Note{Kind::started, *pid, {}} : Note{Kind::not_started, pid.error(), {}},
-          std::move(port->claim)};
+  return pid ? Launch{{Kind::started, *pid, {}}, std::move(port->claim)} : not_started(pid.error());
 }
 
 class Keeper {
@@ -79,7 +82,13 @@ class Keeper {
         granted_(std::move(granted)),
         signal_reader_(std::move(signal_reader)),
         job_(std::move(job)),
-        hooks_(command, job_.environment, granted_.lease, tether_, tell) {}
+        hooks_(command, job_.environment, granted_.lease, tether_, tell),
+        control_(JobControl::Rules::of(granted_),
+                 {[this] { return members(); },
+                  [this](std::string_view text) {
+                    tell_({Kind::notice, 0, std::string(text)});
+                  },
+                  [this](EndedBy cause, const std::string& why) { on_ending(cause, why); }}) {}
 
   void run(const Launch& launch, std::array<int, 3> kept = {-1, -1, -1}) {
     if (launch.note.kind != Kind::started) return end_with(launch.note);
@@ -87,7 +96,6 @@ class Keeper {
     tether_.report_start(command_pid_);
     close_all_except({tether_.descriptor(), front_.descriptor(), signal_reader_.get(),
                       launch.port_claim.get(), kept[0], kept[1], kept[2]});
-    time_limit_ends_ = after(monotonic_now(), granted_.lease.terms.time_limit);
     while (step()) {
     }
   }
@@ -95,8 +103,9 @@ class Keeper {
   [[nodiscard]] std::optional<BrokerLink> take_link() { return tether_.take_link(); }
 
  private:
-  // Whatever follows `berth run` must find the lease gone. With no front it is the other way round: whatever
-  // is granted next must find this job's outcome.
+  // With a front, the lease is given back first, so that the command after `berth run` in a script finds it
+  // gone. With none, the outcome is recorded first, so that the runner can learn from it before the next job
+  // is granted.
   void end_with(const Note& note) {
     const bool has_front = front_.descriptor() >= 0;
     tell_usage();
@@ -117,16 +126,15 @@ class Keeper {
     std::array<pollfd, 3> ready{{{signal_reader_.get(), POLLIN, 0},
                                  {front_.descriptor(), POLLIN, 0},
                                  {tether_.descriptor(), POLLIN, 0}}};
-    const Time sweep_due = termination_ ? termination_->due() : time_limit_ends_;
     poll(ready.data(), ready.size(),
-         milliseconds_until(std::min({sweep_due, tether_.next_deadline(), hooks_.next_deadline()})));
+         milliseconds_until(
+             std::min({control_.next_deadline(), tether_.next_deadline(), hooks_.next_deadline()})));
     const Time now = monotonic_now();
     if (ready[0].revents != 0) {
       // TERM is how the keeper of an enclosing job ends this one. It is read before the command's death.
       if (read_signal(signal_reader_.get()).value_or(ReceivedSignal{}).number == SIGTERM ||
           is_pending(SIGTERM)) {
-        begin_termination(EndedBy::signal_to_keeper, format_lease_id(granted_.lease.id) + " was told to end",
-                          now);
+        control_.end(EndedBy::signal_to_keeper, format_lease_id(granted_.lease.id) + " was told to end");
       }
       if (!reap()) return false;
     }
@@ -135,21 +143,15 @@ class Keeper {
       while (const auto message = tether_.poll(now)) on_message(*message, now);
     }
     hooks_.advance(now);
-    if (now >= time_limit_ends_)
-      begin_termination(EndedBy::time_limit, time_limit_notice(granted_.lease), now);
-    if (termination_ && now >= termination_->due()) tell_of(termination_->sweep(members(now)));
+    control_.advance(now);
     return !tether_.is_released();
   }
 
   void on_message(const BrokerMessage& message, Time now) {
     if (const auto* terminate = std::get_if<Terminate>(&message))
-      begin_termination(cause_of(*terminate), terminate->why, now);
+      control_.end(cause_of(*terminate), terminate->why);
     if (const auto* notice = std::get_if<Notice>(&message)) tell_({Kind::notice, 0, notice->text});
     if (const auto* demand = std::get_if<Demand>(&message)) hooks_.on_demand(*demand, now);
-  }
-
-  void tell_of(const Result<>& outcome) {
-    if (!outcome) tell_({Kind::notice, 0, outcome.error().message});
   }
 
   bool reap() {
@@ -168,7 +170,7 @@ class Keeper {
       return false;
     }
     // A job that is being ended is not over until all of it is.
-    if (!termination_ && !std::exchange(lingering_, true)) {
+    if (!control_.is_ending() && !std::exchange(lingering_, true)) {
       tether_.report_lingering();
       tell_usage();
       tell_({Kind::exited_lingering, command_status_, {}});
@@ -210,24 +212,23 @@ class Keeper {
     // A CONT that is older than the command's last stop must not undo that.
     if (note->kind == Kind::resume && note->value != stops_reported_) return;
     const int signal = note->kind == Kind::resume ? SIGCONT : note->value;
-    // Run bare it would have led the terminal's group, and a program like `timeout` would not have left that.
+    // A program like `timeout` makes a process group of its own, which the terminal does not signal. Without
+    // berth it
+    // would have led the terminal's group already, so the terminal's signals are passed on to it.
     const bool left_the_group = getpgid(command_pid_) == command_pid_;
     const bool from_terminal = note->kind == Kind::terminal_signal;
     if (from_terminal && !left_the_group) return;
     // After `fg` the command has had a CONT of its own.
     if (signal == SIGCONT && !read_process(command_pid_).value_or(Process{}).stopped) return;
-    if (granted_.lease.extras.mps_pipe_directory && is_for_ending(signal)) {
-      tell_of(leave_mps(granted_.lease.extras.mps_pipe_directory, members(monotonic_now())));
-    }
+
     // Its new group has no parent in the session, so the kernel would discard a TSTP.
     const bool to_group = left_the_group && (from_terminal || signal == SIGCONT);
-    kill(to_group ? -command_pid_ : command_pid_, to_group && signal == SIGTSTP ? SIGSTOP : signal);
+    control_.forward(to_group ? -command_pid_ : command_pid_,
+                     to_group && signal == SIGTSTP ? SIGSTOP : signal);
   }
 
-  void begin_termination(EndedBy cause, const std::string& why, Time now) {
-    if (termination_) return;
-    tell_({Kind::ending, static_cast<int>(cause), why});
-    termination_.emplace(granted_.kill_grace, granted_.lease.extras.mps_pipe_directory);
+  void on_ending(EndedBy cause, const std::string& why) {
+    tell_({Kind::ending, static_cast<int>(cause), ending_notice(granted_.lease, why)});
     hooks_.stop();
     if (command_.on_cancel.empty()) return;
     const auto hook = spawn({.program = command_.shell,
@@ -237,7 +238,7 @@ class Keeper {
     if (!hook)
       tell_({Kind::notice, 0, "the --on-cancel command could not be started: " + errno_text(hook.error())});
     hook_pid_ = hook.value_or(0);
-    hook_spared_until_ = now + granted_.kill_grace + kHookAllowance;
+    hook_spared_until_ = monotonic_now() + granted_.kill_grace + kHookAllowance;
   }
 
   void on_hook_exit(int status) {
@@ -246,10 +247,10 @@ class Keeper {
       tell_({Kind::notice, 0, "the --on-cancel command failed with " + describe_wait_status(status)});
   }
 
-  [[nodiscard]] std::vector<ProcessId> members(Time now) const {
+  [[nodiscard]] std::vector<ProcessId> members() const {
     std::vector<ProcessId> found;
     std::vector<pid_t> spared;
-    if (hook_pid_ != 0 && now < hook_spared_until_) spared.push_back(hook_pid_);
+    if (hook_pid_ != 0 && monotonic_now() < hook_spared_until_) spared.push_back(hook_pid_);
     for (const Process& process : descendants(getpid())) {
       if (std::ranges::count(spared, process.parent) > 0) spared.push_back(process.id.pid);
       if (std::ranges::count(spared, process.id.pid) > 0) continue;
@@ -268,14 +269,13 @@ class Keeper {
   Fd signal_reader_;
   Spawn job_;
   ServiceHooks hooks_;
+  JobControl control_;
   /// Zero once it has been reaped.
   pid_t command_pid_ = 0;
   int command_status_ = 0;
   bool stopped_ = false;
   int stops_reported_ = 0;
   bool lingering_ = false;
-  Time time_limit_ends_ = kNever;
-  std::optional<Termination> termination_;
   pid_t hook_pid_ = 0;
   Time hook_spared_until_ = kLongAgo;
 };
@@ -284,53 +284,46 @@ class Keeper {
 
 void name_as_keeper() { prctl(PR_SET_NAME, kKeeperName); }
 
-std::string time_limit_notice(const LeaseRecord& lease) {
-  return formatted("{} reached its time limit of {}, and is being ended", format_lease_id(lease.id),
-                   format_duration(lease.terms.time_limit));
-}
-
-void keep(const Paths& paths, BrokerLink link, Channel front, const Command& command, Environment environment,
+void keep(const Paths& paths, BrokerLink link, Channel front, const JobSpec& spec, const AttemptFacts& facts,
           const InheritedSignals& signals) {
-  // All that does not need the grant is done before it, while the broker decides.
+  // All that does not need the grant is done now, while the broker decides.
   name_as_keeper();
   Fd signal_reader = become_keeper();
-  Spawn job{command.program, command.arguments, std::move(environment), signals.blocked};
-  job.ignore_children = signals.ignores_children;
+  Spawn job{.environment = Environment::inherited(),
+            .blocked_signals = signals.blocked,
+            .ignore_children = signals.ignores_children};
 
   const auto note = front.receive();
   if (!note || note->kind != Kind::start) _exit(0);
-  const auto parts = split(note->text, '\0');
-  for (const std::string_view change : std::span(parts).subspan(1)) {
-    job.environment.unset(change.substr(0, change.find('=')));
-    if (change.find('=') != std::string_view::npos) job.environment.entries().emplace_back(change);
-  }
+  Granted granted = std::get<Granted>(decode_broker_message(note->text).value());
   const int interrupt = pending_interrupt(signals);
-  const Launch launched = interrupt != 0 ? Launch{{Kind::exited, interrupt, {}}} : launch(job, command);
+  const Launch launched =
+      interrupt != 0 ? Launch{{Kind::exited, interrupt, {}}} : launch(job, spec, granted, facts);
   if (launched.note.kind == Kind::started) front.send(launched.note);
   // The command keeps the caller's process group and terminal; the keeper must outlive both.
   setsid();
 
-  // And all that can wait is done after it, while the command loads.
-  Granted granted = std::get<Granted>(decode_broker_message(parts[0]).value());
   Tether tether(paths, std::move(link), granted.lease);
   const Tell tell = [&](const Note& said) { front.send(said); };
-  Keeper keeper(std::move(tether), front, tell, command, std::move(job), std::move(granted),
+  Keeper keeper(std::move(tether), front, tell, spec.command, std::move(job), std::move(granted),
                 std::move(signal_reader));
   keeper.run(launched);
   _exit(0);
 }
 
 std::optional<BrokerLink> keep_unattended(const Paths& paths, BrokerLink link, Granted granted,
-                                          const Command& command, Spawn job, const Tell& tell,
-                                          std::array<int, 3> kept) {
+                                          const JobSpec& spec, const AttemptFacts& facts, int log,
+                                          const Tell& tell, std::array<int, 2> kept) {
   Fd signal_reader = become_keeper();
-  const Launch launched = launch(job, command);
+  Spawn job{.own_process_group = true, .output = log, .errors = log};
+  job.environment.entries() = spec.environment;
+  const Launch launched = launch(job, spec, granted, facts);
   if (launched.note.kind == Kind::started) tell(launched.note);
   Tether tether(paths, std::move(link), granted.lease);
   Channel nobody;
-  Keeper keeper(std::move(tether), nobody, tell, command, std::move(job), std::move(granted),
+  Keeper keeper(std::move(tether), nobody, tell, spec.command, std::move(job), std::move(granted),
                 std::move(signal_reader));
-  keeper.run(launched, kept);
+  keeper.run(launched, {log, kept[0], kept[1]});
   return keeper.take_link();
 }
 

@@ -51,14 +51,4 @@ std::optional<Port> claim_free_port() {
   return std::nullopt;
 }
 
-void fill_in_port(std::vector<std::string>& arguments, std::uint16_t port) {
-  constexpr std::string_view kPlaceholder = "{port}";
-  for (std::string& argument : arguments) {
-    for (size_t at = argument.find(kPlaceholder); at != std::string::npos;
-         at = argument.find(kPlaceholder, at + 1)) {
-      if (at == 0 || argument[at - 1] != '$') argument.replace(at, kPlaceholder.size(), std::to_string(port));
-    }
-  }
-}
-
 }  // namespace berth

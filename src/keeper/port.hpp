@@ -15,7 +15,4 @@ struct Port {
 /// Empty if every port from 20000 to 32767 is taken.
 [[nodiscard]] std::optional<Port> claim_free_port();
 
-/// Replaces each `{port}` in the arguments. `${port}` is a variable of the shell, and stays.
-void fill_in_port(std::vector<std::string>& arguments, std::uint16_t port);
-
 }  // namespace berth

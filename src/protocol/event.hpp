@@ -1,14 +1,13 @@
 #pragma once
 
-#include "guards/event_kind.hpp"
+#include "guards/names.hpp"
 #include "protocol/lease_record.hpp"
 
 namespace berth {
 
-/// What `berth events --json` prints; docs/guards.md describes the fields.
+/// What `berth events --json` prints; docs/reference/events.md describes the fields.
 struct Event {
-  /// One of kEventKinds.
-  std::string kind;
+  EventKind kind = EventKind::unknown;
   /// For a person.
   std::string message;
   std::optional<std::string> device;

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+
+#include "devices/device_kind.hpp"
 #include "os/mark.hpp"
 #include "os/process.hpp"
 #include "scheduler/request.hpp"
@@ -16,10 +19,12 @@ enum class Holder : std::uint8_t {
   manual,
 };
 
+constexpr auto names_of(Holder /*holder*/) { return names("process", "job", "manual"); }
+
 struct GrantedDevice {
   std::string id;
   std::uint32_t index = 0;
-  std::string kind;
+  DeviceKind kind = DeviceKind::unknown;
   Bytes bytes = 0;
   Bytes total_bytes = 0;
   /// The vendor's runtime gives this device the same index, for a process that sees what the broker sees.
@@ -70,6 +75,12 @@ struct LeaseRecord {
   /// These two are for the history.
   int priority = 0;
   Duration waited{};
+
+  [[nodiscard]] Time time_limit_ends() const { return after(started, terms.time_limit); }
+  /// What it holds on each of its devices, or the least if they differ.
+  [[nodiscard]] Bytes bytes_on_each() const {
+    return std::ranges::min_element(devices, {}, &GrantedDevice::bytes)->bytes;
+  }
 };
 
 }  // namespace berth

@@ -8,7 +8,7 @@
 
 namespace berth {
 
-// docs/protocol.md is the reference. Fields may be added; none may change its meaning.
+// docs/reference/protocol.md is the reference. Fields may be added; none may change its meaning.
 
 constexpr int kProtocolVersion = 1;
 /// The longest line that a client may send.
@@ -221,9 +221,11 @@ struct Waiting {
   LeaseId id = 0;
   Time arrived;
   Duration remaining = kForever;
-  std::string reason;
-  /// Who or what is in the way.
+  WaitReason reason = WaitReason::reading;
+  /// Who or what is in the way, as a sentence.
   std::string detail;
+  /// The largest holders of the device alone, where they are in the way. It is for a line with little room.
+  std::string holders;
   std::optional<Bytes> wanted_bytes;
   std::optional<Bytes> available_bytes;
   Bytes reserved_bytes = 0;

@@ -1,10 +1,14 @@
 #pragma once
 
+#include "devices/device_kind.hpp"
+#include "guards/names.hpp"
 #include "protocol/lease_record.hpp"
+#include "scheduler/reading.hpp"
+#include "scheduler/wait_reason.hpp"
 
 namespace berth {
 
-// What `berth status --json` prints; docs/commands.md describes the fields. An unknown figure is empty.
+// What `berth status --json` prints; docs/reference/json.md describes the fields. An unknown figure is empty.
 
 struct ForeignHolder {
   pid_t pid = 0;
@@ -20,8 +24,8 @@ struct DeviceStatus {
   std::string id;
   std::uint32_t index = 0;
   std::string name;
-  std::string kind;
-  std::string state;
+  DeviceKind kind = DeviceKind::unknown;
+  DeviceState state = DeviceState::open;
   std::optional<std::string> problem;
   std::optional<Bytes> total_bytes;
   std::optional<Bytes> capacity_bytes;
@@ -30,10 +34,29 @@ struct DeviceStatus {
   std::optional<Bytes> used_bytes;
   std::optional<Bytes> foreign_bytes;
   std::optional<Bytes> available_bytes;
-  std::optional<std::string> pressure;
+  std::optional<Pressure> pressure;
   std::vector<ForeignHolder> foreign;
-  std::optional<std::string> compute_mode;
+  std::optional<ComputeMode> compute_mode;
 };
+
+enum class LeaseState : std::uint8_t {
+  starting,
+  running,
+  /// Its job has been told to end.
+  ending,
+  /// Its command has exited, but left processes behind.
+  lingering,
+  /// Its keeper was killed, and its processes run on.
+  orphaned,
+  /// It was made with `berth reserve`.
+  reserved,
+  /// A program holds it through the library.
+  held,
+};
+constexpr auto names_of(LeaseState /*state*/) {
+  return names("starting", "running", "ending", "lingering", "orphaned", "reserved", "held");
+}
+constexpr LeaseState if_unknown(LeaseState /*state*/) { return LeaseState::running; }
 
 struct LeaseStatus {
   LeaseId id = 0;
@@ -45,13 +68,13 @@ struct LeaseStatus {
   std::optional<Bytes> used_bytes;
   std::optional<Bytes> peak_bytes;
   bool overrun = false;
-  std::string state;
+  LeaseState state = LeaseState::running;
   LeaseId parent = 0;
   bool exclusive = false;
   bool service = false;
   Duration age{};
   Duration remaining = kForever;
-  std::optional<std::string> pressure;
+  std::optional<Pressure> pressure;
   bool starting_alone = false;
   bool yielded = false;
   std::optional<std::uint64_t> job;
@@ -71,7 +94,7 @@ struct WaiterStatus {
   std::uint32_t gpus = 1;
   int priority = 0;
   LeaseId parent = 0;
-  std::string reason;
+  WaitReason reason = WaitReason::reading;
   std::string detail;
   Duration waited{};
   std::optional<std::uint64_t> job;
@@ -102,14 +125,17 @@ struct GateReport {
   std::optional<std::string> note;
 };
 
+enum class ReclaimReason : std::uint8_t { dead, expired };
+constexpr auto names_of(ReclaimReason /*reason*/) { return names("dead", "expired"); }
+constexpr ReclaimReason if_unknown(ReclaimReason /*reason*/) { return ReclaimReason::dead; }
+
 /// A lease that the broker had to take back.
 struct Reclaimed {
   LeaseId id = 0;
   std::string name;
   Uid uid = 0;
   Bytes bytes = 0;
-  /// `dead` or `expired`.
-  std::string reason;
+  ReclaimReason reason = ReclaimReason::dead;
   /// Since 1970.
   std::int64_t time_ms = 0;
 };

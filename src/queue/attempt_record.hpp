@@ -1,6 +1,8 @@
 #pragma once
 
-#include "keeper/outcome.hpp"
+#include "job/outcome.hpp"
+#include "os/clock.hpp"
+#include "os/process.hpp"
 
 namespace berth {
 
@@ -22,10 +24,17 @@ struct AttemptRecord {
   std::uint64_t log_offset = 0;
   /// Since 1970.
   std::int64_t ended_ms = 0;
+  /// The same moment on the monotonic clock. The first release did not record it.
+  Time ended_at;
+  /// In the phase `prepared`, its `why` says what is wrong with the host, if that kept the command from
+  /// starting.
   Outcome outcome;
-  /// Why it was ended, or could not start.
-  std::string why;
-  bool folder_is_gone = false;
+
+  void end_now() {
+    phase = Phase::ended;
+    ended_at = monotonic_now();
+    ended_ms = wall_clock_ms(ended_at);
+  }
 };
 
 }  // namespace berth

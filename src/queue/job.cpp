@@ -42,10 +42,27 @@ Result<JobRanges> parse_jobs(const std::vector<std::string>& words) {
   return merged;
 }
 
-std::string_view to_string(JobState state) {
-  constexpr std::array<std::string_view, kJobStateCount> kNames{"queued",    "queued", "held",      "running",
-                                                                "succeeded", "failed", "cancelled", "lost"};
-  return kNames.at(static_cast<size_t>(state));
+JobState state_after(Ending ending) {
+  switch (ending) {
+    case Ending::succeeded: return JobState::succeeded;
+    case Ending::failed: return JobState::failed;
+    case Ending::cancelled: return JobState::cancelled;
+    case Ending::lost: break;
+  }
+  return JobState::lost;
+}
+
+std::vector<JobState> each_of(JobStates states) {
+  std::vector<JobState> each;
+  for (size_t number = 0; number < kJobStateCount; ++number) {
+    if (const auto state = static_cast<JobState>(number); is_in(state, states)) each.push_back(state);
+  }
+  return each;
+}
+
+std::string Job::whole_detail() const {
+  if (last_failure.empty()) return detail;
+  return formatted("{}{}(last time: {})", detail, detail.empty() ? "" : " ", last_failure);
 }
 
 std::uint64_t Tally::of(JobStates states) const {

@@ -2,7 +2,10 @@
 
 #include <array>
 
+#include "base/names.hpp"
 #include "job/command.hpp"
+#include "job/job_spec.hpp"
+#include "job/verdict.hpp"
 #include "os/job_limits.hpp"
 
 namespace berth {
@@ -17,6 +20,7 @@ struct JobRange {
   JobId last = kHighestJobId;
 
   [[nodiscard]] std::uint64_t count() const { return last - first + 1; }
+  [[nodiscard]] bool contains(JobId job) const { return first <= job && job <= last; }
   bool operator==(const JobRange&) const = default;
 };
 using JobRanges = std::vector<JobRange>;
@@ -39,8 +43,12 @@ enum class JobState : std::uint8_t {
   /// Nobody saw it end.
   lost,
 };
-constexpr size_t kJobStateCount = 8;
-[[nodiscard]] std::string_view to_string(JobState state);
+constexpr auto names_of(JobState /*state*/) {
+  return names("queued", "queued", "held", "running", "succeeded", "failed", "cancelled", "lost");
+}
+constexpr size_t kJobStateCount = kNames<JobState>.size();
+
+[[nodiscard]] JobState state_after(Ending ending);
 
 /// A bit for each JobState.
 using JobStates = std::uint32_t;
@@ -52,12 +60,17 @@ constexpr JobStates kUnstarted = any_of(JobState::queued, JobState::blocked, Job
 constexpr JobStates kUnfinished = kUnstarted | any_of(JobState::running);
 constexpr JobStates kUnsuccessful = any_of(JobState::failed, JobState::cancelled, JobState::lost);
 constexpr JobStates kFinished = kUnsuccessful | any_of(JobState::succeeded);
+constexpr JobStates kAnyState = kUnfinished | kFinished;
+
+[[nodiscard]] constexpr bool is_in(JobState state, JobStates states) { return (any_of(state) & states) != 0; }
+[[nodiscard]] std::vector<JobState> each_of(JobStates states);
 
 /// How many jobs are in each state.
 struct Tally {
   std::vector<std::uint64_t> counts = std::vector<std::uint64_t>(kJobStateCount);
 
   [[nodiscard]] std::uint64_t of(JobStates states) const;
+  [[nodiscard]] std::uint64_t& operator[](JobState state) { return counts.at(static_cast<size_t>(state)); }
   /// "2 running, 96 queued, 2 succeeded"
   [[nodiscard]] std::string describe() const;
   bool operator==(const Tally&) const = default;
@@ -78,32 +91,40 @@ struct Dependency {
   JobId cleaned_failure = 0;
 };
 
-/// What one `berth submit` says: all that its jobs have in common.
-struct Submission {
-  Acquire request;
-  bool auto_size = false;
-  /// For `auto_size`: whose learned peak it uses.
-  std::uint64_t command_key = 0;
-  /// Its program is looked for when a job starts. It has no arguments if each job is a line for the shell.
-  Command command;
-  std::string folder;
-  std::vector<std::string> environment;
-  std::uint32_t umask = 022;
-  JobLimits limits;
+/// What one `berth submit` says: all that its jobs have in common. Its command has no arguments if each job
+/// is a line for the shell.
+struct Submission : JobSpec {
   /// Empty for a single job.
   std::vector<IndexRun> array;
   /// How many may run at once; zero for any number.
   std::uint32_t at_once = 0;
-  std::uint32_t retries = 0;
+
   std::vector<Dependency> after;
   /// Empty unless its jobs go to Slurm; then the slurm::Folder that the nodes run them from.
   std::string slurm_folder;
+  /// The store could not read it back, so the other fields are empty.
+  bool is_damaged = false;
 
   [[nodiscard]] std::uint64_t job_count() const;
 };
 
 /// `train.py[7]`
 [[nodiscard]] std::string display_name(const std::string& name, std::optional<std::int64_t> index);
+
+/// How one run of a job ended.
+struct EndedAttempt {
+  /// From 1.
+  std::uint32_t number = 0;
+  JobState state = JobState::failed;
+  Reason reason;
+  std::string detail;
+  std::optional<std::int64_t> started_ms;
+  std::optional<std::int64_t> ended_ms;
+  std::optional<int> exit_code;
+  std::optional<Bytes> granted_bytes;
+  std::optional<Bytes> peak_bytes;
+  std::string devices;
+};
 
 /// A job as it is listed; or several in a row that never started, and differ only by their index.
 struct Job {
@@ -118,8 +139,7 @@ struct Job {
   int priority = 0;
   /// What it asks for next, or last asked for. Empty in the store where that is to be learned.
   std::optional<Size> size;
-  /// How that was chosen, as "word: explanation"; empty for the size that the user gave.
-  std::string size_from;
+  SizeOrigin size_from;
   bool auto_size = false;
   std::uint32_t gpus = 1;
   Bytes ram_bytes = 0;
@@ -134,11 +154,22 @@ struct Job {
   std::optional<Bytes> peak_bytes;
   std::string devices;
   /// Why it waits or did not succeed: one word for scripts, and a line for people.
-  std::string reason;
+  Reason reason;
   std::string detail;
+  /// For a job that waits or runs again: why its last attempt did not succeed.
+  std::string last_failure;
+  /// Those that the fields above do not describe. They are filled in only for a listing.
+  std::vector<EndedAttempt> earlier_attempts;
   bool in_slurm = false;
   /// Like `41_7`; empty until Slurm is known to have it.
   std::string slurm_job;
+
+  void explain(Reason why, std::string line) {
+    reason = why;
+    detail = std::move(line);
+  }
+  /// `detail`, followed by `last_failure`.
+  [[nodiscard]] std::string whole_detail() const;
 };
 
 }  // namespace berth

@@ -1,19 +1,17 @@
 #pragma once
 
-#include "queue/job.hpp"
+#include "job/job_spec.hpp"
+#include "job/launch_plan.hpp"
 
 namespace berth {
 
 /// All that a keeper needs to run one attempt of a submitted job.
 struct JobOrder {
-  JobId job = 0;
-  /// From 1.
-  std::uint32_t attempt = 1;
-  std::optional<std::int64_t> index;
-  std::vector<std::string> arguments;
-  Submission submission;
+  /// Its command has this job's own arguments.
+  JobSpec spec;
+  AttemptFacts facts;
   Granted granted;
-  /// Of the broker that granted it.
+  /// The broker that granted the lease.
   pid_t broker_pid = 0;
   std::uint32_t record_slot = 0;
 };

@@ -18,7 +18,7 @@ struct Submit {
 };
 struct ListJobs {
   JobRanges jobs;
-  JobStates states = kUnfinished | kFinished;
+  JobStates states = kAnyState;
   /// Of rows.
   std::uint32_t limit = 1000;
   bool newest_first = false;
@@ -37,7 +37,7 @@ struct ActOnJobs {
   Action action = Action::cancel;
   JobRanges jobs;
   /// Of the states that the action applies to, only these.
-  JobStates states = kUnfinished | kFinished;
+  JobStates states = kAnyState;
   /// Only those that ended before this, since 1970.
   std::optional<std::int64_t> ended_before_ms;
   /// For change and retry.
@@ -45,6 +45,11 @@ struct ActOnJobs {
   std::optional<Size> size;
   bool auto_size = false;
 
+  /// Slurm has to be told of these three, for a job that it has.
+  [[nodiscard]] bool is_order_for_slurm() const {
+    return action == Action::cancel || action == Action::hold || action == Action::resume;
+  }
+  [[nodiscard]] bool may_queue_jobs() const { return action == Action::resume || action == Action::retry; }
   [[nodiscard]] bool changes_request() const { return priority || size || auto_size; }
 };
 struct StopRunner {};
@@ -94,15 +99,18 @@ struct SlurmSeen {
 
 using RunnerReply = std::variant<Error, Submitted, JobList, JobCount, JobDetails, Acted, Agreed, SlurmSeen>;
 
-/// The states that an action changes a job from.
+/// The states that an action changes a job from. There are none for an action of a later version.
 [[nodiscard]] constexpr JobStates states_for(ActOnJobs::Action action) {
-  constexpr std::array kStates{kUnfinished,
-                               any_of(JobState::queued, JobState::blocked),
-                               any_of(JobState::held),
-                               kUnsuccessful,
-                               kUnstarted,
-                               kFinished};
-  return kStates.at(static_cast<size_t>(action));
+  using enum ActOnJobs::Action;
+  switch (action) {
+    case cancel: return kUnfinished;
+    case hold: return any_of(JobState::queued, JobState::blocked);
+    case resume: return any_of(JobState::held);
+    case retry: return kUnsuccessful;
+    case change: return kUnstarted;
+    case clean: return kFinished;
+  }
+  return 0;
 }
 
 }  // namespace berth

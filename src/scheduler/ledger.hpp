@@ -27,7 +27,7 @@ struct DevicePolicy {
   std::uint32_t max_jobs = 0;
 };
 
-/// Who holds what on one device, and what is left. docs/scheduling.md has the formulas.
+/// Who holds what on one device, and what is left. docs/reference/scheduling.md has the formulas.
 class Ledger {
  public:
   struct Account {

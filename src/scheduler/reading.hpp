@@ -3,16 +3,14 @@
 #include <optional>
 #include <vector>
 
+#include "base/names.hpp"
 #include "scheduler/request.hpp"
 
 namespace berth {
 
 /// How many processes the driver lets compute on a device at a time: any number, one, or none.
 enum class ComputeMode : std::uint8_t { shared, exclusive_process, prohibited };
-[[nodiscard]] constexpr std::string_view to_string(ComputeMode mode) {
-  if (mode == ComputeMode::prohibited) return "prohibited";
-  return mode == ComputeMode::shared ? "shared" : "exclusive_process";
-}
+constexpr auto names_of(ComputeMode /*mode*/) { return names("shared", "exclusive_process", "prohibited"); }
 
 /// One look at a device, with its processes already traced to leases.
 struct Reading {

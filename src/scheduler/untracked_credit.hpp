@@ -10,8 +10,15 @@ namespace berth {
 /// How much of a device's unattributed memory is taken to be its untracked leases', so that they are not
 /// charged twice: once as reserved, and again as foreign.
 ///
-/// Only growth counts, and only up to the room in those leases. Growth beyond that is excess, which no
-/// later lease can claim.
+/// The invariant: the credit is never more than those leases reserve, nor more than the memory that could be
+/// theirs has grown while they were held. Too little credit only makes a waiter wait, whereas too much would
+/// grant memory that is in use. So every doubt is settled against the credit:
+/// - Growth beyond what the leases reserve is *excess*. It stays foreign, and no later lease can claim it.
+/// - A fall in use comes out of the excess first, and then out of the credit.
+/// - When one lease ends, as much of the credit as could have been its own becomes excess at once. What is
+/// still
+///   there after the next fall, or after a few seconds, belongs to the other leases, and returns to the
+///   credit.
 class UntrackedCredit {
  public:
   [[nodiscard]] Bytes bytes() const { return credit_; }

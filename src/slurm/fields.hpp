@@ -1,108 +1,62 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <type_traits>
-#include <vector>
-
-#include "base/text.hpp"
-#include "base/units.hpp"
+#include "job/fields.hpp"
+#include "slurm/follow.hpp"
 
 namespace berth::slurm {
 
-// The format of a submission's files: `name:length:value` and a newline for each field, so that any bytes
-// come back as they were, which JSON cannot promise. A type takes part through `each_field(visit, value)`.
-// Unknown fields are skipped, and missing ones keep their defaults.
+// The field lists of a submission's files, and of what the runner and `berth-slurm` tell each other.
 
-template <typename T>
-[[nodiscard]] std::string to_fields(const T& value);
-template <typename T>
-[[nodiscard]] bool from_fields(std::string_view text, T& value);
-
-class FieldWriter {
- public:
-  template <typename T>
-  void operator()(std::string_view name, const T& value) {
-    const std::string text = to_fields(value);
-    written.append(formatted("{}:{}:", name, text.size())).append(text).push_back('\n');
-  }
-  template <typename T>
-  void operator()(std::string_view name, const std::optional<T>& value) {
-    if (value) (*this)(name, *value);
-  }
-  template <typename T>
-  void operator()(std::string_view name, const std::vector<T>& values) {
-    for (const T& value : values) (*this)(name, value);
-  }
-
-  std::string written;
-};
-
-class FieldReader {
- public:
-  explicit FieldReader(std::string_view text);
-
-  template <typename T>
-  void operator()(std::string_view name, T& value) {
-    for (const auto& [found, text] : fields_) {
-      if (found == name && !from_fields(text, place_in(value))) is_whole_ = false;
-    }
-  }
-  [[nodiscard]] bool is_whole() const { return is_whole_; }
-
- private:
-  template <typename T>
-  static T& place_in(T& value) {
-    return value;
-  }
-  template <typename T>
-  static T& place_in(std::optional<T>& value) {
-    return value.emplace();
-  }
-  template <typename T>
-  static T& place_in(std::vector<T>& values) {
-    return values.emplace_back();
-  }
-
-  std::vector<std::pair<std::string_view, std::string_view>> fields_;
-  bool is_whole_ = true;
-};
-
-void each_field(auto& visit, Size& size) {
-  visit("unit", size.unit);
-  visit("amount", size.amount);
+void fields(auto& field, Gres& gres) {
+  field("name", gres.name)("count", gres.count)("shards_per_card", gres.shards_per_card);
+  field("card_bytes", gres.card_bytes);
 }
-
-template <typename T>
-std::string to_fields(const T& value) {
-  if constexpr (std::is_same_v<T, std::string>) {
-    return value;
-  } else if constexpr (std::is_same_v<T, Duration>) {
-    return std::to_string(value.count());
-  } else if constexpr (std::is_scalar_v<T>) {
-    return std::to_string(static_cast<std::int64_t>(value));
-  } else {
-    FieldWriter writer;
-    // One list of fields serves both ways, and the writer changes nothing.
-    each_field(writer, const_cast<T&>(value));
-    return std::move(writer.written);
-  }
+void fields(auto& field, MemberCommand& command) {
+  field("index", command.index)("argument", command.arguments);
 }
-
-template <typename T>
-bool from_fields(std::string_view text, T& value) {
-  if constexpr (std::is_same_v<T, std::string>) {
-    value = text;
-    return true;
-  } else if constexpr (std::is_scalar_v<T> || std::is_same_v<T, Duration>) {
-    const auto number = to_integer<std::int64_t>(text);
-    value = static_cast<T>(number.value_or(0));
-    return number.has_value();
-  } else {
-    FieldReader reader(text);
-    each_field(reader, value);
-    return reader.is_whole();
-  }
+/// The fields beside those of the JobSpec. They have the same names in both formats.
+void slurm_fields(auto& field, Submission& submission) {
+  field("is_array", submission.is_array)("most_at_once", submission.most_at_once);
+  field("node_wait_ns", submission.node_wait)("partition", submission.partition);
+  field("sbatch_option", submission.sbatch_options)("gres", submission.gres);
+}
+void fields(auto& field, Submission& submission) {
+  spec_fields(field, submission);
+  slurm_fields(field("member_commands", submission.commands), submission);
+}
+void fields(auto& field, Member& member) {
+  field("index", member.index)("job", member.job)("round", member.round);
+}
+void fields(auto& field, Dependency& dependency) {
+  field("folder", dependency.folder)("member", dependency.members)("needs_success", dependency.needs_success);
+}
+void fields(auto& field, Batch& batch) {
+  field("number", batch.number)("member", batch.members)("after", batch.after)("sent_ms", batch.sent_ms);
+}
+void fields(auto& field, Record& record) {
+  field("batch", record.batch)("stage", record.stage)("node", record.node)("devices", record.devices);
+  field("reason", record.reason)("detail", record.detail)("runs", record.runs);
+  field("retries_used", record.retries_used)("enlargements", record.enlargements);
+  field("requeues", record.requeues)("shortfalls", record.shortfalls);
+  field("avoids_its_node", record.avoids_its_node)("least_size", record.least_size)("size", record.size);
+  field("sized_by", record.sized_by)("granted_bytes", record.granted_bytes)("peak_bytes", record.peak_bytes);
+  field("exit_code", record.exit_code)("started_ms", record.started_ms)("ended_ms", record.ended_ms);
+  field("due_ms", record.due_ms);
+}
+void fields(auto& field, Followed& followed) {
+  field("member", followed.member)("order", followed.order)("is_held", followed.is_held);
+}
+void fields(auto& field, Brief& brief) {
+  field("folder", brief.folder)("member", brief.members)("after", brief.after);
+  field("awaits_other_jobs", brief.awaits_other_jobs);
+}
+void fields(auto& field, Briefs& all) { field("brief", all.briefs); }
+void fields(auto& field, MemberNews& news) {
+  field("member", news.member)("record", news.record)("is_held", news.is_held)("slurm_job", news.slurm_job);
+  field("done", news.done);
+}
+void fields(auto& field, News& news) {
+  field("member", news.members)("problem", news.problem)("is_unanswered", news.is_unanswered);
 }
 
 }  // namespace berth::slurm

@@ -12,18 +12,22 @@
 #include "os/file.hpp"
 #include "os/mark.hpp"
 #include "os/paths.hpp"
+#include "slurm/fields.hpp"
+#include "slurm/format_one.hpp"
 
 namespace berth::slurm {
 namespace {
 
-constexpr std::string_view kFormatLine = "berth-slurm 1\n";
+// Each file begins with one of these. MessagePack follows the current one.
+constexpr std::string_view kFormatLine = "berth-slurm 2\n";
+constexpr std::string_view kFormatOneLine = "berth-slurm 1\n";
 constexpr size_t kMaxFileBytes = 1U << 30U;
 // The same for every job: what differs reaches it as arguments, which no shell reads.
 constexpr std::string_view kScript = "#!/bin/sh\nexec \"$@\"\n";
 
 template <typename T>
 std::string file_of(const T& value) {
-  return std::string(kFormatLine) + to_fields(value);
+  return std::string(kFormatLine) + pack(value);
 }
 
 void sync_folder(const std::string& path) { fsync(Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC)).get()); }
@@ -55,10 +59,9 @@ Result<std::optional<T>> Folder::get(const std::string& name) const {
   const auto text = read_file(path, kMaxFileBytes);
   if (!text && errno == ENOENT) return std::nullopt;
   if (!text) return system_failure("read " + path);
-  T value;
-  if (text->starts_with(kFormatLine) &&
-      from_fields(std::string_view(*text).substr(kFormatLine.size()), value))
-    return value;
+  const std::string_view body = std::string_view(*text).substr(text->find('\n') + 1);
+  if (auto value = text->starts_with(kFormatLine) ? unpack<T>(body) : std::nullopt) return value;
+  if (T value; text->starts_with(kFormatOneLine) && read_format_one(body, value)) return value;
   return fail(ErrorCode::invalid, "{} is damaged, or from a newer berth; use the same version on every host",
               printable(path));
 }

@@ -295,14 +295,14 @@ class Look {
   }
 
   MemberNews news_before_slurm(const Followed& followed) {
-    MemberNews news{followed.member, not_started("slurm", "it has not reached Slurm yet")};
+    MemberNews news{followed.member, not_started(Cause::slurm, "it has not reached Slurm yet")};
     news.done = followed.order;
     news.is_held = followed.order == Order::hold || (followed.is_held && followed.order != Order::resume);
     if (followed.order == Order::cancel) {
-      news.record = not_started("cancelled", "");
+      news.record = not_started(Cause::cancelled, "");
       news.record.stage = Record::Stage::cancelled;
     } else if (brief_.awaits_other_jobs) {
-      news.record.explain("dependency", "");
+      news.record.explain(Cause::dependency, "");
     } else if (!news.is_held) {
       unsent_.push_back(followed.member);
     }
@@ -319,7 +319,7 @@ class Look {
     if (record.runs <= submission_.retries && followed.order != Order::cancel)
       return news_before_slurm(followed);
     record.stage = Record::Stage::lost;
-    record.explain("unseen", "Slurm's controller crashed and forgot it, after it had started");
+    record.explain(Cause::unseen, "Slurm's controller crashed and forgot it, after it had started");
     return news;
   }
 
@@ -333,19 +333,19 @@ class Look {
       record = Record{.stage = Record::Stage::running};
     const auto& job = job_of(*batch);
     const Evidence evidence{record.value_or(std::nullopt), row_of(*batch, member), !rows_of(*batch).empty(),
-                            followed.order == Order::cancel, submission_.time_limit};
-    MemberNews news{member, evidence.record.value_or(not_started("", "")), followed.is_held,
+                            followed.order == Order::cancel, submission_.request.terms.time_limit};
+    MemberNews news{member, evidence.record.value_or(not_started(Cause::none, "")), followed.is_held,
                     job ? slurm_id(*job, member) : ""};
     if (news.record.is_final()) return news;
     if (record && job && has_list_ && was_forgotten(*batch))
       return news_of_forgotten(followed, std::move(news));
     if (!record || !job || !controller_.problem().empty()) {
       if (news.record.stage == Record::Stage::requeued)
-        news.record.explain("slurm",
+        news.record.explain(Cause::slurm,
                             problem().empty() ? "it is not yet known whether Slurm has it" : problem());
       return news;
     }
-    news.record = judge(evidence);
+    news.record = judge_member(evidence);
     news.is_held = evidence.row != nullptr && is_held(*evidence.row);
     if (followed.order != Order::cancel) news.done = followed.order;
     return news;
@@ -384,7 +384,7 @@ class Look {
     for (MemberNews& news : found) {
       if (!std::ranges::binary_search(unsent_, news.member.index, {}, &Member::index)) continue;
       if (job) news.slurm_job = slurm_id(*job, news.member);
-      news.record.explain("slurm", job ? "pending in Slurm" : job.error().message);
+      news.record.explain(Cause::slurm, job ? "pending in Slurm" : job.error().message);
       if (!job && job.error().code == ErrorCode::invalid) news.record.stage = Record::Stage::failed;
     }
   }
@@ -409,7 +409,8 @@ void report_unreadable(const Brief& brief, const Error& error, News& news) {
   for (const Followed& followed : brief.members) {
     if (error.code != ErrorCode::not_found && followed.order != Order::cancel) continue;
     Record& record =
-        news.members.emplace_back(MemberNews{followed.member, not_started("unseen", error.message)}).record;
+        news.members.emplace_back(MemberNews{followed.member, not_started(Cause::unseen, error.message)})
+            .record;
     record.stage = Record::Stage::lost;
     record.ended_ms = now_ms();
   }

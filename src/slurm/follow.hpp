@@ -53,33 +53,4 @@ struct Briefs {
   std::vector<Brief> briefs;
 };
 
-void each_field(auto& visit, Followed& followed) {
-  visit("member", followed.member);
-  visit("order", followed.order);
-  visit("is_held", followed.is_held);
-}
-
-void each_field(auto& visit, Brief& brief) {
-  visit("folder", brief.folder);
-  visit("member", brief.members);
-  visit("after", brief.after);
-  visit("awaits_other_jobs", brief.awaits_other_jobs);
-}
-
-void each_field(auto& visit, Briefs& all) { visit("brief", all.briefs); }
-
-void each_field(auto& visit, MemberNews& news) {
-  visit("member", news.member);
-  visit("record", news.record);
-  visit("is_held", news.is_held);
-  visit("slurm_job", news.slurm_job);
-  visit("done", news.done);
-}
-
-void each_field(auto& visit, News& news) {
-  visit("member", news.members);
-  visit("problem", news.problem);
-  visit("is_unanswered", news.is_unanswered);
-}
-
 }  // namespace berth::slurm

@@ -177,6 +177,7 @@ Result<std::vector<Offer>> parse_offers(std::string_view sinfo, std::string_view
     if (partitions.empty() ? is_default : std::ranges::count(wanted, name) > 0)
       offers.insert(offers.end(), found.begin(), found.end());
   }
+  std::ranges::sort(with_gpus);
   const std::string remedy = with_gpus.empty()
                                  ? "no partition has GPUs that Slurm knows of: see `berth slurm gres`"
                                  : "use --partition with one of: " + join(with_gpus, ", ");

@@ -59,11 +59,4 @@ struct Gres {
 /// Shards where the offers have some that will do, else whole GPUs.
 [[nodiscard]] Result<Gres> choose_gres(const std::vector<Offer>& offers, const Need& need);
 
-void each_field(auto& visit, Gres& gres) {
-  visit("name", gres.name);
-  visit("count", gres.count);
-  visit("shards_per_card", gres.shards_per_card);
-  visit("card_bytes", gres.card_bytes);
-}
-
 }  // namespace berth::slurm

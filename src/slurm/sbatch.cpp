@@ -53,8 +53,8 @@ std::vector<std::string> sbatch_options(const Folder& folder, const Submission& 
   // lost then is Slurm's own remarks.
   const bool is_plain = folder.path().find_first_of("%\\") == std::string::npos;
   const char* output = !is_plain ? "/dev/null" : submission.is_array ? "%a.log" : "0.log";
-  words.insert(words.end(), {"--job-name=" + submission.name, "--gres=" + submission.gres.text(), "--requeue",
-                             "--export=ALL", "--open-mode=append", "--chdir=" + folder.path(),
+  words.insert(words.end(), {"--job-name=" + submission.request.name, "--gres=" + submission.gres.text(),
+                             "--requeue", "--export=ALL", "--open-mode=append", "--chdir=" + folder.path(),
                              formatted("--output={}", output)});
   if (!submission.partition.empty()) words.push_back("--partition=" + submission.partition);
   if (submission.is_array) {
@@ -62,11 +62,11 @@ std::vector<std::string> sbatch_options(const Folder& folder, const Submission& 
     words.push_back(
         formatted("--array={}{}", format_indices(indices), most == 0 ? "" : formatted("%{}", most)));
   }
-  if (submission.time_limit != kForever)
-    words.push_back(
-        formatted("--time={}", std::chrono::ceil<std::chrono::minutes>(submission.time_limit).count()));
-  if (submission.ram_bytes > 0)
-    words.push_back(formatted("--mem={}M", (submission.ram_bytes + kMiB - 1) / kMiB));
+  if (submission.request.terms.time_limit != kForever)
+    words.push_back(formatted(
+        "--time={}", std::chrono::ceil<std::chrono::minutes>(submission.request.terms.time_limit).count()));
+  if (submission.request.ram_bytes > 0)
+    words.push_back(formatted("--mem={}M", (submission.request.ram_bytes + kMiB - 1) / kMiB));
   return words;
 }
 
@@ -108,7 +108,7 @@ std::vector<std::string> warn_of_whole_node_memory(const Tools& tools, const Sub
     return word.starts_with("--mem=") || word.starts_with("--mem-per-") ||
            word.starts_with("SBATCH_MEM_PER_") || word.starts_with("--exclusive");
   };
-  if (submission.ram_bytes > 0 || std::ranges::any_of(submission.sbatch_options, names_memory) ||
+  if (submission.request.ram_bytes > 0 || std::ranges::any_of(submission.sbatch_options, names_memory) ||
       std::ranges::any_of(submission.environment, names_memory))
     return {};
   const std::string config = tools.run({"scontrol", "show", "config"}).value_or("");
@@ -118,6 +118,19 @@ std::vector<std::string> warn_of_whole_node_memory(const Tools& tools, const Sub
       "this cluster gives a job that names no host memory all of its node's, so no other job can share that "
       "node or "
       "its cards; add --ram, like --ram 16G, or have DefMemPerCPU set as `berth slurm gres` prints it"};
+}
+
+void drop_host_variables(Environment& environment) {
+  drop_lease_variables(environment);
+  for (const char* name : {"BERTH_SOCKET", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                           "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"}) {
+    environment.unset(name);
+  }
+  if (environment.get("BERTH_HOME")) environment.set("BERTH_HOME", user_state_folder());
+  if (!environment.get("SLURM_JOB_ID")) return;
+  std::erase_if(environment.entries(), [](const std::string& entry) {
+    return entry.starts_with("SLURM") && !entry.starts_with("SLURM_CONF") && !entry.starts_with("SLURM_JWT=");
+  });
 }
 
 }  // namespace
@@ -134,17 +147,14 @@ Result<std::string> parse_sbatch_option(std::string_view text) {
   return fail(ErrorCode::invalid, "{} cannot be passed on to sbatch; {}", quote(text), own->instead);
 }
 
-void drop_host_variables(Environment& environment) {
-  drop_lease_variables(environment);
-  for (const char* name : {"BERTH_SOCKET", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
-                           "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"}) {
-    environment.unset(name);
-  }
-  if (environment.get("BERTH_HOME")) environment.set("BERTH_HOME", user_state_folder());
-  if (!environment.get("SLURM_JOB_ID")) return;
-  std::erase_if(environment.entries(), [](const std::string& entry) {
-    return entry.starts_with("SLURM") && !entry.starts_with("SLURM_CONF") && !entry.starts_with("SLURM_JWT=");
-  });
+void drop_what_describes_this_host(JobSpec& spec) {
+  Environment environment;
+  environment.entries() = std::move(spec.environment);
+  drop_host_variables(environment);
+  spec.environment = std::move(environment.entries());
+  spec.limits = {};
+  spec.request.cuda_visible_devices = spec.request.rocr_visible_devices = std::nullopt;
+  spec.request.takes_all_visible = false;
 }
 
 Tools tools_for(const Submission& submission) {
@@ -162,9 +172,11 @@ Result<Prepared> prepare(Submission& submission, const std::vector<std::uint32_t
   });
   if (!offers) return fail(explain_refusal(std::move(offers.error()), tools, submission));
   for (Offer& offer : *offers) offer.card_bytes = card_bytes ? card_bytes : offer.card_bytes;
-  Need need = submission.need;
-  if (const auto peak = need.may_change ? LearnedPeaks().find(submission.peak_key) : std::nullopt)
-    need.size = Size::of_bytes(with_margin(*peak));
+  const Terms& terms = submission.request.terms;
+  // A whole GPU is exclusive by itself, and must not stay so once `auto` has learned a size.
+  Need need{terms.size, submission.request.gpus, terms.exclusive && !submission.auto_size,
+            submission.auto_size};
+  if (submission.auto_size) need.size = choose_size(LearnedPeaks().find(submission.command_key)).size;
   auto gres = choose_gres(*offers, need);
   if (!gres) return fail(std::move(gres.error()));
   submission.gres = std::move(*gres);

@@ -9,7 +9,7 @@ namespace berth::slurm {
 [[nodiscard]] Result<std::string> parse_sbatch_option(std::string_view text);
 
 /// Takes out what describes this host, or a Slurm job that the submitter is in.
-void drop_host_variables(Environment& environment);
+void drop_what_describes_this_host(JobSpec& spec);
 
 /// The tools as the submitter's environment finds them.
 [[nodiscard]] Tools tools_for(const Submission& submission);

@@ -6,7 +6,7 @@ namespace berth::slurm {
 
 const std::vector<std::string>& Submission::arguments_of(std::uint32_t index) const {
   const auto own = std::ranges::find(commands, index, &MemberCommand::index);
-  return own == commands.end() ? arguments : own->arguments;
+  return own == commands.end() ? command.arguments : own->arguments;
 }
 
 const Member* Batch::find(std::uint32_t index) const {

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "slurm/fields.hpp"
+#include "job/job_spec.hpp"
+#include "job/reason.hpp"
+#include "job/sizing.hpp"
 #include "slurm/offers.hpp"
 
 namespace berth::slurm {
@@ -14,29 +16,14 @@ struct MemberCommand {
 };
 
 /// One `berth submit --slurm`, with all that a node needs to run any of its members. It never changes.
-struct Submission {
-  std::string name;
-  std::string folder;
-  std::vector<std::string> environment;
-  std::uint32_t umask = 022;
-  /// For the members that have no command of their own.
-  std::vector<std::string> arguments;
+struct Submission : JobSpec {
+  /// For a sweep from a file. A member that is not listed here runs the spec's own command.
   std::vector<MemberCommand> commands;
   /// Else it has one member, with index 0.
   bool is_array = false;
   /// Zero is no limit.
   std::uint32_t most_at_once = 0;
-
-  Need need;
-  /// With `--vram auto`: whose learned peak its members share.
-  std::uint64_t peak_key = 0;
-  Bytes ram_bytes = 0;
-  Duration time_limit = kForever;
-  std::uint32_t retries = 0;
   Duration node_wait = kDefaultNodeWait;
-  /// More options for `berth run`.
-  std::vector<std::string> run_options;
-
   std::string partition;
   std::vector<std::string> sbatch_options;
   Gres gres;
@@ -96,7 +83,7 @@ struct Record {
   std::string node;
   std::string devices;
   /// Why it waits or did not succeed: one word for scripts, and a line for people.
-  std::string reason;
+  Reason reason;
   std::string detail;
   std::uint32_t runs = 0;
   std::uint32_t retries_used = 0;
@@ -111,7 +98,7 @@ struct Record {
   std::optional<Size> least_size;
   /// What it last asked for, and with `--vram auto` why.
   Size size;
-  std::string sized_by;
+  SizeOrigin sized_by;
   std::optional<Bytes> granted_bytes;
   std::optional<Bytes> peak_bytes;
   std::optional<int> exit_code;
@@ -120,83 +107,14 @@ struct Record {
   std::int64_t due_ms = 0;
 
   [[nodiscard]] bool has_begun() const { return stage == Stage::running || stage == Stage::interrupted; }
-  [[nodiscard]] bool is_final() const { return stage >= Stage::succeeded; }
-  void explain(std::string word, std::string line) {
-    reason = std::move(word);
+  [[nodiscard]] bool is_final() const {
+    return stage == Stage::succeeded || stage == Stage::failed || stage == Stage::cancelled ||
+           stage == Stage::lost;
+  }
+  void explain(Reason why, std::string line) {
+    reason = why;
     detail = std::move(line);
   }
 };
-
-void each_field(auto& visit, MemberCommand& command) {
-  visit("index", command.index);
-  visit("argument", command.arguments);
-}
-
-void each_field(auto& visit, Submission& submission) {
-  visit("name", submission.name);
-  visit("folder", submission.folder);
-  visit("variable", submission.environment);
-  visit("umask", submission.umask);
-  visit("argument", submission.arguments);
-  visit("command", submission.commands);
-  visit("is_array", submission.is_array);
-  visit("most_at_once", submission.most_at_once);
-  visit("size", submission.need.size);
-  visit("gpus", submission.need.gpus);
-  visit("exclusive", submission.need.exclusive);
-  visit("auto", submission.need.may_change);
-  visit("peak_key", submission.peak_key);
-  visit("ram_bytes", submission.ram_bytes);
-  visit("time_limit_ns", submission.time_limit);
-  visit("retries", submission.retries);
-  visit("node_wait_ns", submission.node_wait);
-  visit("run_option", submission.run_options);
-  visit("partition", submission.partition);
-  visit("sbatch_option", submission.sbatch_options);
-  visit("gres", submission.gres);
-}
-
-void each_field(auto& visit, Member& member) {
-  visit("index", member.index);
-  visit("job", member.job);
-  visit("round", member.round);
-}
-
-void each_field(auto& visit, Dependency& dependency) {
-  visit("folder", dependency.folder);
-  visit("member", dependency.members);
-  visit("needs_success", dependency.needs_success);
-}
-
-void each_field(auto& visit, Batch& batch) {
-  visit("number", batch.number);
-  visit("member", batch.members);
-  visit("after", batch.after);
-  visit("sent_ms", batch.sent_ms);
-}
-
-void each_field(auto& visit, Record& record) {
-  visit("batch", record.batch);
-  visit("stage", record.stage);
-  visit("node", record.node);
-  visit("devices", record.devices);
-  visit("reason", record.reason);
-  visit("detail", record.detail);
-  visit("runs", record.runs);
-  visit("retries_used", record.retries_used);
-  visit("enlargements", record.enlargements);
-  visit("requeues", record.requeues);
-  visit("shortfalls", record.shortfalls);
-  visit("avoids_its_node", record.avoids_its_node);
-  visit("least_size", record.least_size);
-  visit("size", record.size);
-  visit("sized_by", record.sized_by);
-  visit("granted_bytes", record.granted_bytes);
-  visit("peak_bytes", record.peak_bytes);
-  visit("exit_code", record.exit_code);
-  visit("started_ms", record.started_ms);
-  visit("ended_ms", record.ended_ms);
-  visit("due_ms", record.due_ms);
-}
 
 }  // namespace berth::slurm

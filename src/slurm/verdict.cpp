@@ -2,22 +2,22 @@
 
 #include <sys/wait.h>
 
-#include "keeper/outcome.hpp"
+#include "job/outcome.hpp"
 
 namespace berth::slurm {
 namespace {
 
 using Stage = Record::Stage;
 
-Record ended(Record record, Stage stage, std::string reason, std::string detail) {
+Record ended(Record record, Stage stage, Reason reason, std::string detail) {
   record.stage = stage;
-  record.explain(std::move(reason), std::move(detail));
+  record.explain(reason, std::move(detail));
   return record;
 }
 
 Record out_of_time(Record record) {
   record.exit_code = kExitTimeLimit;
-  return ended(std::move(record), Stage::failed, "time_limit", "Slurm ended it at its time limit");
+  return ended(std::move(record), Stage::failed, Cause::time_limit, "Slurm ended it at its time limit");
 }
 
 Record judge_active(Record record, const QueueRow& row) {
@@ -26,7 +26,7 @@ Record judge_active(Record record, const QueueRow& row) {
   const std::string earlier = record.detail.empty() ? "" : record.detail + "; ";
   const std::string state = lowercase(row.state);
   record.stage = Stage::requeued;
-  record.explain(row.reason == "Dependency" ? "dependency" : "slurm",
+  record.explain(row.reason == "Dependency" ? Cause::dependency : Cause::slurm,
                  row.is_pending() ? formatted("{}pending in Slurm: {}", earlier, row.reason)
                                   : formatted("{}{} in Slurm on {}", earlier, state, row.node));
   return record;
@@ -36,14 +36,14 @@ Record judge_active(Record record, const QueueRow& row) {
 Record judge_unrecorded(Record record, const QueueRow& row) {
   // Even if the command then exited with 0: its batch script did not, and Slurm has failed its dependants.
   if (record.stage == Stage::interrupted)
-    return ended(std::move(record), Stage::failed, "terminated", "it was sent a signal through Slurm");
+    return ended(std::move(record), Stage::failed, Cause::terminated, "it was sent a signal through Slurm");
   if (record.stage == Stage::running) {
-    return ended(std::move(record), Stage::lost, "unseen",
+    return ended(std::move(record), Stage::lost, Cause::unseen,
                  formatted("its end on {} was not recorded; Slurm says {}", row.node, row.state));
   }
   const bool has_status = row.reason != "JobLaunchFailure" && WIFEXITED(row.wait_status);
   if (has_status) record.exit_code = WEXITSTATUS(row.wait_status);
-  return ended(std::move(record), Stage::failed, "cannot_run",
+  return ended(std::move(record), Stage::failed, Cause::cannot_run,
                formatted("it did not start on {} (Slurm says {}); the nodes must share berth's state folder, "
                          "and have berth at the same path",
                          row.node, row.reason));
@@ -51,43 +51,44 @@ Record judge_unrecorded(Record record, const QueueRow& row) {
 
 Record judge_ended(Record record, const QueueRow& row, bool is_cancelled) {
   if (row.state == "TIMEOUT") return out_of_time(std::move(record));
-  if (is_cancelled) return ended(std::move(record), Stage::cancelled, "cancelled", "");
+  if (is_cancelled) return ended(std::move(record), Stage::cancelled, Cause::cancelled, "");
   if (row.state == "CANCELLED" && row.reason == "DependencyNeverSatisfied")
-    return ended(std::move(record), Stage::failed, "dependency", "a job that it needed did not succeed");
+    return ended(std::move(record), Stage::failed, Cause::dependency, "a job that it needed did not succeed");
   if (row.state == "CANCELLED")
-    return ended(std::move(record), Stage::cancelled, "cancelled", "it was cancelled in Slurm");
+    return ended(std::move(record), Stage::cancelled, Cause::cancelled, "it was cancelled in Slurm");
   if (row.state == "COMPLETED" || row.state == "FAILED") return judge_unrecorded(std::move(record), row);
   if (row.state == "NODE_FAIL" || row.state == "BOOT_FAIL")
-    return ended(std::move(record), Stage::lost, "unseen", formatted("its node, {}, failed", row.node));
+    return ended(std::move(record), Stage::lost, Cause::unseen, formatted("its node, {}, failed", row.node));
   if (row.state == "OUT_OF_MEMORY") {
-    return ended(std::move(record), Stage::failed, "out_of_memory",
+    return ended(std::move(record), Stage::failed, Cause::out_of_ram,
                  "it used more host memory than Slurm gave it; ask for more with --ram");
   }
-  return ended(std::move(record), Stage::failed, "slurm", "Slurm ended it: " + row.state);
+  return ended(std::move(record), Stage::failed, Cause::slurm, "Slurm ended it: " + row.state);
 }
 
 Record judge_unlisted(Record record, const Evidence& evidence) {
-  if (evidence.is_cancelled) return ended(std::move(record), Stage::cancelled, "cancelled", "");
+  if (evidence.is_cancelled) return ended(std::move(record), Stage::cancelled, Cause::cancelled, "");
   if (record.stage == Stage::interrupted) {
     // Slurm's clock for it started before the wait on the node, which is at most a tenth of the limit.
     const std::chrono::milliseconds ran(record.ended_ms - record.started_ms);
     if (evidence.time_limit != kForever && ran >= evidence.time_limit / 10 * 9)
       return out_of_time(std::move(record));
-    return ended(std::move(record), Stage::cancelled, "cancelled", "Slurm ended it, and no longer says why");
+    return ended(std::move(record), Stage::cancelled, Cause::cancelled,
+                 "Slurm ended it, and no longer says why");
   }
   if (record.stage == Stage::running)
-    return ended(record, Stage::lost, "unseen", formatted("nobody saw it end on {}", record.node));
+    return ended(record, Stage::lost, Cause::unseen, formatted("nobody saw it end on {}", record.node));
   // A task that is cancelled before it starts leaves its array at once.
   if (evidence.array_is_listed)
-    return ended(std::move(record), Stage::cancelled, "cancelled", "it was cancelled in Slurm");
-  return ended(std::move(record), Stage::lost, "unseen",
+    return ended(std::move(record), Stage::cancelled, Cause::cancelled, "it was cancelled in Slurm");
+  return ended(std::move(record), Stage::lost, Cause::unseen,
                "it left Slurm's queue without running, and nobody saw why");
 }
 
 }  // namespace
 
-Record not_started(std::string reason, std::string detail) {
-  return ended({}, Stage::requeued, std::move(reason), std::move(detail));
+Record not_started(Reason reason, std::string detail) {
+  return ended({}, Stage::requeued, reason, std::move(detail));
 }
 
 bool is_held(const QueueRow& row) {
@@ -100,8 +101,8 @@ std::string hold_on_node(std::uint32_t index, std::uint32_t batch, std::uint32_t
   return formatted("{}.held-{}.{}", index, batch, restarts);
 }
 
-Record judge(const Evidence& evidence) {
-  Record record = evidence.record.value_or(not_started("", ""));
+Record judge_member(const Evidence& evidence) {
+  Record record = evidence.record.value_or(not_started(Cause::none, ""));
   if (record.is_final()) return record;
   if (evidence.row == nullptr) return judge_unlisted(std::move(record), evidence);
   if (!evidence.row->has_ended()) return judge_active(std::move(record), *evidence.row);

@@ -18,10 +18,10 @@ struct Evidence {
 };
 
 /// Where it stands. A node's final word counts most, since Slurm forgets a job minutes after its end.
-[[nodiscard]] Record judge(const Evidence& evidence);
+[[nodiscard]] Record judge_member(const Evidence& evidence);
 
 /// The record of a member that no node has had.
-[[nodiscard]] Record not_started(std::string reason, std::string detail);
+[[nodiscard]] Record not_started(Reason reason, std::string detail);
 [[nodiscard]] bool is_held(const QueueRow& row);
 /// The fact that a member was held while it waited on a node. It covers only that stay there.
 [[nodiscard]] std::string hold_on_node(std::uint32_t index, std::uint32_t batch, std::uint32_t restarts);

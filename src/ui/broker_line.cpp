@@ -1,32 +1,13 @@
 #include "ui/broker_line.hpp"
 
-#include <fcntl.h>
-
 #include "base/text.hpp"
 #include "os/clock.hpp"
 
 namespace berth {
 
 Result<> start_broker_for_view() {
-  const auto link = BrokerLink::connect(client_paths(), monotonic_now());
+  const auto link = BrokerSession(client_paths()).next_link(monotonic_now());
   if (!link && link.error().code != ErrorCode::timed_out) return fail(link.error());
-  return {};
-}
-
-Result<> BrokerLine::connect() {
-  const Paths paths = client_paths();
-  auto link = BrokerLink::try_connect(paths);
-  if (!link) return fail(std::move(link.error()));
-  if (!*link) {
-    return fail(ErrorCode::unavailable, "no broker is running at {}; {}", quote(paths.socket),
-                paths.starts_by_itself() ? "the next job starts one, and so does `berth broker start`"
-                                         : "ask whoever runs it to start it");
-  }
-  Fd copy(fcntl((*link)->descriptor(), F_DUPFD_CLOEXEC, 0));
-  if (!copy) return system_failure("watch the broker's connection");
-  link_ = std::move(*link);
-  watch_.emplace(loop_, std::move(copy), [this] { read(); });
-  if (on_event_) link_->tell(Watch{});
   return {};
 }
 
@@ -34,18 +15,20 @@ void BrokerLine::ask(const ClientMessage& question, OnAnswer on_answer, Time now
   ensure(!is_busy(), "one question at a time");
   on_answer_ = std::move(on_answer);
   deadline_ = now + kPatience;
-  if (!link_) {
-    if (auto connected = connect(); !connected) return answer(fail(std::move(connected.error())));
+  if (!session_.is_connected()) {
+    session_.use_paths(client_paths());
+    if (!session_.connect()) return hang_up({ErrorCode::unavailable, session_.problem().value().message});
+    if (on_event_) session_.tell(Watch{});
   }
-  link_->tell(question);
+  session_.tell(question);
 }
 
 void BrokerLine::read() {
-  while (link_) {
-    auto received = link_->receive(kLongAgo);
-    if (!received) return hang_up(std::move(received.error()));
-    if (!*received) return;
-    BrokerMessage& message = **received;
+  while (session_.is_connected()) {
+    auto received = session_.receive();
+    if (!session_.is_connected()) return hang_up(session_.problem().value());
+    if (!received) return;
+    BrokerMessage& message = *received;
     if (const auto* report = std::get_if<EventReport>(&message)) {
       if (on_event_) on_event_(report->event);
     } else if (std::holds_alternative<Stopping>(message)) {
@@ -62,15 +45,11 @@ void BrokerLine::advance(Time now) {
   // After Ctrl-Z it is this process that was slow, and the answer is there.
   if (now >= next_deadline()) read();
   if (now < next_deadline()) return;
-  hang_up(
-      {ErrorCode::unavailable,
-       formatted("the broker has not answered in {}; if it is stopped or stuck, kill it: leases survive that",
-                 format_duration(kPatience))});
+  hang_up(broker_is_stuck(kPatience).value());
 }
 
 void BrokerLine::hang_up(Error why) {
-  watch_.reset();
-  link_.reset();
+  session_.hang_up_until(kLongAgo);
   answer(fail(std::move(why)));
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 #include "os/event_loop.hpp"
 
 namespace berth {
@@ -17,7 +17,9 @@ class BrokerLine {
   static constexpr Duration kPatience = std::chrono::seconds(5);
 
   /// With `on_event`, each connection also watches.
-  explicit BrokerLine(EventLoop& loop, OnEvent on_event = {}) : loop_(loop), on_event_(std::move(on_event)) {}
+  explicit BrokerLine(EventLoop& loop, OnEvent on_event = {}) : on_event_(std::move(on_event)) {
+    session_.watch_with(loop, [this] { read(); });
+  }
 
   [[nodiscard]] bool is_busy() const { return on_answer_ != nullptr; }
   /// `on_answer` is called exactly once, perhaps before this returns.
@@ -26,15 +28,12 @@ class BrokerLine {
   [[nodiscard]] Time next_deadline() const { return is_busy() ? deadline_ : kNever; }
 
  private:
-  [[nodiscard]] Result<> connect();
   void read();
   void hang_up(Error why);
   void answer(Result<BrokerMessage> reply);
 
-  EventLoop& loop_;
   OnEvent on_event_;
-  std::optional<BrokerLink> link_;
-  std::optional<EventLoop::Watch> watch_;
+  BrokerSession session_{client_paths(), BrokerSession::Starts::never};
   OnAnswer on_answer_;
   Time deadline_;
 };

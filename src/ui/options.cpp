@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "ui/completion.hpp"
 #include "ui/console.hpp"
 
 namespace berth {
@@ -24,24 +25,14 @@ void Options::flag(const char* name, std::string_view help, bool& value) {
 }
 
 void Options::option(const char* name, std::string_view placeholder, std::string_view help, Setter set) {
-  options_.push_back({name, placeholder, help, std::move(set)});
-}
-
-std::string Options::help() const {
-  std::string text = formatted("Usage: berth {}\n\n{}\n", usage_, summary_);
-  if (!options_.empty()) text += "\nOptions:\n";
-  for (const Option& option : options_) {
-    const std::string letter = option.letter == 0 ? "" : formatted("-{}, ", option.letter);
-    text += formatted("  {:<24} {}\n", formatted("{}--{} {}", letter, option.name, option.placeholder),
-                      option.help);
-  }
-  return text;
+  help_.options.push_back({name, placeholder, help});
+  setters_.push_back(std::move(set));
 }
 
 Failure Options::unknown(std::string_view command, std::string_view word) const {
   const std::string_view name = word.substr(0, word.find('='));
   std::vector<std::string> names;
-  for (const Option& option : options_) names.push_back(formatted("--{}", option.name));
+  for (const OptionHelp& option : help_.options) names.push_back(formatted("--{}", option.name));
   if (std::ranges::count(names, name) > 0)
     return fail(ErrorCode::invalid, "{}: {} takes no value; leave it out", quote(word), name);
   const auto completed = std::ranges::find_if(
@@ -53,10 +44,13 @@ Failure Options::unknown(std::string_view command, std::string_view word) const 
 
 Result<std::vector<std::string>> Options::parse(Arguments arguments, size_t least_words,
                                                 size_t most_words) const {
+  const std::string_view first = arguments.size() > 1 ? arguments[1] : "";
+  if (first == kCompletionOption) _exit(print(complete(help_, arguments.subspan(2))) ? 0 : kExitRefused);
+  if (first.starts_with(kManPageOption)) _exit(print(help_asked_by(first, help_)) ? 0 : kExitRefused);
   // `-` hands over other words in their order, so the word that getopt is at is always known.
   std::string letters = stops_at_command_ ? "+:h" : "-:h";
   std::vector<::option> table{{"help", no_argument, nullptr, 'h'}};
-  for (const Option& option : options_) {
+  for (const OptionHelp& option : help_.options) {
     const int code =
         option.letter != 0 ? option.letter : kFirstOptionCode + static_cast<int>(table.size()) - 1;
     table.push_back(
@@ -74,32 +68,34 @@ Result<std::vector<std::string>> Options::parse(Arguments arguments, size_t leas
     const int code = getopt_long(static_cast<int>(arguments.size()), arguments.data(), letters.c_str(),
                                  table.data(), nullptr);
     if (code == -1) break;
-    if (code == 'h') _exit(print(help()) ? 0 : kExitRefused);
+    if (code == 'h') _exit(print(help_.text()) ? 0 : kExitRefused);
     if (code == 1) {
       words.emplace_back(optarg);
       continue;
     }
     if (code == '?') return unknown(command, word);
     const int found = code == ':' ? optopt : code;
-    const Option& option = found >= kFirstOptionCode
-                               ? options_.at(static_cast<size_t>(found - kFirstOptionCode))
-                               : *std::ranges::find(options_, found, &Option::letter);
+    const OptionHelp& option = found >= kFirstOptionCode
+                                   ? help_.options.at(static_cast<size_t>(found - kFirstOptionCode))
+                                   : *std::ranges::find(help_.options, found, &OptionHelp::letter);
     if (word.starts_with("--") && word.substr(2, word.find('=') - 2) != option.name)
       return unknown(command, word);
     if (code == ':' || (optarg != nullptr && std::string_view(optarg) == "--")) {
       return fail(ErrorCode::invalid, "--{0} has no value; write --{0} {1}", option.name, option.placeholder);
     }
-    if (auto set = option.set(optarg == nullptr ? "" : optarg); !set) {
+    if (auto set =
+            setters_[static_cast<size_t>(&option - help_.options.data())](optarg == nullptr ? "" : optarg);
+        !set) {
       return fail(ErrorCode::invalid, "--{}: {}", option.name, set.error().message);
     }
   }
   words.insert(words.end(), arguments.begin() + optind, arguments.end());
   if (words.size() > most_words)
-    return fail(ErrorCode::invalid, "{} is one word too many; write `berth {}`", quote(words[most_words]),
-                usage_);
+    return fail(ErrorCode::invalid, "{} is one word too many; write `{}`", quote(words[most_words]),
+                help_.usage);
   if (words.size() < least_words) {
-    return fail(ErrorCode::invalid, "{} is missing; write `berth {}`",
-                stops_at_command_ ? "the command" : "an argument", usage_);
+    return fail(ErrorCode::invalid, "{} is missing; write `{}`",
+                stops_at_command_ ? "the command" : "an argument", help_.usage);
   }
   return words;
 }

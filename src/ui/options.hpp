@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/command_help.hpp"
 #include "scheduler/request.hpp"
 
 namespace berth {
@@ -18,8 +19,8 @@ class Options {
  public:
   using Setter = std::function<Result<>(std::string_view)>;
 
-  /// Both must be literals.
-  Options(std::string_view usage, std::string_view summary) : usage_(usage), summary_(summary) {}
+  /// `usage` follows the word `berth`. `summary` must be a literal.
+  Options(std::string_view usage, std::string_view summary) : help_{"berth " + std::string(usage), summary} {}
 
   void flag(const char* name, std::string_view help, bool& value);
   void option(const char* name, std::string_view placeholder, std::string_view help, Setter set);
@@ -31,29 +32,24 @@ class Options {
     });
   }
   /// `-f` for the option that was added last.
-  void short_form(char letter) { options_.back().letter = letter; }
+  void short_form(char letter) { help_.options.back().letter = letter; }
 
+  /// The values that the shell offers for the option that was added last.
+  void choices(std::vector<std::string_view> values) { help_.options.back().choices = std::move(values); }
+  /// What a shell offers for the other words; see CommandHelp.
+  void operands(std::vector<std::string_view> kinds) { help_.operands = std::move(kinds); }
   /// The first other word starts a command, whose options are its own.
   void stop_at_command() { stops_at_command_ = true; }
-  /// The words that are not options. For --help it prints the help, and exits.
+  /// The words that are not options. If they ask for help or for completions, it prints that and exits.
   [[nodiscard]] Result<std::vector<std::string>> parse(Arguments arguments, size_t least_words,
                                                        size_t most_words) const;
 
  private:
-  struct Option {
-    const char* name;
-    std::string_view placeholder;
-    std::string_view help;
-    Setter set;
-    char letter = 0;
-  };
-
-  [[nodiscard]] std::string help() const;
   [[nodiscard]] Failure unknown(std::string_view command, std::string_view word) const;
 
-  std::string_view usage_;
-  std::string_view summary_;
-  std::vector<Option> options_;
+  CommandHelp help_;
+  /// One for each option.
+  std::vector<Setter> setters_;
   bool stops_at_command_ = false;
 };
 
@@ -62,5 +58,14 @@ constexpr size_t kAnyNumber = ~size_t{0};
 [[nodiscard]] Result<std::vector<LeaseId>> parse_lease_ids(const std::vector<std::string>& words);
 [[nodiscard]] Result<std::int64_t> parse_whole_number(std::string_view text, std::int64_t least,
                                                       std::int64_t most);
+
+template <typename Number>
+[[nodiscard]] Options::Setter whole_number_into(Number& number, std::int64_t least, std::int64_t most) {
+  return [&number, least, most](std::string_view text) {
+    return parse_whole_number(text, least, most).map([&](std::int64_t parsed) {
+      number = static_cast<Number>(parsed);
+    });
+  };
+}
 
 }  // namespace berth

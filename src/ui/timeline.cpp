@@ -7,9 +7,9 @@ namespace {
 
 unsigned marks_of(const DeviceStatus& device, const GateReport& gate) {
   unsigned marks = gate.enabled && gate.in_use ? Timeline::gate_closed : 0;
-  if (device.state == "fenced") marks |= Timeline::fenced;
-  if (device.state == "drained") marks |= Timeline::drained;
-  if (device.state == "unreachable") marks |= Timeline::unreachable;
+  if (device.state == DeviceState::fenced) marks |= Timeline::fenced;
+  if (device.state == DeviceState::drained) marks |= Timeline::drained;
+  if (device.state == DeviceState::unreachable) marks |= Timeline::unreachable;
   return marks;
 }
 

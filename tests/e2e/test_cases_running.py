@@ -17,7 +17,7 @@ def started(jobs):
     return [job for job in jobs if job.has_started]
 
 
-def test_a1_the_fourth_job_starts_when_one_of_three_ends(berth):
+def test_the_fourth_job_starts_when_one_of_three_ends(berth):
     berth.with_gpus(24)
     running = [berth.job("--vram", "8G").started() for _ in range(3)]
     fourth = berth.job("--vram", "8G").waiting()
@@ -26,7 +26,7 @@ def test_a1_the_fourth_job_starts_when_one_of_three_ends(berth):
     assert fourth.gpus == [0]
 
 
-def test_a2_a_hundred_jobs_that_allocate_late_run_four_at_a_time(berth):
+def test_a_hundred_jobs_that_allocate_late_run_four_at_a_time(berth):
     berth.with_gpus(24)
     jobs = [berth.job("--vram", "5G") for _ in range(100)]
     until(lambda: len(berth.status()["waiting"]) == 96)
@@ -43,14 +43,14 @@ def test_a2_a_hundred_jobs_that_allocate_late_run_four_at_a_time(berth):
         jobs.remove(running[0])
 
 
-def test_a3_a_job_goes_where_it_fits_and_one_that_never_can_is_refused(berth):
+def test_a_job_goes_where_it_fits_and_one_that_never_can_is_refused(berth):
     berth.with_gpus(16, 80)
     assert berth.job("--vram", "20G").gpus == [1]
     line = refusal(berth("run", "--vram", "100G", "--", "true"), 125, "never_fits")
     assert "100G" in line and "GPU 1" in line and "80G" in line
 
 
-def test_a4_a_job_waits_for_a_hand_started_server_and_status_names_it(berth):
+def test_a_job_waits_for_a_hand_started_server_and_status_names_it(berth):
     berth.with_gpus(96)
     server = berth.foreign(21 * GIB)
     job = berth.job("--vram", "82G").waiting()
@@ -63,7 +63,7 @@ def test_a4_a_job_waits_for_a_hand_started_server_and_status_names_it(berth):
     job.started()
 
 
-def test_a5_a_whole_gpu_ignores_a_compositor_but_not_real_work_and_is_not_shared(berth):
+def test_a_whole_gpu_ignores_a_compositor_but_not_real_work_and_is_not_shared(berth):
     berth.with_gpus(24, 24)
     berth.foreign(4 * GIB, gpu=0)
     berth.foreign(300 * MIB, gpu=1, kinds="G")
@@ -74,7 +74,7 @@ def test_a5_a_whole_gpu_ignores_a_compositor_but_not_real_work_and_is_not_shared
     refusal(berth("run", "--vram", "1M", "--device", "1", "--no-wait", "--", "true"), 75, "busy")
 
 
-def test_a6_a_large_job_starts_when_those_that_were_there_at_its_protection_have_ended(berth):
+def test_a_large_job_starts_when_those_that_were_there_at_its_protection_have_ended(berth):
     berth.with_gpus(24)
     running = [berth.job("--vram", "4G").started() for _ in range(6)]
     large = berth.job("--vram", "20G").waiting()
@@ -95,7 +95,7 @@ def test_a6_a_large_job_starts_when_those_that_were_there_at_its_protection_have
     assert started(stream) == [stream[0]]
 
 
-def test_a6_a_job_that_a_service_blocks_holds_up_nobody(berth):
+def test_a_job_that_a_service_blocks_holds_up_nobody(berth):
     berth.with_gpus(24)
     berth.job("--vram", "10G", "--service").started()
     large = berth.job("--vram", "20G").waiting()
@@ -104,7 +104,7 @@ def test_a6_a_job_that_a_service_blocks_holds_up_nobody(berth):
     assert not large.has_started
 
 
-def test_a7_two_jobs_that_want_two_of_three_gpus_never_hold_one_each(berth):
+def test_two_jobs_that_want_two_of_three_gpus_never_hold_one_each(berth):
     berth.with_gpus(24, 24, 24)
     jobs = [berth.job("--gpus", "2") for _ in range(2)]
     first = until(lambda: started(jobs))[0]
@@ -124,7 +124,7 @@ def start_three_deep(berth):
     return job, [int(pid) for pid in pids.read_text().split()]
 
 
-def test_a8_the_lease_lasts_as_long_as_a_worker_that_left_the_session(berth):
+def test_the_lease_lasts_as_long_as_a_worker_that_left_the_session(berth):
     berth.with_gpus(24)
     job, (_, middle, worker) = start_three_deep(berth)
     kill_and_wait(middle)
@@ -135,7 +135,7 @@ def test_a8_the_lease_lasts_as_long_as_a_worker_that_left_the_session(berth):
     following.started()
 
 
-def test_a8_cancel_ends_all_three(berth):
+def test_cancel_ends_all_three(berth):
     berth.with_gpus(24)
     job, pids = start_three_deep(berth)
     berth.ok("cancel", job.id)
@@ -145,7 +145,7 @@ def test_a8_cancel_ends_all_three(berth):
 
 
 @pytest.mark.parametrize("victims", ["front", "keeper", "broker", "front keeper", "keeper broker", "front keeper broker"])
-def test_a9_nothing_starts_on_top_of_a_job_after_kill_9(berth, victims):
+def test_nothing_starts_on_top_of_a_job_after_kill_9(berth, victims):
     berth.with_gpus(24)
     job = berth.job("--vram", "20G").started()
     following = berth.job("--vram", "20G").waiting()
@@ -161,7 +161,7 @@ def test_a9_nothing_starts_on_top_of_a_job_after_kill_9(berth, victims):
 
 @pytest.mark.parametrize("how", ["cancel", "interrupt", "kill"])
 @pytest.mark.parametrize("place", [0, 1])
-def test_a10_a_waiter_that_is_ended_never_runs_and_the_queue_moves_on(berth, how, place):
+def test_a_waiter_that_is_ended_never_runs_and_the_queue_moves_on(berth, how, place):
     berth.with_gpus(24)
     holder = berth.job("--vram", "20G").started()
     waiters = [berth.job("--vram", "20G").waiting() for _ in range(3)]
@@ -178,7 +178,7 @@ def test_a10_a_waiter_that_is_ended_never_runs_and_the_queue_moves_on(berth, how
     assert not victim.has_started and not alive(keeper)
 
 
-def test_a10_a_stopped_waiter_blocks_nobody_and_keeps_its_place(berth):
+def test_a_stopped_waiter_blocks_nobody_and_keeps_its_place(berth):
     berth.with_gpus(24)
     holder = berth.job("--vram", "20G").started()
     stopped, second, third = [berth.job("--vram", "20G").waiting() for _ in range(3)]
@@ -195,7 +195,7 @@ def test_a10_a_stopped_waiter_blocks_nobody_and_keeps_its_place(berth):
 
 
 @pytest.mark.parametrize("max_overtakes", [0, 1])
-def test_a10_a_stopped_waiter_protects_nothing(berth, max_overtakes):
+def test_a_stopped_waiter_protects_nothing(berth, max_overtakes):
     berth.with_gpus(24).configure(f"max_overtakes = {max_overtakes}")
     berth.job("--vram", "10G").started()
     large = berth.job("--vram", "20G").waiting()
@@ -208,7 +208,7 @@ def test_a10_a_stopped_waiter_protects_nothing(berth, max_overtakes):
 
 @pytest.mark.parametrize("fault", [{"error": 15}, {"memory_error": 999}, {"hang": 1}])
 @pytest.mark.parametrize("from_the_start", [True, False])
-def test_a11_one_failing_card_is_unreachable_and_the_others_take_jobs(berth, fault, from_the_start):
+def test_one_failing_card_is_unreachable_and_the_others_take_jobs(berth, fault, from_the_start):
     berth.with_gpus(24, 24, 24, 24).configure('driver_linger = "1h"')
     if not from_the_start:
         berth.status()
@@ -226,7 +226,7 @@ def test_a11_one_failing_card_is_unreachable_and_the_others_take_jobs(berth, fau
 
 
 @pytest.mark.parametrize("blindness", [{"hide_sizes": 1}, {"pid_offset": 1 << 23}, {"list_error": 3}])
-def test_a12_jobs_share_a_card_whose_driver_hides_who_uses_what(berth, blindness):
+def test_jobs_share_a_card_whose_driver_hides_who_uses_what(berth, blindness):
     berth.with_gpus(24, **blindness)
     jobs = []
     for _ in range(3):
@@ -240,14 +240,14 @@ def test_a12_jobs_share_a_card_whose_driver_hides_who_uses_what(berth, blindness
 
 
 @pytest.mark.parametrize("blindness", [{"hide_sizes": 1}, {"pid_offset": 1 << 23}, {"list_error": 3}])
-def test_a12_the_total_still_counts(berth, blindness):
+def test_the_total_still_counts(berth, blindness):
     berth.with_gpus(24, **blindness)
     berth.foreign(10 * GIB)
     berth.job("--vram", "8G").allocate(8 * GIB)
     assert berth.device()["available_bytes"] == 6 * GIB
 
 
-def test_a12_no_pid_from_the_driver_is_signalled(berth):
+def test_no_pid_from_the_driver_is_signalled(berth):
     berth.with_gpus(24)
     bystander = berth.foreign(0)
     berth.driver.set_gpu(0, same_pid=bystander.pid)
@@ -260,7 +260,7 @@ def test_a12_no_pid_from_the_driver_is_signalled(berth):
 
 @pytest.mark.parametrize("reserved_mib", [66, 869])
 @pytest.mark.parametrize("library", ["nvml", "nvml-old"])
-def test_a13_what_the_driver_reserves_is_not_given_out(berth, reserved_mib, library):
+def test_what_the_driver_reserves_is_not_given_out(berth, reserved_mib, library):
     berth.with_gpus(24, library=library, reserved=reserved_mib * MIB)
     free_mib = 24 * 1024 - reserved_mib
     assert berth.device()["available_bytes"] == free_mib * MIB
@@ -269,7 +269,7 @@ def test_a13_what_the_driver_reserves_is_not_given_out(berth, reserved_mib, libr
     berth.ok("run", "--no-wait", "--", "true")
 
 
-def test_a14_an_expired_reservation_lets_a_waiter_start(berth):
+def test_an_expired_reservation_lets_a_waiter_start(berth):
     berth.with_gpus(24)
     lease = berth.ok("reserve", "--vram", "20G").strip()
     job = berth.job("--vram", "20G").waiting()
@@ -280,7 +280,7 @@ def test_a14_an_expired_reservation_lets_a_waiter_start(berth):
     refusal(berth("renew", lease), 125, "not_found")
 
 
-def test_a14_a_reused_pid_keeps_no_lease_alive(berth):
+def test_a_reused_pid_keeps_no_lease_alive(berth):
     berth.with_gpus(24)
     job = berth.job("--vram", "20G").allocate(GIB)
     until(lambda: job.lease().get("pid"))
@@ -297,7 +297,7 @@ def test_a14_a_reused_pid_keeps_no_lease_alive(berth):
     assert berth.status()["leases"] == [] and impostor.poll() is None
 
 
-def test_a15_command_substitution_returns_also_when_it_started_the_broker(berth):
+def test_command_substitution_returns_also_when_it_started_the_broker(berth):
     berth.with_gpus(24)
     result = berth.shell('out=$(berth run -- echo hi 2>&1 7>&1); echo "[$out]"')
     assert result.stdout == "[hi]\n"
@@ -305,7 +305,7 @@ def test_a15_command_substitution_returns_also_when_it_started_the_broker(berth)
     assert not any(target.startswith("pipe:") for target in descriptors)
 
 
-def test_a16_an_idle_broker_makes_no_driver_calls(berth):
+def test_an_idle_broker_makes_no_driver_calls(berth):
     berth.with_gpus(24).configure('driver_linger = "100ms"')
     berth.ok("broker", "start")
     assert stays(lambda: berth.driver.calls == 0)
@@ -316,7 +316,7 @@ def test_a16_an_idle_broker_makes_no_driver_calls(berth):
     berth.ok("run", "--no-wait", "--", "true")
 
 
-def test_a17_eight_jobs_spread_over_four_idle_cards(berth):
+def test_eight_jobs_spread_over_four_idle_cards(berth):
     berth.with_gpus(80, 80, 80, 80)
     jobs = [berth.job("--vram", "8G") for _ in range(8)]
     assert Counter(job.gpus[0] for job in jobs) == {0: 2, 1: 2, 2: 2, 3: 2}
@@ -334,7 +334,7 @@ signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 """
 
 
-def test_a18_one_ctrl_c_reaches_the_job_once_and_stops_the_loop(berth):
+def test_one_ctrl_c_reaches_the_job_once_and_stops_the_loop(berth):
     berth.with_gpus(24)
     (berth.folder / "count.py").write_text(COUNTS_INTERRUPTS)
     with interactive_shell(berth) as shell:

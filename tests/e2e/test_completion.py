@@ -1,12 +1,13 @@
 """The completions, with the Tab key in the real shells."""
 
 import re
+from pathlib import Path
 
 import pexpect
 import pytest
-from harness import BUILD, PATIENCE
+from harness import PATIENCE
 
-SCRIPTS = BUILD / "packaging/help"
+SCRIPTS = Path(__file__).parents[2] / "packaging/help"
 # Each gives Ctrl-T the job of printing the line as it stands, and clearing it.
 SHELLS = {
     "bash": (["--norc", "--noprofile"],

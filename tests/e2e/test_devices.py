@@ -26,14 +26,14 @@ def refused(berth, *options, code="no_device", **env):
 
 @pytest.mark.parametrize("settings", [{"name": "NVIDIA_GB10", "memory_error": 3}, {"name": "Orin_(nvgpu)"},
                                       {"cc": 121, "memory_error": 3}])
-def test_b6_an_integrated_gpu_admits_from_what_the_host_has_available(berth, settings):
+def test_an_integrated_gpu_admits_from_what_the_host_has_available(berth, settings):
     fake_machine(berth, 0, **settings).set_memory(120 * GIB, 110 * GIB, free=7 * GIB)
     berth.ok("run", "--vram", "60G", "--no-wait", "--", "true")
     assert (berth.device()["kind"], berth.device()["available_bytes"]) == ("nvidia", 110 * GIB)
 
 
 @pytest.mark.parametrize("name", ["NVIDIA_GeForce_RTX_4090", "NVIDIA_GB100"])
-def test_b6_a_discrete_card_with_the_same_error_does_not_fall_back_to_ram(berth, name):
+def test_a_discrete_card_with_the_same_error_does_not_fall_back_to_ram(berth, name):
     fake_machine(berth, 24, name=name, cc=89, memory_error=3)
     [device] = berth.status()["devices"]
     assert device["state"] == "unreachable" and "does not report its memory" in device["problem"]
@@ -61,7 +61,7 @@ def slices(berth):
     return [berth.driver.add_mig_instance(0, 20 * GIB) for _ in range(2)]
 
 
-def test_b7_a_slice_admits_only_what_it_has(berth, slices):
+def test_a_slice_admits_only_what_it_has(berth, slices):
     refused(berth, "--vram", "30G", code="never_fits")
     jobs = [berth.job("--vram", "15G").started() for _ in slices]
     assert sorted(job.env["CUDA_VISIBLE_DEVICES"] for job in jobs) == slices
@@ -103,7 +103,7 @@ def test_a_card_in_mig_mode_admits_nothing_until_it_has_instances(berth):
     assert job.env["BERTH_DEVICES"] == uuid
 
 
-def test_b8_an_apu_with_a_full_carve_out_is_judged_by_gtt(berth):
+def test_an_apu_with_a_full_carve_out_is_judged_by_gtt(berth):
     card = fake_machine(berth).add_amd(1, 512 * MIB, gtt=16 * GIB, apu=True)
     write(card.folder / "mem_info_vram_used", 492 * MIB)
     card.set_used(GIB)

@@ -77,12 +77,12 @@ def test_the_refusal_is_typed_and_gives_the_hold_that_is_left(berth):
     assert 900_000 < refused["retry_after_ms"] <= 1_000_000
 
 
-def test_b4_one_spike_of_load_does_not_close_it_but_two_do(berth):
+def test_one_spike_of_load_does_not_close_it_but_two_do(berth):
     desktop = Desktop(berth)
     assert [desktop.sample(util3d=load) for load in (0, 99, 20, 21, 21, 0)] == [None, None, None, None, "load_3d", None]
 
 
-def test_b4_berths_own_job_does_not_close_it_but_a_game_beside_it_does(berth):
+def test_berths_own_job_does_not_close_it_but_a_game_beside_it_does(berth):
     desktop = Desktop(berth)
     desktop.sample()
     job = berth.job("--vram", "20G").allocate(20 * GIB)

@@ -13,7 +13,7 @@ def states(berth):
     return [device["state"] for device in berth.status()["devices"]]
 
 
-def test_b3_an_application_xid_leaves_the_card_open_and_xid_79_fences_it(berth):
+def test_an_application_xid_leaves_the_card_open_and_xid_79_fences_it(berth):
     berth.with_gpus(24, 24)
     events = berth.events()
     job = berth.job("--vram", "1G", "--device", "0").started()

@@ -47,7 +47,7 @@ def test_a_share_without_mps_is_refused(berth, mps):
 
 
 @pytest.mark.parametrize("daemon", ["absent", "stale", "not installed"])
-def test_b9_with_no_daemon_to_answer_nothing_runs(berth, mps, daemon):
+def test_with_no_daemon_to_answer_nothing_runs(berth, mps, daemon):
     (mps / "control").write_text("stale")
     if daemon == "absent":
         (mps / "control").unlink()
@@ -57,7 +57,7 @@ def test_b9_with_no_daemon_to_answer_nothing_runs(berth, mps, daemon):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be several users")
-def test_b9_another_users_server_is_refused_only_while_it_has_clients(berth, mps):
+def test_another_users_server_is_refused_only_while_it_has_clients(berth, mps):
     server = subprocess.Popen(["sleep", "600"], user=61001)
     (mps / "servers").write_text(f"{server.pid}\n")
     (mps / "clients").write_text("4242\n")

@@ -103,7 +103,7 @@ def test_every_command_has_a_man_page_with_all_its_options(berth):
         return " ".join(result.stdout.split())
     overview = rendered(pages / "berth.1")
     assert {"run", "doctor"} <= set(commands_of(berth)) and "--system" in rendered(pages / "berthd.1")
-    assert "--shard-size SIZE" in rendered(pages / "berth-slurm.1")
+    assert "--shard-size SIZE" in rendered(pages / "berth-slurm-gres.1")
     for command in commands_of(berth):
         page = rendered(Path(pages, f"berth-{command}.1"))
         assert f"berth-{command}(1)" in overview

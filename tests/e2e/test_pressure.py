@@ -8,7 +8,7 @@ from fake_driver import GIB, MIB
 from harness import alive, kill_and_wait, refusal, stays, until
 
 
-def test_b1_use_that_hovers_around_a_threshold_gives_one_alert_that_names_the_holders(berth):
+def test_use_that_hovers_around_a_threshold_gives_one_alert_that_names_the_holders(berth):
     berth.with_gpus(100)
     events = berth.events()
     berth.job("--vram", "60G", name="train.py").allocate(30 * GIB)
@@ -35,7 +35,7 @@ def test_thresholds_can_be_set_but_not_out_of_order(berth):
     assert re.search(r":4: pressure.warning: .*not in order", refusal(berth("run", "--", "true"), 125, "invalid"))
 
 
-def test_b2_a_job_that_overruns_is_charged_flagged_and_told_once(berth):
+def test_a_job_that_overruns_is_charged_flagged_and_told_once(berth):
     berth.with_gpus(24)
     events = berth.events()
     job = berth.job("--vram", "2G").allocate(11 * GIB)
@@ -52,7 +52,7 @@ def test_b2_a_job_that_overruns_is_charged_flagged_and_told_once(berth):
         ("granted", "L1"), ("pressure", "L1"), ("overrun", "L1"), ("released", "L1")]
 
 
-def test_b2_children_add_up_and_kill_ends_that_job_alone(berth):
+def test_children_add_up_and_kill_ends_that_job_alone(berth):
     berth.with_gpus(24).configure('on_overrun = "kill"')
     exact = berth.job("--vram", "1G").allocate(GIB)
     job = berth.job("--vram", "1G")

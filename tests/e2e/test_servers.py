@@ -60,7 +60,7 @@ def demands(berth):
     return len(path.read_text()) if path.exists() else 0
 
 
-def test_b5_an_idle_server_makes_way_once_and_is_charged_in_full_again_afterwards(berth):
+def test_an_idle_server_makes_way_once_and_is_charged_in_full_again_afterwards(berth):
     berth.with_gpus(16).configure('on_overrun = "kill"')
     events = berth.events()
     server = model_server(berth, "true")
@@ -81,7 +81,7 @@ def test_b5_an_idle_server_makes_way_once_and_is_charged_in_full_again_afterward
 
 @pytest.mark.parametrize("command, reason", [("exit 3", "failed with exit status 3"),
                                              ("sleep 600", "did not finish in 500ms")])
-def test_b5_if_the_command_fails_or_hangs_the_job_waits_with_that_reason(berth, command, reason):
+def test_if_the_command_fails_or_hangs_the_job_waits_with_that_reason(berth, command, reason):
     berth.with_gpus(16).configure('on_demand_timeout = "500ms"')
     server = model_server(berth, command)
     job = berth.job("--vram", "10G").waiting()

@@ -1,6 +1,4 @@
 // Leases from a real broker. tests/e2e/test_library.py runs each case alone, on a fake 24G card of its own.
-#include "berth/lease.hpp"
-
 #include <gtest/gtest.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,8 +9,9 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "berth/lease.hpp"
 #include "berth/lease_controller.hpp"
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 #include "os/environment.hpp"
 
 namespace berth {

@@ -10,7 +10,8 @@
 #include "broker/leases/lease_store.hpp"
 #include "config/config.hpp"
 #include "job/command.hpp"
-#include "protocol/codec.hpp"
+#include "protocol/fields.hpp"
+#include "protocol/lines.hpp"
 
 namespace berth {
 namespace {
@@ -97,7 +98,7 @@ constexpr std::string_view kStoredLease =
     R"("keeper":{"pid":3,"start":4},"command":{"pid":5,"start":6}})";
 
 TEST(LeaseStore, ReadsFormatOne) {
-  const LeaseRecord lease = decode_lease_record(kStoredLease).value();
+  const LeaseRecord lease = decode_as<LeaseRecord>(Format::json, kStoredLease).value();
   EXPECT_TRUE(lease.id == 7 && lease.token == 5 && lease.holder == Holder::job && lease.name == "train.py" &&
               lease.parent == 3);
   EXPECT_TRUE(lease.terms.uid == 1000 && lease.terms.size == Size::of_bytes(8) && lease.terms.service &&
@@ -112,7 +113,7 @@ TEST(LeaseStore, CutShortAnywhereItIsWholeOrKnownToBeDamaged) {
   LeaseStore::Contents contents;
   {
     LeaseStore store = LeaseStore::open(path, "boot", contents).value();
-    LeaseRecord lease = decode_lease_record(kStoredLease).value();
+    LeaseRecord lease = decode_as<LeaseRecord>(Format::json, kStoredLease).value();
     const std::array<const LeaseRecord*, 1> saved{&lease};
     for (lease.id = 1; lease.id <= 20; ++lease.id) ASSERT_TRUE(store.commit(saved, {}, 21));
   }

@@ -6,8 +6,8 @@
 
 #include "job/sizing.hpp"
 #include "os/logout.hpp"
-#include "queue/packing.hpp"
-#include "queue/runner/verdict.hpp"
+#include "queue/fields.hpp"
+#include "queue/runner/conclusion.hpp"
 #include "queue/sweep.hpp"
 
 namespace berth {
@@ -60,7 +60,7 @@ TEST(Sweeps, BackslashesMeanWhatTheyDoToTheShell) {
 
 TEST(Packing, KeepsEveryByteAndRefusesWhatIsCutShort) {
   EXPECT_TRUE(rc::check([](const std::vector<std::string>& arguments, const std::string& folder) {
-    Submission given{.command = {.arguments = arguments}, .folder = folder};
+    Submission given{{.command = {.arguments = arguments}, .folder = folder}};
     const std::string bytes = pack(given);
     RC_ASSERT(unpack<Submission>(bytes)->command.arguments == arguments);
     RC_ASSERT(unpack<Submission>(bytes)->folder == folder);
@@ -73,8 +73,8 @@ TEST(Verdict, AJobThatMayHaveRunIsQueuedAgainOnlyForARetry) {
     const auto phase = static_cast<AttemptRecord::Phase>(*rc::gen::resize(100, rc::gen::inRange(0, 3)));
     Evidence evidence{{.is_cancelled = cancelled}, std::nullopt, rebooted};
     if (has_record) evidence.record = {.phase = phase, .outcome = {.wait_status = failed ? 256 : 0}};
-    StoredJob stored{{.state = JobState::running, .attempts = 1}};
-    pass_verdict(stored, evidence, may_retry ? 1 : 0, 1);
+    const StoredJob stored =
+        conclude({{.state = JobState::running, .attempts = 1}}, evidence, may_retry ? 1 : 0, 1).stored;
 
     const bool cannot_have_run = has_record && phase == AttemptRecord::Phase::prepared && !rebooted;
     const bool succeeded = has_record && phase == AttemptRecord::Phase::ended && !failed;

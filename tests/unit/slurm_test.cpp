@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "slurm/default_memory.hpp"
+#include "slurm/fields.hpp"
 #include "slurm/sbatch.hpp"
 #include "slurm/verdict.hpp"
 
@@ -78,20 +79,16 @@ TEST(SlurmGres, NamesThePartitionsThatHaveGpus) {
   EXPECT_TRUE(gres_for(site, {}, "gpus").starts_with("invalid: there is no partition \"gpus\""));
 }
 
-TEST(SlurmFields, KeepAnyBytesAndNoticeEveryCutInAField) {
-  Submission given{.name = "a:1:\n", .arguments = {"", std::string("\0\xff\n:", 4)}, .time_limit = 90s};
+TEST(SlurmFields, KeepAnyBytesAndNoticeEveryCut) {
+  Submission given{{.command = {.arguments = {"", std::string("\0\xff\n:", 4)}}}};
   given.commands.push_back({7, {"sh", "x:3:y\n"}});
-  const std::string text = to_fields(given);
-  Submission read;
-  ASSERT_TRUE(from_fields(text + "later:1:x\n", read));
-  EXPECT_EQ(to_fields(read), text);
-  EXPECT_EQ(read.arguments, given.arguments);
+  const std::string bytes = pack(given);
+  const Submission read = unpack<Submission>(bytes).value();
+  EXPECT_EQ(pack(read), bytes);
+  EXPECT_EQ(read.arguments_of(0), given.command.arguments);
   EXPECT_EQ(read.arguments_of(7), given.commands[0].arguments);
-  for (size_t length = 1; length < text.size(); ++length) {
-    Submission cut;
-    EXPECT_TRUE(!from_fields(text.substr(0, length), cut) || text[length - 1] == '\n') << length;
-  }
-  EXPECT_FALSE(from_fields("name:18446744073709551615:x\n", read));
+  for (size_t length = 0; length < bytes.size(); ++length)
+    EXPECT_FALSE(unpack<Submission>(bytes.substr(0, length))) << length;
 }
 
 TEST(SlurmText, IndicesAndRows) {
@@ -133,17 +130,17 @@ std::string verdict_on(std::optional<Stage> stage, const char* state, bool array
   const QueueRow row{.state = state == nullptr ? "" : state};
   Evidence evidence{
       .row = state == nullptr ? nullptr : &row, .array_is_listed = array_is_listed, .time_limit = 1h};
-  if (stage) evidence.record = Record{.stage = *stage, .reason = "own", .ended_ms = 1000};
+  if (stage) evidence.record = Record{.stage = *stage, .reason = Cause::exit, .ended_ms = 1000};
   constexpr std::array kNames{"waiting",   "running", "requeued",  "interrupted",
                               "succeeded", "failed",  "cancelled", "lost"};
-  const Record record = judge(evidence);
-  return formatted("{} {}", kNames.at(static_cast<size_t>(record.stage)), record.reason);
+  const Record record = judge_member(evidence);
+  return formatted("{} {}", kNames.at(static_cast<size_t>(record.stage)), to_string(record.reason));
 }
 
 TEST(SlurmVerdict, ARecordedEndStandsAndAnUnrecordedOneIsNeverASuccess) {
-  EXPECT_EQ(verdict_on(Stage::succeeded, nullptr), "succeeded own");
-  EXPECT_EQ(verdict_on(Stage::failed, "CANCELLED"), "failed own");
-  EXPECT_EQ(verdict_on(Stage::running, "RUNNING"), "running own");
+  EXPECT_EQ(verdict_on(Stage::succeeded, nullptr), "succeeded exit");
+  EXPECT_EQ(verdict_on(Stage::failed, "CANCELLED"), "failed exit");
+  EXPECT_EQ(verdict_on(Stage::running, "RUNNING"), "running exit");
   EXPECT_EQ(verdict_on(Stage::running, "PENDING"), "requeued slurm");
   EXPECT_EQ(verdict_on(Stage::running, "COMPLETED"), "lost unseen");
   EXPECT_EQ(verdict_on(Stage::running, "NODE_FAIL"), "lost unseen");

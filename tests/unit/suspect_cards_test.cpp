@@ -1,6 +1,6 @@
-#include "queue/runner/suspect_cards.hpp"
-
 #include <gtest/gtest.h>
+
+#include "queue/runner/suspect_cards.hpp"
 
 namespace berth {
 namespace {
@@ -14,7 +14,7 @@ struct Suspects : testing::Test {
     ++last_job;
     cards.note_start({.ids = {last_job, last_job}, .name = name, .queued_ms = queued_ms},
                      name.starts_with("lr") ? "./fit" : name,
-                     {{.id = std::to_string(card), .index = card, .kind = "nvidia"}}, now);
+                     {{.id = std::to_string(card), .index = card, .kind = DeviceKind::nvidia}}, now);
     return last_job;
   }
   void end_on(std::uint32_t card, End end, int times = 1) {

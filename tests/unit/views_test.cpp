@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 DeviceStatus card_with(Bytes used, Bytes foreign, Bytes charged) {
   return {.id = "a",
-          .state = "open",
+          .state = DeviceState::open,
           .total_bytes = 100,
           .capacity_bytes = 100,
           .charged_bytes = charged,
@@ -34,7 +34,7 @@ TEST(Slices, ExactFiguresComeFirstAndAllAddUpToTheDevice) {
 
 TEST(Slices, UseOfADeviceThatWasNotReservedIsStillShown) {
   EXPECT_EQ(slices_of(card_with(9, 0, 9), {}), (std::vector<Slice>{{0, 9, 0}}));
-  EXPECT_TRUE(slices_of({.id = "a", .state = "unreachable"}, {}).empty());
+  EXPECT_TRUE(slices_of({.id = "a", .state = DeviceState::unreachable}, {}).empty());
 }
 
 TEST(Timeline, AStepKeepsItsPeakAndEveryMark) {

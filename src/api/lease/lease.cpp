@@ -13,10 +13,7 @@ namespace berth {
 namespace {
 
 Pressure level_named(const std::optional<std::string>& name) {
-  for (const Pressure level : {Pressure::warning, Pressure::critical, Pressure::out_of_memory}) {
-    if (name == to_string(level)) return level;
-  }
-  return Pressure::normal;
+  return value_named<Pressure>(name.value_or("")).value_or(Pressure::normal);
 }
 
 Failure not_held() {
@@ -52,7 +49,7 @@ void Lease::State::stay_tied() {
 
 void Lease::State::note(const BrokerMessage& message) {
   const auto* report = std::get_if<EventReport>(&message);
-  if (report == nullptr || report->event.kind != "pressure") return;
+  if (report == nullptr || report->event.kind != EventKind::pressure) return;
   const Event& event = report->event;
   const std::lock_guard lock(mutex);
   // With nobody listening yet, only where things stand is worth keeping.
@@ -116,7 +113,8 @@ std::vector<LeasedDevice> Lease::devices() const {
   if (!is_held()) return devices;
   const Granted granted = state_->current();
   for (const GrantedDevice& device : granted.lease.devices)
-    devices.push_back({device.id, device.index, device.kind, device.bytes, device.total_bytes});
+    devices.push_back(
+        {device.id, device.index, std::string(to_string(device.kind)), device.bytes, device.total_bytes});
   return devices;
 }
 

@@ -5,7 +5,9 @@
 
 #include "api/lease/lease_state.hpp"
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
+#include "protocol/fields.hpp"
 
 namespace berth {
 namespace {
@@ -87,7 +89,7 @@ Result<Admission> wait_as_library(const Paths& paths, Acquire request, const Wai
     if (!options.on_progress) return kForever;
     options.on_progress({++attempt, monotonic_now() - waiting.arrived, waiting.remaining,
                          waiting.wanted_bytes, waiting.available_bytes, waiting.reserved_bytes,
-                         waiting.reason, waiting.detail});
+                         std::string(to_string(waiting.reason)), waiting.detail});
     return std::clamp(options.reports.after(attempt), kShortestReportPause, kMaxDuration);
   };
   auto admission = wait_for_lease(paths, std::move(request), observer);
@@ -125,7 +127,8 @@ Result<std::vector<ReclaimedLease>> reclaimed_leases() {
   return fetch_status().map([](const Status& status) {
     std::vector<ReclaimedLease> leases;
     for (const Reclaimed& lease : status.reclaimed) {
-      leases.push_back({format_lease_id(lease.id), lease.name, lease.uid, lease.bytes, lease.reason,
+      leases.push_back({format_lease_id(lease.id), lease.name, lease.uid, lease.bytes,
+                        std::string(to_string(lease.reason)),
                         std::chrono::system_clock::time_point(std::chrono::milliseconds(lease.time_ms))});
     }
     return leases;

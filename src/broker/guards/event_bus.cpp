@@ -5,6 +5,7 @@
 #include "os/clock.hpp"
 #include "os/log.hpp"
 #include "os/spawn.hpp"
+#include "protocol/fields.hpp"
 
 namespace berth {
 namespace {
@@ -19,7 +20,7 @@ constexpr Duration kCommandTimeout = 30s;
 Environment environment_for(const Event& event) {
   Environment environment = Environment::inherited();
   environment.apply(
-      {{"BERTH_EVENT", event.kind},
+      {{"BERTH_EVENT", std::string(to_string(event.kind))},
        {"BERTH_EVENT_MESSAGE", printable(event.message)},
        {"BERTH_EVENT_DEVICE", event.device},
        {"BERTH_EVENT_LEASE", event.lease == 0 ? std::nullopt : std::optional(format_lease_id(event.lease))},
@@ -31,8 +32,8 @@ Environment environment_for(const Event& event) {
 
 }  // namespace
 
-Event lease_event(std::string kind, const LeaseRecord& lease, std::string_view what) {
-  Event event{std::move(kind), formatted("{} ({}) {}", lease.name, format_lease_id(lease.id), what)};
+Event lease_event(EventKind kind, const LeaseRecord& lease, std::string_view what) {
+  Event event{kind, formatted("{} ({}) {}", lease.name, format_lease_id(lease.id), what)};
   event.device = lease.devices.at(0).id;
   event.lease = lease.id;
   event.name = lease.name;
@@ -42,7 +43,7 @@ Event lease_event(std::string kind, const LeaseRecord& lease, std::string_view w
 
 void EventBus::publish(Event event) {
   event.time_ms = wall_clock_ms(monotonic_now());
-  if (event.kind != "granted" && event.kind != "released") log_line(event.message);
+  if (event.kind != EventKind::granted && event.kind != EventKind::released) log_line(event.message);
   for (size_t index = 0; index < config_.event_commands.size(); ++index) {
     if (std::ranges::count(config_.event_commands[index].kinds, event.kind) > 0) run_command(index, event);
   }

@@ -38,6 +38,6 @@ class EventBus {
 };
 
 /// An event about a lease; `what` reads on from its name.
-[[nodiscard]] Event lease_event(std::string kind, const LeaseRecord& lease, std::string_view what);
+[[nodiscard]] Event lease_event(EventKind kind, const LeaseRecord& lease, std::string_view what);
 
 }  // namespace berth

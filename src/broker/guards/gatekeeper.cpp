@@ -59,7 +59,7 @@ void Gatekeeper::advance(Time now) {
   if (std::exchange(closed_, closed) == closed) return;
   leases_.scheduler_for(0).set_gate_closed(closed);
   room_.take_back_offers();
-  events_.publish({.kind = "gate",
+  events_.publish({.kind = EventKind::gate,
                    .message = report(now).message,
                    .from = closed ? "open" : "closed",
                    .to = closed ? "closed" : "open"});

@@ -23,13 +23,12 @@ DeviceHealth HealthWatch::health_of(DeviceSlot slot) const {
 }
 
 // It takes effect even if it cannot be recorded.
-Result<> HealthWatch::set(DeviceSlot slot, const DeviceHealth& health, std::string kind,
+Result<> HealthWatch::set(DeviceSlot slot, const DeviceHealth& health, EventKind kind,
                           std::string_view what) {
   if (!health.fence) fences_before_boot_.erase(slot);
   leases_.set_health(slot, health);
   room_.take_back_offers();
-  events_.publish(
-      {std::move(kind), formatted("{} {}", devices_[slot].label(), what), devices_[slot].info.id});
+  events_.publish({kind, formatted("{} {}", devices_[slot].label(), what), devices_[slot].info.id});
   return leases_.store().save_health(devices_[slot].info.id, {health, fences_before_boot_.contains(slot)});
 }
 
@@ -47,25 +46,26 @@ void HealthWatch::on_fault(const Fault& fault) {
     const bool is_named = std::ranges::count(fault.devices, device.info.id) > 0;
     if (is_named) labels.push_back(device.label());
     // Only NVIDIA's driver reports faults, so one that names no card can only be on a card of that driver.
-    const bool is_touched = is_named || (fault.devices.empty() && device.info.vendor == "nvidia");
+    const bool is_touched = is_named || (fault.devices.empty() && is_nvidia(device.info.kind));
     if (!device.present || !is_touched || !calls_for_a_fence(fault)) continue;
     // The fault is of this boot, so its fence takes the place of an earlier boot's.
     if (fences_before_boot_.erase(slot) > 0 || !health_of(slot).fence) to_fence.push_back(slot);
   }
-  Event event{"fault", formatted("{} on {}", describe(fault),
-                                 labels.empty() ? "an unknown device" : join(labels, ", "))};
+  Event event{EventKind::fault, formatted("{} on {}", describe(fault),
+                                          labels.empty() ? "an unknown device" : join(labels, ", "))};
   if (!fault.devices.empty()) event.device = fault.devices[0];
   events_.publish(std::move(event));
   for (const DeviceSlot slot : to_fence) {
     const DeviceHealth fenced{describe(fault), health_of(slot).drained};
-    if (auto stored = set(slot, fenced, "fenced", "is fenced for " + *fenced.fence); !stored)
+    if (auto stored = set(slot, fenced, EventKind::fenced, "is fenced for " + *fenced.fence); !stored)
       log_line(stored.error().message);
   }
 }
 
 void HealthWatch::on_failed_wait(const Error& error) {
   room_.take_back_offers();
-  events_.publish({"fault", "the wait for faults failed, so every card is being checked: " + error.message});
+  events_.publish(
+      {EventKind::fault, "the wait for faults failed, so every card is being checked: " + error.message});
 }
 
 void HealthWatch::on_reading(DeviceSlot slot, const Snapshot& snapshot) {
@@ -74,7 +74,7 @@ void HealthWatch::on_reading(DeviceSlot slot, const Snapshot& snapshot) {
       formatted("is no longer fenced for {}, since the driver reports health after a reboot",
                 fences_before_boot_.at(slot));
   log_line(formatted("{} {}", devices_[slot].label(), what));
-  if (auto stored = set(slot, {std::nullopt, health_of(slot).drained}, "resumed", what); !stored)
+  if (auto stored = set(slot, {std::nullopt, health_of(slot).drained}, EventKind::resumed, what); !stored)
     log_line(stored.error().message);
 }
 
@@ -104,8 +104,8 @@ Result<> HealthWatch::change(const SetDevice& request, Uid by) {
     if (request.drain) health.drained = true;
     if (!request.drain) health.resume();
     if (health == health_of(slot)) continue;
-    const std::string kind = request.drain ? "drained" : "resumed";
-    if (auto stored = set(slot, health, kind, formatted("was {} by uid {}", kind, by)); !stored)
+    const EventKind kind = request.drain ? EventKind::drained : EventKind::resumed;
+    if (auto stored = set(slot, health, kind, formatted("was {} by uid {}", to_string(kind), by)); !stored)
       outcome = std::move(stored);
   }
   return outcome;

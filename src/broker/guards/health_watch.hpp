@@ -32,7 +32,7 @@ class HealthWatch {
   [[nodiscard]] DeviceHealth health_of(DeviceSlot slot) const;
   [[nodiscard]] bool calls_for_a_fence(const Fault& fault) const;
   [[nodiscard]] Result<DeviceSet> named_by(std::string_view list) const;
-  [[nodiscard]] Result<> set(DeviceSlot slot, const DeviceHealth& health, std::string kind,
+  [[nodiscard]] Result<> set(DeviceSlot slot, const DeviceHealth& health, EventKind kind,
                              std::string_view what);
 
   const Config& config_;

@@ -13,7 +13,7 @@ std::optional<Event> update(PressureMonitor& monitor, const PressureThresholds& 
   const Pressure to = monitor.update(used, budget);
   if (to == from) return std::nullopt;
   const double fraction = static_cast<double>(used) / static_cast<double>(budget);
-  return Event{.kind = "pressure",
+  return Event{.kind = EventKind::pressure,
                .message = formatted("went from {} to {}, using {} of {} ({:.0f}%)", to_string(from),
                                     to_string(to), format_bytes(used), format_bytes(budget), 100 * fraction),
                .from = std::string(to_string(from)),
@@ -77,7 +77,7 @@ void PressureWatch::check_lease(Holding& holding) {
   if (!holding.pressure) holding.pressure.emplace(fullest.reserved, config_.pressure);
   auto event = update(*holding.pressure, config_.pressure, fullest.observed, fullest.reserved);
   if (!event) return;
-  Event whose = lease_event("pressure", holding.record, event->message);
+  Event whose = lease_event(EventKind::pressure, holding.record, event->message);
   event->message = std::move(whose.message);
   event->device = devices_[fullest.device].info.id;
   event->lease = whose.lease;
@@ -99,7 +99,7 @@ void PressureWatch::check_overrun(Holding& holding) {
   };
   if (holding.parts > 0 && std::ranges::any_of(leases_.all(), is_the_cause)) return;
 
-  if (!holding.told_of_overrun) tally_.note_overrun();
+  if (!holding.told_of_overrun) counters_.note_overrun();
   holding.has_overrun = true;
   if (std::exchange(holding.told_of_overrun, true) && !would_kill(holding)) return;
 
@@ -122,7 +122,7 @@ void PressureWatch::check_ram_overrun(Holding& holding) {
     return entry.second.record.parent == holding.record.id && entry.second.overruns_ram();
   };
   if (holding.parts > 0 && std::ranges::any_of(leases_.all(), is_the_cause)) return;
-  if (!holding.told_of_ram_overrun) tally_.note_overrun();
+  if (!holding.told_of_ram_overrun) counters_.note_overrun();
   if (std::exchange(holding.told_of_ram_overrun, true) && !would_kill(holding)) return;
   const Bytes peak = holding.ram_peak.value_or(holding.ram.observed);
   announce_overrun(holding, holding.ram,
@@ -140,7 +140,7 @@ void PressureWatch::announce_overrun(Holding& holding, const Holding::Use& over,
   const LeaseRecord& record = holding.record;
   const bool kills = would_kill(holding);
   Event event = lease_event(
-      "overrun", record,
+      EventKind::overrun, record,
       formatted("{}, and {}; {}", what, kills ? "is being ended" : "is charged what it uses", remedy));
   event.device = devices_[over.device].info.id;
   event.used_bytes = over.observed;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "broker/guards/event_bus.hpp"
+#include "broker/leases/counter_book.hpp"
 #include "broker/leases/lease_table.hpp"
-#include "broker/leases/tally.hpp"
 
 namespace berth {
 
@@ -11,13 +11,13 @@ namespace berth {
 class PressureWatch {
  public:
   PressureWatch(const Config& config, const DeviceTable& devices, LeaseTable& leases, Server& server,
-                EventBus& events, Tally& tally)
+                EventBus& events, CounterBook& counters)
       : config_(config),
         devices_(devices),
         leases_(leases),
         server_(server),
         events_(events),
-        tally_(tally) {}
+        counters_(counters) {}
 
   void on_reading(DeviceSlot slot, Time began);
   [[nodiscard]] Pressure level_of(DeviceSlot slot) const;
@@ -37,7 +37,7 @@ class PressureWatch {
   LeaseTable& leases_;
   Server& server_;
   EventBus& events_;
-  Tally& tally_;
+  CounterBook& counters_;
   std::map<DeviceSlot, PressureMonitor> monitors_;
 };
 

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
+#include "protocol/fields.hpp"
 
 namespace berth {
 namespace {
@@ -66,7 +67,7 @@ void History::add(const Holding& ended, Time now) {
                    .name = record.name,
                    .uid = record.terms.uid,
                    .job = job_number(record.extras),
-                   .bytes = ended.bytes(),
+                   .bytes = ended.record.bytes_on_each(),
                    .exclusive = record.terms.exclusive,
                    .priority = record.priority,
                    .time_limit = record.terms.time_limit,

@@ -63,10 +63,6 @@ struct Holding {
   std::optional<Bytes> steady_use;
   std::optional<Time> steady_since;
 
-  /// On the device where it holds least.
-  [[nodiscard]] Bytes bytes() const {
-    return std::ranges::min_element(record.devices, {}, &GrantedDevice::bytes)->bytes;
-  }
   /// A zero from its first second is no measurement: the job had no time to allocate.
   [[nodiscard]] std::optional<Bytes> measured_peak() const {
     return peak == 0 && measured - record.started < std::chrono::seconds(1) ? std::nullopt : peak;

@@ -1,14 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
-#include <memory>
 #include <span>
 
 #include "berth/health.hpp"
+#include "os/sqlite/database.hpp"
 #include "protocol/lease_record.hpp"
-
-struct sqlite3;
-struct sqlite3_stmt;
 
 namespace berth {
 
@@ -38,36 +36,23 @@ class LeaseStore {
   [[nodiscard]] Result<> save_health(const std::string& device, const StoredHealth& stored);
 
   /// Folds the log into the file, and lets go of it.
-  void close() { *this = LeaseStore(path_); }
+  void close() { database_.reset(); }
 
   /// All or nothing. `next_id` is stored unless it is zero.
   [[nodiscard]] Result<> commit(std::span<const LeaseRecord* const> saved, std::span<const LeaseId> erased,
                                 LeaseId next_id);
 
  private:
-  struct Close {
-    void operator()(sqlite3* database) const;
-    void operator()(sqlite3_stmt* statement) const;
-  };
-  using Statement = std::unique_ptr<sqlite3_stmt, Close>;
+  LeaseStore() = default;
 
-  explicit LeaseStore(std::string path) : path_(std::move(path)) {}
-  // These return SQLite's code.
-  int load(const std::string& boot_id, Contents& contents);
-  int read_leases(Contents& contents);
-  int read_health(Contents& contents);
-  int prepare(const char* sql, Statement& statement);
-  int read_value(const char* sql, std::string& value);
-  int execute(const std::string& sql);
-  [[nodiscard]] Failure failure(int code) const;
+  /// Returns false if the store is of a newer format.
+  [[nodiscard]] bool load(const std::string& path, const std::string& boot_id, Contents& contents);
+  void read_leases(Contents& contents);
+  void read_health(Contents& contents);
+  /// Commits all that `changes` does, or none of it.
+  [[nodiscard]] Result<> write(const std::function<void(Database&)>& changes);
 
-  std::string path_;
-  std::unique_ptr<sqlite3, Close> database_;
-  Statement begin_;
-  Statement commit_;
-  Statement save_;
-  Statement erase_;
-  Statement save_next_id_;
+  std::optional<Database> database_;
 };
 
 }  // namespace berth

@@ -207,12 +207,13 @@ void LeaseTable::note_resize(Holding& holding) {
   [[maybe_unused]] const Scheduler& resized = scheduler_for(record.id);
 }
 
-void LeaseTable::reclaim(Holding& holding, std::string reason, Time now) {
+void LeaseTable::reclaim(Holding& holding, ReclaimReason reason, Time now) {
   const LeaseRecord& record = holding.record;
-  log_line(formatted("{} ({}) was reclaimed: {}", format_lease_id(record.id), record.name, reason));
+  log_line(
+      formatted("{} ({}) was reclaimed: {}", format_lease_id(record.id), record.name, to_string(reason)));
   if (reclaimed_.size() == kReclaimedKept) reclaimed_.pop_front();
-  reclaimed_.push_back({record.id, record.name, record.terms.uid, record.devices.at(0).bytes,
-                        std::move(reason), wall_clock_ms(now)});
+  reclaimed_.push_back(
+      {record.id, record.name, record.terms.uid, record.devices.at(0).bytes, reason, wall_clock_ms(now)});
   finish(holding, now);
 }
 
@@ -229,7 +230,7 @@ bool LeaseTable::check_processes(Time now) {
       over.push_back(id);
   }
   for (const LeaseId id : over) {
-    if (Holding* holding = find(id)) reclaim(*holding, "dead", now);
+    if (Holding* holding = find(id)) reclaim(*holding, ReclaimReason::dead, now);
   }
   return !over.empty();
 }
@@ -289,7 +290,7 @@ void LeaseTable::on_client_closed(ClientId client) {
 
 void LeaseTable::follow(Time now) {
   while (!by_expiry_.empty() && by_expiry_.begin()->first <= now) {
-    reclaim(holdings_.at(by_expiry_.begin()->second), "expired", now);
+    reclaim(holdings_.at(by_expiry_.begin()->second), ReclaimReason::expired, now);
   }
   if (!polled_.empty() && now >= next_poll_) {
     next_poll_ = now + kSentinelPoll;
@@ -327,7 +328,7 @@ void LeaseTable::look_for_members(Time now) {
     if (record.holder == Holder::job && !holding.members.empty()) {
       watch(holding, holding.members.front());
     } else {
-      reclaim(holding, "dead", now);
+      reclaim(holding, ReclaimReason::dead, now);
     }
   }
 }

@@ -77,7 +77,7 @@ class LeaseTable {
  private:
   void set_anchor(const LeaseRecord& record);
   void set_expiry(const Holding& holding);
-  void reclaim(Holding& holding, std::string reason, Time now);
+  void reclaim(Holding& holding, ReclaimReason reason, Time now);
   void detach(Holding& holding);
   void look_for_members(Time now);
   void watch(Holding& holding, ProcessId member);

@@ -127,7 +127,7 @@ bool Attribution::lists_all_under_one_pid(DeviceSlot slot, const Snapshot& snaps
 }
 
 Reading Attribution::trace(DeviceSlot slot, const Snapshot& snapshot, Device& device) {
-  const bool pids_say_nothing = device.info.vendor == "nvidia" && lists_all_under_one_pid(slot, snapshot);
+  const bool pids_say_nothing = is_nvidia(device.info.kind) && lists_all_under_one_pid(slot, snapshot);
   bool is_served_by_mps = false;
   Cache& cache = caches_[slot];
   Cache next{leases_.generation(), {}};

@@ -44,13 +44,13 @@ Failure hidden_by(std::string_view variable, std::string_view value) {
 
 DeviceTable::DeviceTable(Scheduler& scheduler, const Config& config)
     : scheduler_(scheduler), config_(config) {
-  scheduler_.set_ram_device(add({.id = kRamName, .name = kRamName, .kind = "pool", .vendor = "host"}));
+  scheduler_.set_ram_device(add({.id = kRamName, .name = kRamName, .kind = DeviceKind::pool}));
 }
 
 std::string Device::label() const {
   if (info.id == kRamName) return info.id;
   if (!info.card.id.empty()) return formatted("GPU {} (MIG on GPU {})", info.index, info.card.index);
-  return info.is_pool() ? "pool " + info.id : formatted("GPU {}", info.index);
+  return label_of(info);
 }
 
 // A pool's size is its capacity, and whatever the host cannot spare of it is background use.
@@ -104,7 +104,7 @@ DeviceSlot DeviceTable::slot_of_failed(const DeviceInfo& info, const Discovery& 
       return slot;
   }
   DeviceInfo unknown = info;
-  unknown.id = formatted("{}:{}", info.kind, info.index);
+  unknown.id = formatted("{}:{}", to_string(info.kind), info.index);
   unknown.name = "unknown GPU";
   return add_found(std::move(unknown), found);
 }
@@ -185,7 +185,7 @@ Result<DeviceSlot> DeviceTable::find(std::string_view name) const {
 
 Capabilities DeviceTable::capabilities(DeviceSlot slot) const {
   const DeviceInfo& info = devices_.at(slot).info;
-  Capabilities offered{info.vendor, info.name, info.compute_capability};
+  Capabilities offered{std::string(vendor_of(info.kind)), info.name, info.compute_capability};
   for (const DeviceLabels& entry : config_.labels) {
     const auto slots = find_all(entry.device);
     if (slots && std::ranges::count(*slots, slot) > 0)
@@ -207,7 +207,7 @@ DeviceSet DeviceTable::visible_to_cuda(std::string_view list) const {
   DeviceSet visible;
   for (const std::string_view entry : split(list, ',')) {
     const auto slots = find_all(trim(entry));
-    if (!slots || devices_[slots->front()].info.vendor != "nvidia") break;
+    if (!slots || !is_nvidia(devices_[slots->front()].info.kind)) break;
     for (const DeviceSlot slot : *slots) visible.set(slot);
   }
   return visible;
@@ -232,7 +232,7 @@ std::vector<DeviceSlot> DeviceTable::visible_to_rocm(std::string_view list,
 
 Result<> DeviceTable::keep_visible(const Acquire& request, DeviceSet& allowed) const {
   if (!request.rocr_visible_devices && !request.cuda_visible_devices) return {};
-  const DeviceSet amd = present_where([](const DeviceInfo& info) { return info.vendor == "amd"; });
+  const DeviceSet amd = present_where([](const DeviceInfo& info) { return info.kind == DeviceKind::amd; });
   const DeviceSet pools = present_where(&DeviceInfo::is_pool);
   std::vector<DeviceSlot> rocm;
   for (DeviceSlot slot = 0; slot < size(); ++slot) {
@@ -248,8 +248,7 @@ Result<> DeviceTable::keep_visible(const Acquire& request, DeviceSet& allowed) c
   }
   if (const auto& list = request.cuda_visible_devices) {
     // HIP obeys it too, but beside an NVIDIA card it was surely meant for that.
-    const bool has_nvidia =
-        present_where([](const DeviceInfo& info) { return info.vendor == "nvidia"; }).any();
+    const bool has_nvidia = present_where([](const DeviceInfo& info) { return is_nvidia(info.kind); }).any();
     allowed &= pools | (has_nvidia ? visible_to_cuda(*list) : set_of(visible_to_rocm(*list, rocm)));
     if (allowed.none()) return hidden_by("CUDA_VISIBLE_DEVICES", *list);
   }
@@ -289,9 +288,10 @@ Result<> DeviceTable::keep_combinable(const Acquire& request, Selection& selecti
   DeviceSet& allowed = selection.allowed;
   const DeviceSet instances = allowed & present_where(&DeviceInfo::is_mig);
   allowed &= ~instances;
-  const DeviceSet amd = allowed & present_where([](const DeviceInfo& info) { return info.vendor == "amd"; });
+  const DeviceSet amd =
+      allowed & present_where([](const DeviceInfo& info) { return info.kind == DeviceKind::amd; });
   const DeviceSet nvidia =
-      allowed & present_where([](const DeviceInfo& info) { return info.vendor == "nvidia"; });
+      allowed & present_where([](const DeviceInfo& info) { return is_nvidia(info.kind); });
   // Inside a lease, the vendor was chosen when that was granted.
   const bool is_mixed = amd.any() && nvidia.any() && request.parent == 0;
   if (is_mixed) {
@@ -358,7 +358,7 @@ std::uint32_t DeviceTable::count_visible_gpus(const Acquire& request) const {
   DeviceSet visible = present_where([](const DeviceInfo& info) { return !info.is_pool() && !info.is_mig(); });
   if (!keep_visible(request, visible)) return 0;
   // Each of the two variables limits only its own vendor's cards.
-  const DeviceSet amd = present_where([](const DeviceInfo& info) { return info.vendor == "amd"; });
+  const DeviceSet amd = present_where([](const DeviceInfo& info) { return info.kind == DeviceKind::amd; });
   if (!request.cuda_visible_devices) visible &= amd;
   return static_cast<std::uint32_t>(visible.count());
 }

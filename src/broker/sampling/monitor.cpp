@@ -88,7 +88,7 @@ void Monitor::judge_health(DeviceSlot slot, const Result<Snapshot>& snapshot) {
   }
   const DeviceInfo& info = devices_[slot].info;
   const bool is_check = looks.last_ended_began < wait_last_failed_ && wait_last_failed_ <= looks.last_began;
-  if (is_check && info.vendor == "nvidia" && sampler_.has_reader(slot))
+  if (is_check && is_nvidia(info.kind) && sampler_.has_reader(slot))
     on_fault({.devices = {info.id}, .detail = "a failed check of its health: " + snapshot.error().message});
 }
 
@@ -122,7 +122,7 @@ Duration Monitor::driver_linger() const {
   bool has_nvidia = false;
   for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
     const DeviceInfo& info = devices_[slot].info;
-    if (!devices_[slot].present || info.vendor != "nvidia") continue;
+    if (!devices_[slot].present || !is_nvidia(info.kind)) continue;
     if (info.can_suspend || info.is_mig() || scheduler_.ledgers()[slot].state() != DeviceState::open)
       return kShortLinger;
     has_nvidia = true;

@@ -7,8 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Only the front of the queue is worth unloading anything for.
-constexpr size_t kWaitersConsidered = 64;
 // For the answer's way back, past the command's own time-out.
 constexpr Duration kAnswerAllowance = 5s;
 // A command may return before its server has let go.
@@ -19,51 +17,31 @@ constexpr size_t kProcessNameLength = 15;
 
 }  // namespace
 
-std::vector<OnDemand::Source> OnDemand::sources_on(DeviceSlot slot, const Ticket& ticket) const {
-  std::vector<Source> sources;
-  for (const Ledger::Account& account : leases_.scheduler_for(0).ledgers()[slot].accounts()) {
-    const Holding* holding = leases_.find(account.lease);
-    if (holding == nullptr || !holding->record.extras.has_on_demand_command || holding->client == 0 ||
-        holding->ending)
-      continue;
-    // One that is still loading has no idle model to unload.
-    if (holding->record.keeper.pid == 0 || holding->record.terms.starts_alone || holding->parts > 0) continue;
-    sources.push_back({account.lease, "",
-                       formatted("{} ({})", holding->record.name, format_lease_id(account.lease)),
-                       account.charge()});
-  }
-  for (const std::string& process : ticket.can_free) {
-    Source source{0, process, "foreign " + process};
-    for (const ForeignHolder& holder : devices_[slot].foreign) {
-      if (holder.name.value_or("").starts_with(process.substr(0, kProcessNameLength)))
-        source.bytes += holder.bytes.value_or(0);
-    }
-    sources.push_back(std::move(source));
-  }
-  std::erase_if(sources, [&](const Source& source) {
-    return source.bytes == 0 || ticket.asked_of.contains(source.name);
-  });
-  std::ranges::stable_sort(sources, std::greater{}, &Source::bytes);
-  return sources;
+std::string OnDemand::name_of(const Candidate& candidate) const {
+  if (candidate.lease == 0) return "foreign " + candidate.process;
+  return formatted("{} ({})", leases_.find(candidate.lease)->record.name, format_lease_id(candidate.lease));
 }
 
-// Empty unless asking them could let it start.
-std::vector<OnDemand::Source> OnDemand::enough_sources(const Ticket& ticket, Time now) const {
-  std::vector<Hold> shortfalls = leases_.scheduler_for(0).shortfalls(ticket.request.id, now);
-  std::ranges::stable_sort(shortfalls, {}, &Hold::bytes);
-  std::vector<Source> chosen;
-  size_t devices = 0;
-  for (const auto& [slot, shortfall] : shortfalls) {
-    std::vector<Source> sources = sources_on(slot, ticket);
-    Bytes freed = 0;
-    size_t needed = 0;
-    while (freed < shortfall && needed < sources.size()) freed += sources[needed++].bytes;
-    if (freed < shortfall) continue;
-    sources.resize(needed);
-    chosen.insert(chosen.end(), sources.begin(), sources.end());
-    if (++devices == ticket.request.gpus) return chosen;
+std::vector<Candidate> OnDemand::candidates_on(DeviceSlot slot, const Ticket& ticket) const {
+  std::vector<Candidate> candidates;
+  for (const Ledger::Account& account : leases_.scheduler_for(0).ledgers()[slot].accounts()) {
+    const Holding* holding = leases_.find(account.lease);
+    if (holding != nullptr && holding->record.extras.has_on_demand_command && holding->client != 0 &&
+        !holding->ending && holding->record.keeper.pid != 0 && holding->parts == 0)
+      candidates.push_back({account.lease});
   }
-  return {};
+  for (const std::string& process : ticket.can_free) {
+    Candidate& server = candidates.emplace_back(Candidate{0, process});
+    for (const ForeignHolder& holder : devices_[slot].foreign) {
+      if (holder.name.value_or("").starts_with(process.substr(0, kProcessNameLength)))
+        server.bytes += holder.bytes.value_or(0);
+    }
+  }
+  std::erase_if(candidates,
+                [&](const Candidate& candidate) { return ticket.asked_of.contains(name_of(candidate)); });
+  if (!ticket.admitted || (!candidates.empty() && living(ticket.owner).value_or(Process{}).stopped))
+    return {};
+  return candidates;
 }
 
 void OnDemand::on_tick(Time now) {
@@ -73,21 +51,17 @@ void OnDemand::on_tick(Time now) {
   if (asking_ || now < quiet_until_ || room_.all().empty()) return;
   if (!room_.can_anyone_free() && std::ranges::none_of(leases_.all(), can_free)) return;
 
-  const std::vector<LeaseId> order = leases_.scheduler_for(0).order_of_service(kWaitersConsidered);
-  for (const LeaseId id : order) {
-    Ticket& ticket = *room_.find(id);
-    const std::vector<Source> sources =
-        ticket.admitted && ticket.request.resizes == 0 ? enough_sources(ticket, now) : std::vector<Source>();
-    if (sources.empty() || living(ticket.owner).value_or(Process{}).stopped) continue;
-    return ask(ticket, sources[0], now);
-  }
+  const auto eviction = leases_.scheduler_for(0).choose_who_makes_way(
+      [this](LeaseId waiter, DeviceSlot slot) { return candidates_on(slot, *room_.find(waiter)); }, now);
+  if (eviction) ask(*room_.find(eviction->waiter), {eviction->chosen[0], name_of(eviction->chosen[0])}, now);
 }
 
-void OnDemand::ask(Ticket& ticket, const Source& source, Time now) {
+void OnDemand::ask(Ticket& ticket, const Giver& source, Time now) {
   const LeaseId waiter = ticket.request.id;
   const ClientId client = source.lease == 0 ? ticket.client : leases_.find(source.lease)->client;
   ticket.asked_of.insert(source.name);
-  ticket.on_demand = {"on_demand", formatted("the on-demand command of {} is running", source.name)};
+  ticket.on_demand = {WaitReason::on_demand,
+                      formatted("the on-demand command of {} is running", source.name)};
   asking_ = {source, waiter, client, now + config_.on_demand_timeout + kAnswerAllowance};
   server_.send(client,
                Demand{source.lease == 0 ? waiter : source.lease, source.process, config_.on_demand_timeout});
@@ -98,17 +72,17 @@ void OnDemand::on_freed(ClientId client, const Freed& freed, Time now) {
 }
 
 void OnDemand::conclude(const Asking& asking, const std::optional<std::string>& failure, Time now) {
-  const Source& source = asking.source;
+  const Giver& source = asking.source;
   Ticket* ticket = room_.find(asking.waiter);
   // A foreign server's memory can fall, and its waiter start, before the command has ended.
   if (ticket == nullptr && source.lease == 0) return;
   const std::string outcome =
       formatted("the on-demand command of {} {}", source.name, printable(failure.value_or("has run"), 200));
-  events_.publish({.kind = "on_demand",
+  events_.publish({.kind = EventKind::on_demand,
                    .message = formatted("for {}, {}", format_lease_id(asking.waiter), outcome),
                    .lease = source.lease});
   if (ticket == nullptr) return;
-  ticket->on_demand = {failure ? "on_demand_failed" : "on_demand", outcome};
+  ticket->on_demand = {failure ? WaitReason::on_demand_failed : WaitReason::on_demand, outcome};
   server_.send(ticket->client, Notice{asking.waiter, outcome});
   if (failure) return;
   quiet_until_ = now + kTimeToFall;
@@ -136,7 +110,7 @@ void OnDemand::on_reading() {
     yield.least_used = std::min(yield.least_used, *used);
     if (*used < yield.least_used + kLeastRegrowth || std::exchange(yield.regrew, true)) continue;
     Event event = lease_event(
-        "regrowth", holding.record,
+        EventKind::regrowth, holding.record,
         formatted("has grown from {} to {} while {} has its memory", format_bytes(yield.least_used),
                   format_bytes(*used), format_lease_id(*yield.waiters.begin())));
     event.used_bytes = used;

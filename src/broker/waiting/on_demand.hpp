@@ -21,17 +21,12 @@ class OnDemand {
   void on_ended(LeaseId id);
 
  private:
-  /// Something that can be asked.
-  struct Source {
-    /// A service's lease, or zero for a foreign server.
-    LeaseId lease = 0;
-    /// For a foreign server, as the waiter named it.
-    std::string process;
+  struct Giver : Candidate {
+    /// For people.
     std::string name;
-    Bytes bytes = 0;
   };
   struct Asking {
-    Source source;
+    Giver source;
     LeaseId waiter = 0;
     ClientId client = 0;
     Time due;
@@ -42,9 +37,9 @@ class OnDemand {
     bool regrew = false;
   };
 
-  [[nodiscard]] std::vector<Source> sources_on(DeviceSlot slot, const Ticket& ticket) const;
-  [[nodiscard]] std::vector<Source> enough_sources(const Ticket& ticket, Time now) const;
-  void ask(Ticket& ticket, const Source& source, Time now);
+  [[nodiscard]] std::string name_of(const Candidate& candidate) const;
+  [[nodiscard]] std::vector<Candidate> candidates_on(DeviceSlot slot, const Ticket& ticket) const;
+  void ask(Ticket& ticket, const Giver& source, Time now);
   void conclude(const Asking& asking, const std::optional<std::string>& failure, Time now);
 
   const Config& config_;

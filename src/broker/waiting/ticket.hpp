@@ -35,12 +35,12 @@ struct Ticket {
   Time offer_lapses = kNever;
 
   /// For a submitted job: the reason that its runner was last given.
-  std::string told_reason;
+  std::optional<WaitReason> told_reason;
 
   std::optional<BrokerPhases> phases;
 
   struct Progress {
-    std::string reason;
+    WaitReason reason;
     std::string detail;
   };
   /// The foreign servers that its waiter has on-demand commands for.

@@ -54,8 +54,7 @@ Result<> WaitingRoom::add(Ticket ticket) {
   ticket.awake_until = ticket.asked + kStaysAwake;
   by_client_.emplace(ticket.client, ticket.request.token, id);
   const Acquire& asked = ticket.request;
-  if (asked.holder == Holder::process && asked.parent == 0 && asked.resizes == 0)
-    by_process_.emplace(ticket.owner.pid, id);
+  head_starts_.add(ticket);
   if (asked.profile) profiled_.insert(id);
   if (asked.profile) ticket.phases.emplace();
   if (Holding* growing = leases_.find(asked.resizes)) growing->growth = id;
@@ -63,6 +62,39 @@ Result<> WaitingRoom::add(Ticket ticket) {
   unanswered_.insert(id);
   tickets_.emplace(id, std::move(ticket));
   return {};
+}
+
+Result<> WaitingRoom::enqueue(Ticket& ticket) {
+  const Acquire& asked = ticket.request;
+  matcher_.fit_to_devices(ticket);
+  auto request = matcher_.request_for(ticket);
+  if (!request) return fail(std::move(request.error()));
+  request->head_start = head_starts_.begin(ticket);
+  auto submitted = leases_.scheduler_for(asked.parent).submit(std::move(*request));
+  if (submitted) ticket.state = Ticket::State::queued;
+  if (!submitted && asked.parent != 0) {
+    submitted.error().message +=
+        formatted(" (this runs inside {}, and can only divide it)", format_lease_id(asked.parent));
+  }
+  return submitted;
+}
+
+void WaitingRoom::match_devices() {
+  while (!unmatched_.empty()) {
+    const LeaseId id = unmatched_.extract(unmatched_.begin()).value();
+    if (auto queued = enqueue(tickets_.at(id)); !queued) refuse(id, std::move(queued.error()));
+  }
+}
+
+void WaitingRoom::match_devices_again() {
+  for (auto& [id, ticket] : tickets_) {
+    if (ticket.state == Ticket::State::queued) leave_scheduler(ticket, Ticket::State::unmatched);
+  }
+}
+
+void WaitingRoom::on_reading(Duration took) {
+  for (const LeaseId id : profiled_) tickets_.at(id).phases->device_read.add(took);
+  head_starts_.update();
 }
 
 void WaitingRoom::set_priority(Ticket& ticket, int priority) {
@@ -101,8 +133,7 @@ Ticket WaitingRoom::take(LeaseId id) {
   Ticket ticket = std::move(tickets_.extract(id).mapped());
   by_client_.erase({ticket.client, ticket.request.token, id});
   by_deadline_.erase({ticket.deadline, id});
-  by_process_.erase({ticket.owner.pid, id});
-  started_ahead_.erase(id);
+  head_starts_.remove(ticket);
   profiled_.erase(id);
   if (Holding* growing = leases_.find(ticket.request.resizes)) growing->growth = 0;
   unanswered_.erase(id);
@@ -123,7 +154,7 @@ Ticket WaitingRoom::dismiss(LeaseId id) {
 
 void WaitingRoom::refuse(LeaseId id, Error error) {
   const Ticket ticket = dismiss(id);
-  tally_.note_refusal(error.code);
+  counters_.note_refusal(error.code);
   server_.send(ticket.client, Refused{ticket.request.token, std::move(error)});
 }
 
@@ -158,7 +189,7 @@ void WaitingRoom::on_lease_ended(const Holding& lease) {
   }
 }
 
-void WaitingRoom::call(Ticket& ticket) {
+void WaitingRoom::send_offer(Ticket& ticket) {
   if (!std::exchange(ticket.called, true)) server_.send(ticket.client, Offer{ticket.request.id});
 }
 
@@ -175,10 +206,9 @@ void WaitingRoom::report_new_reasons(Time now) {
     if (next == tickets_.end()) next = tickets_.begin();
     auto& [id, ticket] = *next;
     last_reported_ = id;
-    if (ticket.told_reason.empty() || ticket.state != State::queued || server_.has_unread(ticket.client))
-      continue;
+    if (!ticket.told_reason || ticket.state != State::queued || server_.has_unread(ticket.client)) continue;
     const WaitReason reason = leases_.scheduler_for(ticket.request.parent).explain(id, now).reason;
-    if (reason != WaitReason::reading && to_string(reason) != ticket.told_reason) tell_why(ticket, now);
+    if (reason != WaitReason::reading && reason != ticket.told_reason) tell_why(ticket, now);
   }
 }
 
@@ -198,7 +228,7 @@ void WaitingRoom::pause_stopped_protectors(Time now) {
     if (!is_stopped(ticket)) continue;
     leave_scheduler(ticket, State::paused);
     // Its Accept will say when it is back.
-    call(ticket);
+    send_offer(ticket);
   }
 }
 
@@ -228,7 +258,7 @@ void WaitingRoom::grant(LeaseId id, Time now) {
   record.waited =
       std::min(ticket.waited(now) - std::min(asked.held_back.value_or(Duration()), ticket.waited_before),
                kMaxDuration);
-  tally_.note_grant(record.waited);
+  counters_.note_grant(record.waited);
   hooks_.on_grant(leases_.add(std::move(record), ticket.client), ticket);
 }
 
@@ -249,7 +279,7 @@ void WaitingRoom::run_scheduler(LeaseId parent, Time now) {
   for (const LeaseId id : decisions.grown) grow(id);
   for (auto& [id, error] : decisions.refused) {
     // It was queued before the devices' sizes were known.
-    if (Ticket& ticket = tickets_.at(id); cut_to_quota(ticket)) {
+    if (Ticket& ticket = tickets_.at(id); matcher_.cut_to_quota(ticket)) {
       leave_scheduler(ticket, State::unmatched);
     } else {
       refuse(id, std::move(error));
@@ -259,7 +289,7 @@ void WaitingRoom::run_scheduler(LeaseId parent, Time now) {
   for (const LeaseId id : decisions.imminent) {
     if (Ticket& ticket = tickets_.at(id);
         ticket.admitted && now > ticket.awake_until && ticket.request.resizes == 0)
-      call(ticket);
+      send_offer(ticket);
   }
   for (const LeaseId id : decisions.granted) {
     Ticket& ticket = tickets_.at(id);
@@ -271,7 +301,7 @@ void WaitingRoom::run_scheduler(LeaseId parent, Time now) {
     ticket.state = State::offered;
     ticket.offer_lapses = now + kOfferLasts;
     offered_.insert(id);
-    call(ticket);
+    send_offer(ticket);
   }
 }
 
@@ -336,7 +366,7 @@ void WaitingRoom::give_up(const Ticket& ticket, Time now) {
   const Waiting waiting = hooks_.describe(ticket, now);
   const std::string& why = waiting.detail;
   if (auto open = hooks_.check_gate(now);
-      !open && asked.timeout == 0s && waiting.reason == to_string(WaitReason::gate)) {
+      !open && asked.timeout == 0s && waiting.reason == WaitReason::gate) {
     open.error().message += ", or pass --ignore-gate";
     return refuse(asked.id, std::move(open.error()));
   }

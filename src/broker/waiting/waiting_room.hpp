@@ -1,7 +1,9 @@
 #pragma once
 
+#include "broker/leases/counter_book.hpp"
 #include "broker/leases/lease_table.hpp"
-#include "broker/leases/tally.hpp"
+#include "broker/waiting/head_starts.hpp"
+#include "broker/waiting/matcher.hpp"
 #include "broker/waiting/ticket.hpp"
 
 namespace berth {
@@ -20,18 +22,18 @@ class WaitingRoom {
     std::function<Result<>(Time)> check_gate;
   };
 
-  WaitingRoom(const Config& config, DeviceTable& devices, LeaseTable& leases, Server& server, Tally& tally,
-              Hooks hooks)
+  WaitingRoom(const Config& config, DeviceTable& devices, LeaseTable& leases, Server& server,
+              CounterBook& counters, Hooks hooks)
       : config_(config),
         devices_(devices),
         leases_(leases),
         server_(server),
-        tally_(tally),
+        counters_(counters),
         hooks_(std::move(hooks)) {}
 
   [[nodiscard]] Result<> add(Ticket ticket);
   /// The refusal that it would get for being one that can never be granted. Nothing is queued.
-  [[nodiscard]] Result<> check(Acquire request);
+  [[nodiscard]] Result<> check(Acquire request) { return matcher_.check(std::move(request)); }
   void set_priority(Ticket& ticket, int priority);
   void accept(Ticket& ticket, Time now);
   void refuse(LeaseId id, Error error);
@@ -64,21 +66,15 @@ class WaitingRoom {
   [[nodiscard]] std::set<LeaseId> outside() const;
 
   /// The foreign memory there that waiting processes hold themselves.
-  [[nodiscard]] Bytes head_starts_on(DeviceSlot slot) const;
+  [[nodiscard]] Bytes head_starts_on(DeviceSlot slot) const { return head_starts_.total_on(slot); }
   [[nodiscard]] bool can_anyone_free() const;
 
  private:
-  [[nodiscard]] Result<Request> request_for(const Ticket& ticket);
-  /// Settles the parts of a request that depend on which devices there are.
-  void fit_to_devices(Ticket& ticket);
-  /// True if it asked for that, and had to be.
-  bool cut_to_quota(Ticket& ticket);
   [[nodiscard]] Result<> enqueue(Ticket& ticket);
   void leave_scheduler(Ticket& ticket, Ticket::State next);
-  void call(Ticket& ticket);
+  /// Sends an Offer, unless one is on its way.
+  void send_offer(Ticket& ticket);
   void tell_why(Ticket& ticket, Time now);
-  [[nodiscard]] std::vector<Hold> head_start_of(const Ticket& ticket) const;
-  [[nodiscard]] bool is_only_process_on(DeviceSlot slot, ProcessId process) const;
   void grow(LeaseId id);
   Ticket take(LeaseId id);
   Ticket dismiss(LeaseId id);
@@ -94,14 +90,13 @@ class WaitingRoom {
   DeviceTable& devices_;
   LeaseTable& leases_;
   Server& server_;
-  Tally& tally_;
+  CounterBook& counters_;
   Hooks hooks_;
   std::map<LeaseId, Ticket> tickets_;
   std::set<std::tuple<ClientId, Token, LeaseId>> by_client_;
   std::set<std::pair<Time, LeaseId>> by_deadline_;
-  /// The requests that a process makes for itself, and those of them that have a head start.
-  std::set<std::pair<pid_t, LeaseId>> by_process_;
-  std::set<LeaseId> started_ahead_;
+  Matcher matcher_{config_, devices_, leases_};
+  HeadStarts head_starts_{devices_, leases_, tickets_};
   std::set<LeaseId> profiled_;
   std::set<LeaseId> unmatched_;
   std::set<LeaseId> unanswered_;

@@ -2,6 +2,7 @@
 
 #include <sqlite3.h>
 
+#include "base/text.hpp"
 #include "os/file.hpp"
 
 namespace berth {
@@ -9,28 +10,50 @@ namespace berth {
 void Database::Close::operator()(sqlite3* database) const { sqlite3_close_v2(database); }
 void Database::Close::operator()(sqlite3_stmt* statement) const { sqlite3_finalize(statement); }
 
-Database::Database(std::string path) : path_(std::move(path)) {
+Database::Database(std::string path, Wording wording) : path_(std::move(path)), wording_(wording) {
   sqlite3* opened = nullptr;
   const int code = sqlite3_open_v2(path_.c_str(), &opened,
                                    SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX, nullptr);
   database_.reset(opened);
   check(code);
-  // A runner on its way out may still have it.
+  // A daemon on its way out may still have it.
   sqlite3_busy_timeout(opened, 5000);
   // Or a statement is compiled again for each new value, in case a partial index would suit that one.
   check(sqlite3_db_config(opened, SQLITE_DBCONFIG_ENABLE_QPSG, 1, nullptr));
 }
 
+StoreFailure Database::failure(std::string_view cause, bool is_damage) const {
+  return StoreFailure(formatted("cannot {} {}: {}; {}", wording_.action, printable(path_), cause,
+                                is_damage ? wording_.remedy_for_damage : wording_.remedy),
+                      is_damage);
+}
+
+void Database::report_damage(std::string_view what) const { throw failure(what, true); }
+
 void Database::check(int code) const {
   if (code == SQLITE_OK) return;
   const int system_error = sqlite3_system_errno(database_.get());
-  const bool is_damage = code == SQLITE_CORRUPT || code == SQLITE_NOTADB;
-  throw StoreFailure(formatted(
-      "cannot use the job store {}: {}; {}", path_,
+  // SQLITE_ERROR is a missing table or column.
+  throw failure(
       code == SQLITE_IOERR && system_error != 0 ? errno_text(system_error) : sqlite3_errmsg(database_.get()),
-      is_damage
-          ? "restore it from a backup, or move it away to start an empty queue"
-          : "nothing in it is lost: check the free space (`berth clean` makes some) and permissions there"));
+      code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR);
+}
+
+size_t Database::migrate(const char* settings, std::span<const char* const> migrations) {
+  // Until the format is known, closing must not fold the log into the file.
+  keep_log_on_close(true);
+  // With an exclusive lock the log needs no shared memory, and so works on NFS.
+  execute("PRAGMA locking_mode = EXCLUSIVE");
+  const size_t found = number("PRAGMA user_version").value_or(0);
+  if (found > migrations.size()) return found;
+  keep_log_on_close(false);
+  execute(settings);
+  execute("PRAGMA journal_mode = WAL");
+  if (found == migrations.size()) return found;
+  execute("BEGIN");
+  for (const char* script : migrations.subspan(found)) execute(script);
+  execute(formatted("PRAGMA user_version = {}; COMMIT", migrations.size()).c_str());
+  return found;
 }
 
 Database::Rows Database::query(const char* sql, std::initializer_list<Value> values) {
@@ -48,6 +71,9 @@ Database::Rows Database::query(const char* sql, std::initializer_list<Value> val
     } else if (const auto* bytes = std::get_if<std::string_view>(&value.held)) {
       check(sqlite3_bind_blob64(statement.get(), place, bytes->empty() ? "" : bytes->data(), bytes->size(),
                                 SQLITE_STATIC));
+    } else if (const auto* text = std::get_if<Text>(&value.held)) {
+      check(sqlite3_bind_text64(statement.get(), place, text->text.empty() ? "" : text->text.data(),
+                                text->text.size(), SQLITE_STATIC, SQLITE_UTF8));
     } else {
       check(sqlite3_bind_null(statement.get(), place));
     }
@@ -101,6 +127,12 @@ bool Database::Rows::next() {
 std::int64_t Database::Rows::integer() { return sqlite3_column_int64(statement_, column_++); }
 
 bool Database::Rows::next_is_null() const { return sqlite3_column_type(statement_, column_) == SQLITE_NULL; }
+
+std::optional<std::string> Database::Rows::bytes_or_null() {
+  const bool is_null = next_is_null();
+  std::string value = bytes();
+  return is_null ? std::nullopt : std::optional(std::move(value));
+}
 
 std::string Database::Rows::bytes() {
   const auto* data = static_cast<const char*>(sqlite3_column_blob(statement_, column_));

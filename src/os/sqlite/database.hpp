@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <memory>
+#include <span>
 #include <stdexcept>
 #include <unordered_map>
 #include <variant>
@@ -15,25 +16,40 @@ namespace berth {
 
 /// The store could not be read or written. Whatever was not committed has to be rolled back.
 struct StoreFailure : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit StoreFailure(const std::string& message, bool means_damage = false)
+      : std::runtime_error(message), is_damage(means_damage) {}
+  /// The file's content is wrong, so trying again will not help.
+  bool is_damage;
 };
 
 /// One SQLite file. A failure throws StoreFailure, since whoever catches it undoes the whole transaction.
 class Database {
  public:
+  /// The parts of a failure's message that depend on the store.
+  struct Wording {
+    /// It follows "cannot", and is followed by the path.
+    std::string_view action;
+    std::string_view remedy_for_damage;
+    std::string_view remedy;
+  };
+  /// Marks a parameter as TEXT. Other strings are BLOBs, since they need not be UTF-8.
+  struct Text {
+    std::string_view text;
+  };
   /// A statement's parameter. It must outlive the statement's rows.
   struct Value {
     template <typename Number>
     requires std::is_integral_v<Number> || std::is_enum_v<Number> Value(Number number)
         : held(static_cast<std::int64_t>(number)) {}
     Value(std::string_view bytes) : held(bytes) {}
+    Value(Text text) : held(text) {}
     Value(const std::string& bytes) : held(std::string_view(bytes)) {}
     template <typename T>
     Value(const std::optional<T>& value) {
       if (value) held = Value(*value).held;
     }
 
-    std::variant<std::monostate, std::int64_t, std::string_view> held;
+    std::variant<std::monostate, std::int64_t, std::string_view, Text> held;
   };
 
   class Rows {
@@ -58,6 +74,7 @@ class Database {
       return is_null ? std::nullopt : std::optional(value);
     }
     [[nodiscard]] std::string bytes();
+    [[nodiscard]] std::optional<std::string> bytes_or_null();
 
    private:
     [[nodiscard]] std::int64_t integer();
@@ -68,7 +85,14 @@ class Database {
     int column_ = 0;
   };
 
-  explicit Database(std::string path);
+  Database(std::string path, Wording wording);
+
+  /// Locks the file, runs `settings`, and brings the file up to date. Script N of `migrations` makes format
+  /// N + 1 out of format N, and a new file has format 0. Returns the format that the file had; if that is a
+  /// newer one, the file is left untouched.
+  [[nodiscard]] size_t migrate(const char* settings, std::span<const char* const> migrations);
+  /// Throws, for damage that SQLite itself cannot see.
+  [[noreturn]] void report_damage(std::string_view what) const;
 
   /// `sql` must be a literal: it is compiled once.
   [[nodiscard]] Rows query(const char* sql, std::initializer_list<Value> values = {});
@@ -80,10 +104,8 @@ class Database {
   /// Several statements, outside any transaction.
   void execute(const char* script);
 
-  void keep_log_on_close(bool keep);
-
   [[nodiscard]] bool has_changes() const;
-  /// They are on the disk when this returns.
+
   void commit();
   void roll_back() noexcept;
 
@@ -93,9 +115,12 @@ class Database {
     void operator()(sqlite3_stmt* statement) const;
   };
   void check(int code) const;
+  void keep_log_on_close(bool keep);
+  [[nodiscard]] StoreFailure failure(std::string_view cause, bool is_damage) const;
   void run(const char* sql, std::initializer_list<Value> values = {});
 
   std::string path_;
+  Wording wording_;
   std::unique_ptr<sqlite3, Close> database_;
   std::unordered_map<const char*, std::unique_ptr<sqlite3_stmt, Close>> statements_;
 };

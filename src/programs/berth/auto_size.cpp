@@ -7,7 +7,7 @@ namespace berth {
 AutoSize::AutoSize(RequestOptions& asked, const std::vector<std::string>& arguments)
     : asked_(asked), key_(command_key(current_folder().value_or(""), arguments)) {
   const auto peak = peaks_.find(key_);
-  if (peak) asked.request().terms.size = Size::of_bytes(with_margin(*peak));
+  asked.request().terms.size = choose_size(peak).size;
   if (asked.quiet()) return;
   say(peak ? formatted("--vram auto is {}: a learned peak of {}, and a margin",
                        format_bytes(with_margin(*peak)), format_bytes(*peak))
@@ -17,8 +17,7 @@ AutoSize::AutoSize(RequestOptions& asked, const std::vector<std::string>& argume
 bool AutoSize::fall_back() { return std::exchange(asked_.request().terms.size, Size()) != Size(); }
 
 void AutoSize::learn(const LeaseRecord& lease, const Outcome& outcome) {
-  const Measurement run =
-      outcome.measurement(bytes_on_each(lease), asked_.request().terms.size == Size(), false);
+  const Measurement run = outcome.measurement(lease.bytes_on_each(), asked_.request().terms.size == Size());
   const bool was_raised = peaks_.learn(key_, run);
   if (asked_.quiet()) return;
   if (const auto peak = peaks_.find(key_); peak && was_raised) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "job/learned_peaks.hpp"
-#include "keeper/outcome.hpp"
+#include "job/outcome.hpp"
 #include "programs/berth/request_options.hpp"
 
 namespace berth {

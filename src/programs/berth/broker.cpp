@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "client/broker_start.hpp"
 #include "os/clock.hpp"
 #include "programs/berth/commands.hpp"
@@ -40,10 +41,11 @@ Result<int> stop(bool force) {
 }  // namespace
 
 Result<int> stay_with_broker(const std::function<Result<>(BrokerLink&, bool is_first)>& serve) {
-  const Paths paths = client_paths();
+  BrokerSession session(client_paths());
   for (bool is_first = true;; is_first = false) {
-    if (!is_first && paths.starts_by_itself() && !may_restart_broker(paths)) return broker_was_stopped();
-    auto link = is_first ? connect_briefly() : BrokerLink::connect(paths, monotonic_now() + 1h);
+    auto link = session.next_link(monotonic_now() + (is_first ? 1s : 1h));
+    if (!link && is_first && link.error().code == ErrorCode::timed_out)
+      link.error().code = ErrorCode::unavailable;
     if (!link) return fail(std::move(link.error()));
     if (auto served = serve(*link, is_first); !link->was_lost()) return served.map([] { return 0; });
     // So that a broker which dies as it starts is not started without pause.
@@ -54,6 +56,7 @@ Result<int> stay_with_broker(const std::function<Result<>(BrokerLink&, bool is_f
 Result<int> broker_command(Arguments arguments) {
   Options options("broker start|stop [--force]",
                   "Starts or stops the broker. It starts by itself when it is needed.");
+  options.operands({"start|stop"});
   bool force = false;
   options.flag("force", "stop even while leases are held; their jobs run on", force);
   const auto words = options.parse(arguments, 1, 1);

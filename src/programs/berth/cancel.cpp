@@ -2,7 +2,8 @@
 #include <set>
 #include <thread>
 
-#include "keeper/termination.hpp"
+#include "client/broker_session.hpp"
+#include "keeper/job_control.hpp"
 #include "os/clock.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
@@ -19,7 +20,8 @@ constexpr Duration kPatience = 45s;
 // A cancel is safe to repeat, so that is also how this waits for the jobs to end.
 Result<int> cancel_leases(std::vector<LeaseId> ids, bool no_wait) {
   int status = 0;
-  std::map<LeaseId, Termination> keeperless;
+  std::map<LeaseId, JobControl> keeperless;
+  std::vector<ProcessId> orphans;
   std::set<LeaseId> parts;
   const Time began = monotonic_now();
   Duration pause = 2ms;
@@ -37,9 +39,13 @@ Result<int> cancel_leases(std::vector<LeaseId> ids, bool no_wait) {
         if (const auto told = cancel_jobs({{*job, *job}}, true); !told) say(told.error().message);
       }
       if (!outcome.orphans.empty()) {
-        Termination& termination =
-            keeperless.try_emplace(outcome.id, reply->kill_grace, outcome.mps_pipe_directory).first->second;
-        if (const auto swept = termination.sweep(outcome.orphans); !swept) say(swept.error().message);
+        orphans = outcome.orphans;
+        const JobControl::Rules rules{kNever, reply->kill_grace, outcome.mps_pipe_directory};
+        JobControl& control =
+            keeperless.try_emplace(outcome.id, rules, JobControl::Hooks{[&] { return orphans; }, say})
+                .first->second;
+        control.end(EndedBy::cancel);
+        control.advance(now);
       }
       for (const LeaseId part : outcome.parts) {
         if (parts.insert(part).second) ids.push_back(part);
@@ -66,6 +72,7 @@ Result<int> cancel_command(Arguments arguments) {
       "cancel ID...|--all",
       "Withdraws waiting requests, and ends jobs: TERM to every process, then KILL after kill_grace.\n"
       "Returns when they are gone. An ID is a lease, like L42, or submitted jobs, like 7 or 7-106.");
+  options.operands({"JOB|LEASE"});
   bool all = false;
   bool no_wait = false;
   options.flag("all", "every job that you have submitted", all);

@@ -1,8 +1,10 @@
 #include <fcntl.h>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "programs/berth/commands.hpp"
+#include "protocol/fields.hpp"
 #include "protocol/probe_process.hpp"
 #include "ui/console.hpp"
 
@@ -57,6 +59,7 @@ Result<int> gate_command(Arguments arguments) {
       "Says whether heavy work may start now: exits with 0 if the gate is clear, and 75 if not.\n"
       "feed: runs a probe (by default the built-in one) in this login, and passes its samples to\n"
       "the broker, which cannot see the desktop if it serves the whole host.");
+  options.operands({"feed", "COMMAND"});
   bool json = false;
   options.flag("json", "print one JSON object", json);
   const auto words = options.parse(arguments, 0, kAnyNumber);

@@ -3,7 +3,9 @@
 #include <ctime>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "programs/berth/commands.hpp"
+#include "protocol/fields.hpp"
 #include "ui/console.hpp"
 
 namespace berth {
@@ -14,16 +16,17 @@ std::string event_line(const Event& event) {
   tm parts{};
   std::array<char, 32> time{};
   strftime(time.data(), time.size(), "%F %T", localtime_r(&seconds, &parts));
-  return formatted("{}  {:<11}  {}\n", time.data(), event.kind, event.message);
+  return formatted("{}  {:<11}  {}\n", time.data(), to_string(event.kind), event.message);
 }
 
 }  // namespace
 
 Result<int> device_command(Arguments arguments) {
-  const Options options("device drain|resume DEVICE...",
-                        "drain: start nothing new on the device; its jobs run on, and requests wait for it.\n"
-                        "resume: open a device that was drained, or fenced after a fault.\n"
-                        "DEVICE is an index, a UUID, a pool's name, a list like 0,1, or `all`.");
+  Options options("device drain|resume DEVICE...",
+                  "drain: start nothing new on the device; its jobs run on, and requests wait for it.\n"
+                  "resume: open a device that was drained, or fenced after a fault.\n"
+                  "DEVICE is an index, a UUID, a pool's name, a list like 0,1, or `all`.");
+  options.operands({"drain|resume", "DEVICE"});
   const auto words = options.parse(arguments, 2, kAnyNumber);
   if (!words) return fail(words.error());
   const std::string& action = (*words)[0];

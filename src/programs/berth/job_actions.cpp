@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "job/learned_peaks.hpp"
 #include "os/clock.hpp"
 #include "programs/berth/commands.hpp"
@@ -45,7 +46,7 @@ Result<> check_new_size(RunnerLink& runner, const ActOnJobs& act) {
 void warn_of_failed_dependencies(RunnerLink& runner, const JobRanges& jobs) {
   const auto failed = runner.ask<JobList>(ListJobs{jobs, any_of(JobState::failed), 5});
   for (const Job& job : failed ? failed->jobs : std::vector<Job>()) {
-    if (job.reason == "dependency")
+    if (job.reason == Cause::dependency)
       say(formatted("warning: {} has failed again: {}; retry that with it", format_jobs(job.ids),
                     job.detail));
   }
@@ -120,12 +121,14 @@ Result<> cancel_jobs(const JobRanges& jobs, bool no_wait) {
 
 Result<int> hold_command(Arguments arguments) {
   Options options("hold ID...|--all", "Keeps queued jobs from starting, until `berth resume`.");
+  options.operands({"JOB"});
   ActOnJobs act{Action::hold};
   return act_on_chosen(arguments, options, act, "held", "queued");
 }
 
 Result<int> resume_command(Arguments arguments) {
   Options options("resume ID...|--all", "Lets held jobs start, in their old place.");
+  options.operands({"JOB"});
   ActOnJobs act{Action::resume};
   return act_on_chosen(arguments, options, act, "resumed", "held");
 }
@@ -134,6 +137,7 @@ Result<int> retry_command(Arguments arguments) {
   Options options(
       "retry [OPTIONS] ID...|--all",
       "Queues jobs again that failed, were cancelled or were lost. They keep their numbers and logs.");
+  options.operands({"JOB"});
   ActOnJobs act{Action::retry};
   add_change_options(options, act);
   return act_on_chosen(arguments, options, act, "queued again", "failed, cancelled or lost");
@@ -143,6 +147,7 @@ Result<int> change_command(Arguments arguments) {
   Options options("change ID...|--all [--priority N] [--vram SIZE]",
                   "Gives jobs that have not started another priority or size. They keep their age.\n"
                   "The priority of any waiting request, like L42, can be changed too.");
+  options.operands({"JOB"});
   ActOnJobs act{Action::change};
   bool all = false;
   add_change_options(options, act);
@@ -164,6 +169,7 @@ Result<int> change_command(Arguments arguments) {
 Result<int> clean_command(Arguments arguments) {
   Options options("clean [OPTIONS] [ID...]",
                   "Forgets finished jobs, and removes their logs: all of them, or those that are named.");
+  options.operands({"JOB"});
   bool only_succeeded = false;
   bool peaks = false;
   std::optional<Duration> age;
@@ -190,6 +196,7 @@ Result<int> runner_command(Arguments arguments) {
       "runner start|stop",
       "Starts or stops the process that runs your submitted jobs. It starts by itself with any command\n"
       "about them, and exits when none is left. Running jobs outlive it.");
+  options.operands({"start|stop"});
   const auto words = options.parse(arguments, 1, 1);
   if (!words) return fail(words.error());
   RunnerLink runner;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 #include "ui/console.hpp"
 
 namespace berth {

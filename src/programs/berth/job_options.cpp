@@ -21,12 +21,15 @@ Result<std::string> parse_shell_command(std::string_view text) {
 
 }  // namespace
 
-void add_job_options(Options& options, Command& command, Acquire& request) {
+JobOptions::JobOptions(Options& options, JobSpec& spec) : spec_(spec) {
+  Command& command = spec.command;
+  Acquire& request = spec.request;
   command.shell = find_shell();
   options.flag("port", "give it a free TCP port, as {port}, $BERTH_PORT and $MASTER_PORT",
                command.wants_port);
   options.option("visible-as", "HOW", "name GPUs to the job by index or by uuid", command.visible_as,
                  parse_visible_as);
+  options.choices({"index", "uuid"});
   options.option("on-cancel", "COMMAND", "a shell command to run when the job is cancelled or out of time",
                  command.on_cancel, parse_shell_command);
   options.flag("start-alone", "hold other starts on its GPUs until its use has settled",
@@ -38,11 +41,47 @@ void add_job_options(Options& options, Command& command, Acquire& request) {
   options.option("on-demand", "COMMAND",
                  "for a --service: a shell command that frees its memory for a waiter", command.on_demand,
                  parse_shell_command);
+  add_mps_options(options);
   options.stop_at_command();
 }
 
-Result<> complete_request(RequestOptions& asked, const Command& command) {
-  Acquire& request = asked.request();
+void JobOptions::add_mps_options(Options& options) {
+  options.flag("experimental-mps", "run as a client of an MPS daemon, capped at its lease", wants_mps_);
+  options.option("gpu-share", "N", "under MPS, the percentage of the GPU's threads (default: 50)",
+                 [this](std::string_view text) {
+                   tunes_mps_ = true;
+                   return whole_number_into(mps_.share_percent, 1, 100)(text);
+                 });
+  options.option("checkpoint-every", "N", "under MPS, the steps between checkpoints (default: 100)",
+                 [this](std::string_view text) {
+                   tunes_mps_ = true;
+                   return whole_number_into(mps_.checkpoint_every_steps, 1, 1'000'000'000)(text);
+                 });
+}
+
+Result<> JobOptions::complete_mps() {
+  if (!wants_mps_ && tunes_mps_)
+    return fail(ErrorCode::invalid,
+                "--gpu-share and --checkpoint-every work only under MPS; add --experimental-mps");
+  if (!wants_mps_) return {};
+  // The bytes of a share are not known until it is granted, so any valid size will do for this check.
+  const Size size = spec_.request.terms.size;
+  mps_.memory_limit_bytes = size.unit == Size::Unit::bytes ? size.amount : kGiB;
+  const auto warnings = check_mps_config(mps_);
+  if (!warnings) return fail(warnings.error());
+  for (const std::string& warning : *warnings) say("warning: " + warning);
+  spec_.mps = mps_;
+  spec_.request.extras.mps_pipe_directory = mps_pipe_directory();
+  spec_.request.require.emplace_back("vendor=nvidia");
+  // The daemon may number the devices differently.
+  if (spec_.command.visible_as == VisibleAs::automatic) spec_.command.visible_as = VisibleAs::uuid;
+  return {};
+}
+
+Result<> JobOptions::complete(RequestOptions& asked) {
+  const Command& command = spec_.command;
+  Acquire& request = spec_.request;
+  spec_.auto_size = asked.is_auto();
   const CommandReading reading = read_command(command.arguments);
   if (auto waits = reading.check_waits_for_its_work(); !waits) return waits;
   asked.set_command(reading);
@@ -53,7 +92,7 @@ Result<> complete_request(RequestOptions& asked, const Command& command) {
   if (!command.ready.empty() || request.extras.ready_timeout != kForever) request.terms.starts_alone = true;
   request.extras.has_ready_command = !command.ready.empty();
   request.extras.has_on_demand_command = !command.on_demand.empty();
-  return {};
+  return complete_mps();
 }
 
 }  // namespace berth

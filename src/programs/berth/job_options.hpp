@@ -1,14 +1,27 @@
 #pragma once
 
-#include "job/command.hpp"
+#include "job/job_spec.hpp"
 #include "programs/berth/request_options.hpp"
-#include "protocol/messages.hpp"
 
 namespace berth {
 
-/// The options about a command that `run` and `submit` share.
-void add_job_options(Options& options, Command& command, Acquire& request);
-/// What the command and those options mean for the request.
-[[nodiscard]] Result<> complete_request(RequestOptions& asked, const Command& command);
+/// The options about a command that `run` and `submit` share. They are written into a JobSpec.
+class JobOptions {
+ public:
+  JobOptions(Options& options, JobSpec& spec);
+
+  /// Once the spec has its arguments: checks the options, and adds what they and the command mean for the
+  /// request.
+  [[nodiscard]] Result<> complete(RequestOptions& asked);
+
+ private:
+  void add_mps_options(Options& options);
+  [[nodiscard]] Result<> complete_mps();
+
+  JobSpec& spec_;
+  bool wants_mps_ = false;
+  bool tunes_mps_ = false;
+  MpsConfig mps_;
+};
 
 }  // namespace berth

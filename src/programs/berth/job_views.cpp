@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/text.hpp"
+#include "queue/fields.hpp"
 #include "ui/table.hpp"
 
 namespace berth {
@@ -39,8 +40,7 @@ std::string size_in_words(const Job& job) {
 }
 
 std::string size_word(const Job& job) {
-  if (job.size_from.empty()) return job.auto_size ? "auto" : "given";
-  return job.size_from.substr(0, job.size_from.find(':'));
+  return job.auto_size && job.size_from == SizeOrigin() ? "auto" : std::string(to_string(job.size_from.kind));
 }
 
 std::string peak_and_share(const Job& job) {
@@ -87,11 +87,8 @@ std::string for_a_reader(const std::vector<std::string>& arguments) {
   return join(words, " ");
 }
 
-std::string json_text(std::string_view text) { return text.empty() ? "null" : quoted_text(text); }
-
-template <typename Number>
-std::string json_number(std::optional<Number> number) {
-  return number ? std::to_string(*number) : "null";
+std::optional<std::string> unless_empty(std::string_view text) {
+  return text.empty() ? std::nullopt : std::optional(std::string(text));
 }
 
 }  // namespace
@@ -112,7 +109,7 @@ std::string jobs_table(const std::vector<Job>& jobs, std::int64_t now_ms, const 
         {in_seconds(time_run(job, now_ms))},
         {size_in_words(job)},
         {peak_and_share(job), overran ? Color::red : Color::plain},
-        {printable(job.detail)}};
+        {printable(job.whole_detail())}};
     if (has_auto) cells.insert(cells.end() - 2, Table::Cell{size_word(job)});
     table.add_row(std::move(cells));
   }
@@ -126,17 +123,21 @@ std::string job_in_full(const Job& job, const JobDetails& details, std::int64_t 
   };
   line("job", formatted("{} ({})", job.ids.first, display_name(job.name, job.index)));
   line("state", std::string(to_string(job.state)));
-  line("reason", job.detail);
+  line("reason", job.whole_detail());
   line("exit code", job.exit_code ? std::to_string(*job.exit_code) : "");
   line("command", for_a_reader(details.arguments));
   line("folder", details.folder);
-  line("size", size_in_words(job) + (job.size_from.empty() ? "" : ", " + job.size_from));
+  line("size", size_in_words(job) + (job.size_from == SizeOrigin() ? "" : ", " + to_string(job.size_from)));
   line("peak", peak_and_share(job));
   line("ram", job.ram_bytes == 0 ? "" : format_bytes(job.ram_bytes));
   line("priority", job.priority == 0 ? "" : std::to_string(job.priority));
   line("on", job.started_ms ? job.devices : "");
   line("slurm job", job.slurm_job);
   line("attempts", job.attempts > 1 ? std::to_string(job.attempts) : "");
+  for (const EndedAttempt& attempt : job.earlier_attempts) {
+    line(formatted("attempt {}", attempt.number),
+         formatted("{} on {}: {}", to_string(attempt.state), attempt.devices, attempt.detail));
+  }
   line("queued", formatted("{}, for {}", local_time(job.queued_ms), in_seconds(time_waited(job, now_ms))));
   if (job.started_ms) line("started", local_time(*job.started_ms));
   line("run time", in_seconds(time_run(job, now_ms)));
@@ -146,16 +147,18 @@ std::string job_in_full(const Job& job, const JobDetails& details, std::int64_t 
 
 Result<> write_json_objects(const Job& job, std::int64_t now_ms,
                             const std::function<Result<>(std::string_view)>& write) {
-  const auto run = time_run(job, now_ms);
-  const std::string shared = formatted(
-      R"("name":{},"state":"{}","exit_code":{},"peak_bytes":{},"bytes":{},"gpus":{},"ram_bytes":{},)"
-      R"("size_from":"{}","priority":{},"reason":{},"detail":{},"attempts":{},"devices":{},"queued_ms":{},)"
-      R"("waited_ms":{},"run_ms":{},"slurm_job":{}}})",
-      quoted_text(job.name), to_string(job.state), json_number(job.exit_code), json_number(job.peak_bytes),
-      json_number(bytes_asked(job)), job.gpus, job.ram_bytes, size_word(job), job.priority,
-      json_text(job.reason), json_text(job.detail), job.attempts,
-      json_text(job.started_ms ? job.devices : ""), job.queued_ms, time_waited(job, now_ms).count(),
-      json_number(run ? std::optional(run->count()) : std::nullopt), json_text(job.slurm_job));
+  // A sweep can have a million jobs, so what they share is encoded once.
+  const std::string shared =
+      json_object([&](FieldWriter& field) {
+        field("name", job.name)("state", job.state)("exit_code", job.exit_code)("peak_bytes", job.peak_bytes);
+        field("bytes", bytes_asked(job))("gpus", job.gpus)("ram_bytes", job.ram_bytes)("size_from",
+                                                                                       size_word(job));
+        field("priority", job.priority)("reason", unless_empty(to_string(job.reason)));
+        field("detail", unless_empty(job.whole_detail()))("attempts", job.attempts);
+        field("devices", unless_empty(job.started_ms ? job.devices : ""))("queued_ms", job.queued_ms);
+        field("waited_ms", time_waited(job, now_ms))("run_ms", time_run(job, now_ms));
+        field("slurm_job", unless_empty(job.slurm_job))("earlier_attempts", job.earlier_attempts);
+      }).substr(1);
   std::string object;
   for (JobId id = job.ids.first; id <= job.ids.last; ++id) {
     object.assign(R"({"id":)").append(std::to_string(id)).append(R"(,"index":)");

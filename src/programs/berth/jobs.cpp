@@ -37,19 +37,17 @@ class LiveFigures {
     if (const auto lease = leases_.find(job.ids.first);
         lease != leases_.end() && job.state == JobState::running) {
       if (lease->second.devices.size() == 1) job.peak_bytes = lease->second.peak_bytes;
-      if (lease->second.state != "lingering") return;
-      job.reason = "lingering";
+      if (lease->second.state != LeaseState::lingering) return;
+      job.reason = Cause::lingering;
       job.detail = "its command has exited, but left processes behind";
     }
     // The rest of a sweep waits for the same as its first.
     const auto waiter = waiters_.lower_bound(job.submission);
     const auto own = waiters_.find(job.ids.first);
     if (job.state != JobState::queued || waiter == waiters_.end() || waiter->first > job.ids.last) return;
-    if (own == waiters_.end() && waiter->second.reason != job.reason) return;
+    if (own == waiters_.end() && job.reason != waiter->second.reason) return;
     const WaiterStatus& found = (own != waiters_.end() ? own : waiter)->second;
-    job.reason = found.reason;
-    job.detail =
-        found.detail + job.detail.substr(std::min(job.detail.find(" (last time: "), job.detail.size()));
+    job.explain(found.reason, found.detail);
   }
 
  private:
@@ -61,8 +59,8 @@ Result<JobStates> parse_states(std::string_view text) {
   JobStates states = 0;
   for (const std::string_view word : split(text, ',')) {
     JobStates named = 0;
-    for (unsigned state = 0; state < kJobStateCount; ++state)
-      named |= to_string(static_cast<JobState>(state)) == lowercase(trim(word)) ? 1U << state : 0;
+    for (const JobState state : each_of(kAnyState))
+      named |= to_string(state) == lowercase(trim(word)) ? any_of(state) : 0;
     if (named == 0) {
       return fail(ErrorCode::invalid,
                   "{} is not a state; use queued, held, running, succeeded, failed, cancelled or lost",
@@ -142,7 +140,7 @@ Result<> print_table(JobReader& reader, const ListJobs& wanted, const Tally& tal
   if (!rows) return fail(std::move(rows.error()));
   std::uint64_t shown = 0;
   for (const Job& job : *rows) shown += job.ids.count();
-  const std::uint64_t hidden = is_overview ? less(tally.of(kUnfinished | kFinished), shown) : 0;
+  const std::uint64_t hidden = is_overview ? less(tally.of(kAnyState), shown) : 0;
   return print(formatted("{}{}{}\n",
                          rows->empty() ? "" : jobs_table(*rows, now_ms, Display::of(STDOUT_FILENO)) + "\n",
                          tally.describe(), hidden == 0 ? "" : formatted("; --all shows {} more", hidden)));
@@ -160,6 +158,7 @@ Result<int> jobs_command(Arguments arguments) {
   Options options("jobs [OPTIONS] [ID...]",
                   "Lists your submitted jobs: those that run, the next to start and the last to have ended.\n"
                   "For one ID it shows all about that job.");
+  options.operands({"JOB"});
   bool as_json = false;
   bool all = false;
   std::optional<JobStates> states;
@@ -179,13 +178,13 @@ Result<int> jobs_command(Arguments arguments) {
   if (!count->problem.empty()) say(count->problem);
   if (!count->warning.empty()) say(count->warning);
   if (seen->is_unanswered && seen->problem != count->problem) say(seen->problem);
-  if (count->tally.of(kUnfinished | kFinished) == 0)
+  if (count->tally.of(kAnyState) == 0)
     return print(as_json ? "[]\n" : "No jobs. `berth submit -- COMMAND...` queues one.\n").map([] {
       return 0;
     });
 
   JobReader reader(runner, count->tally);
-  const ListJobs wanted{std::move(*jobs), states.value_or(kUnfinished | kFinished)};
+  const ListJobs wanted{std::move(*jobs), states.value_or(kAnyState)};
   const std::int64_t now_ms = wall_clock_ms(monotonic_now());
   const bool is_one = wanted.jobs.size() == 1 && wanted.jobs[0].count() == 1 && !states;
   if (as_json) return print_json(reader, wanted, now_ms).map([] { return 0; });

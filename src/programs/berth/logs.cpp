@@ -62,6 +62,7 @@ class LogReader {
 
 Result<int> logs_command(Arguments arguments) {
   Options options("logs [OPTIONS] ID", "Prints what a submitted job wrote to its standard output and error.");
+  options.operands({"JOB"});
   bool follows = false;
   bool only_path = false;
   options.flag("follow", "go on printing until the job has ended", follows);

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "programs/berth/commands.hpp"
+#include "ui/completion.hpp"
 #include "ui/console.hpp"
 #include "ui/program.hpp"
 
@@ -78,19 +79,19 @@ std::optional<std::string> guess_command(std::string_view word, const std::vecto
   return closest(word, names);
 }
 
-std::string overview() {
-  std::string text =
-      "Usage: berth COMMAND [OPTIONS]\n\n"
-      "Lets jobs share GPUs without running out of memory:\n\n"
-      "  berth run --vram 8G -- python train.py\n\nCommands:\n";
-  for (const Subcommand& command : kSubcommands)
-    text += formatted("  {:<9} {}\n", command.name, command.summary);
-  return text + "\n`berth COMMAND --help` lists a command's options; `berth --version` prints the version.\n";
+CommandHelp overview() {
+  CommandHelp help{
+      "berth COMMAND [OPTIONS]",
+      "Lets jobs share GPUs without running out of memory:\n\n  berth run --vram 8G -- python train.py\n\n"
+      "`berth COMMAND --help` lists a command's options.",
+      {{"version", "", "print the version"}}};
+  for (const Subcommand& command : kSubcommands) help.subcommands.push_back({command.name, command.summary});
+  return help;
 }
 
 Result<int> dispatch(Arguments arguments) {
   if (arguments.empty()) {
-    write_all(STDERR_FILENO, overview());
+    write_all(STDERR_FILENO, overview().text());
     return kExitRefused;
   }
   const std::string_view word = arguments[0];
@@ -99,7 +100,17 @@ Result<int> dispatch(Arguments arguments) {
     std::array rewritten{arguments[1], help.data()};
     return dispatch(rewritten);
   }
-  if (word == "--help" || word == "-h" || word == "help") return print(overview()).map([] { return 0; });
+  if (word == kCompletionOption) {
+    if (arguments.size() <= 2 || std::string_view(arguments[1]) == "help")
+      return print(complete(overview(), arguments.subspan(1))).map([] { return 0; });
+    // Each command completes its own words.
+    std::swap(arguments[0], arguments[1]);
+    return dispatch(arguments);
+  }
+  if (word == "help" || word.starts_with('-')) {
+    if (const std::string help = help_asked_by(word == "help" ? "--help" : word, overview()); !help.empty())
+      return print(help).map([] { return 0; });
+  }
   if (word == "--version") return print("berth " BERTH_VERSION "\n").map([] { return 0; });
   std::vector<std::string> names;
   for (const Subcommand& command : kSubcommands) {

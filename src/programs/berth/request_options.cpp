@@ -37,7 +37,8 @@ Result<> RequestOptions::set_size(std::string_view text) {
   return (is_auto_ ? Size() : parse_size(text)).map([&](Size size) { request_.terms.size = size; });
 }
 
-RequestOptions::RequestOptions(Options& options, Holder holder, bool is_submitted) {
+RequestOptions::RequestOptions(Options& options, Acquire& request, Holder holder, bool is_submitted)
+    : request_(request) {
   request_.holder = holder;
   Terms& terms = request_.terms;
   options.option("vram", "SIZE",
@@ -46,11 +47,7 @@ RequestOptions::RequestOptions(Options& options, Holder holder, bool is_submitte
                  [this](std::string_view text) { return set_size(text); });
   options.option("ram", "SIZE", "host memory, reserved with the same lease", request_.ram_bytes, parse_bytes);
   options.option("gpus", "N", "how many GPUs, all granted at once (default: 1)",
-                 [this](std::string_view text) {
-                   return parse_whole_number(text, 1, kMaxDevices).map([&](auto count) {
-                     request_.gpus = static_cast<std::uint32_t>(count);
-                   });
-                 });
+                 whole_number_into(request_.gpus, 1, kMaxDevices));
   options.flag("exclusive", "share the GPUs with no other lease", terms.exclusive);
   options.option("device", "LIST", "indices, UUIDs or pool names, in order of preference",
                  [this](std::string_view text) {
@@ -72,11 +69,7 @@ RequestOptions::RequestOptions(Options& options, Holder holder, bool is_submitte
     return Result<>();
   });
   options.option("priority", "N", "higher goes first among your own requests (default: 0)",
-                 [this](std::string_view text) {
-                   return parse_whole_number(text, -kMaxPriority, kMaxPriority).map([&](auto priority) {
-                     request_.priority = static_cast<int>(priority);
-                   });
-                 });
+                 whole_number_into(request_.priority, -kMaxPriority, kMaxPriority));
   options.option("time-limit", "DURATION", "end it after this long", terms.time_limit, parse_lifetime);
   options.flag("service", "it is not expected to end, so nobody plans on its memory", terms.service);
   options.flag("untracked", "its work runs outside its process tree", terms.untracked);

@@ -2,7 +2,8 @@
 
 #include "client/lease_wait.hpp"
 #include "job/command_reading.hpp"
-#include "programs/berth/foreign_servers.hpp"
+#include "keeper/foreign_servers.hpp"
+#include "ui/console.hpp"
 #include "ui/options.hpp"
 
 namespace berth {
@@ -10,8 +11,8 @@ namespace berth {
 /// The options that say what is wanted and how long to wait for it, and the wait that they describe.
 class RequestOptions {
  public:
-  /// A submitted job has no options about waiting.
-  RequestOptions(Options& options, Holder holder, bool is_submitted = false);
+  /// The options are written into `request`. A submitted job has no options about waiting.
+  RequestOptions(Options& options, Acquire& request, Holder holder, bool is_submitted = false);
 
   /// After the options have been parsed.
   [[nodiscard]] Acquire& request() { return request_; }
@@ -33,7 +34,7 @@ class RequestOptions {
   void add_wait_options(Options& options);
   [[nodiscard]] Result<> set_size(std::string_view text);
 
-  Acquire request_;
+  Acquire& request_;
   CommandReading command_;
   /// As it was typed; empty for a whole GPU.
   std::string size_;
@@ -41,7 +42,7 @@ class RequestOptions {
   bool no_wait_ = false;
   bool quiet_ = false;
   /// Outlives the wait, so that a command is not cut short by the very grant that it brought about.
-  ForeignServers foreign_servers_;
+  ForeignServers foreign_servers_{say};
 };
 
 /// Like parse_limit, but zero is refused: it would end the job or lease at once.

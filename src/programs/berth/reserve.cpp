@@ -1,4 +1,5 @@
 // `reserve`, `renew` and `release`: leases with no process behind them.
+#include "client/broker_session.hpp"
 #include "os/signals.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/request_options.hpp"
@@ -12,8 +13,8 @@ Result<int> reserve_command(Arguments arguments) {
       "reserve [OPTIONS]",
       "Holds memory for work that berth does not start, and prints the lease's id. The lease ends when\n"
       "it is released or its time to live runs out. With BERTH_LEASE set to it, `berth run` divides it.");
-  RequestOptions asked(options, Holder::manual);
-  Acquire& request = asked.request();
+  Acquire request;
+  RequestOptions asked(options, request, Holder::manual);
   options.option("ttl", "DURATION", "its time to live (default: 24h)", request.ttl, parse_lifetime);
   if (auto words = options.parse(arguments, 0, 0); !words) return fail(std::move(words.error()));
   // There is no job to end, so a time limit can only end the lease.
@@ -40,6 +41,7 @@ Result<int> reserve_command(Arguments arguments) {
 
 Result<int> renew_command(Arguments arguments) {
   Options options("renew ID [--ttl DURATION]", "Starts a reservation's time to live again.");
+  options.operands({"LEASE"});
   Renew renew;
   options.option("ttl", "DURATION", "a new time to live (default: the one it has)", renew.ttl,
                  parse_lifetime);
@@ -51,10 +53,11 @@ Result<int> renew_command(Arguments arguments) {
 }
 
 Result<int> release_command(Arguments arguments) {
-  const Options options(
+  Options options(
       "release ID...",
       "Gives back a reservation, or the lease of a job whose command has ended and left processes\n"
       "behind. Those run on, and their memory becomes foreign.");
+  options.operands({"LEASE"});
   const auto ids = options.parse(arguments, 1, kAnyNumber).and_then(parse_lease_ids);
   if (!ids) return fail(ids.error());
   int status = 0;

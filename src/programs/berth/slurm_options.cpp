@@ -32,40 +32,18 @@ Result<std::vector<std::uint32_t>> slurm_indices(const Submission& submission) {
   return indices;
 }
 
-std::vector<std::string> options_for_the_node(const Submission& submission) {
-  const Command& command = submission.command;
-  const Acquire& request = submission.request;
-  std::vector<std::string> options;
-  const auto add = [&](bool is_wanted, std::string option) {
-    if (is_wanted) options.push_back(std::move(option));
-  };
-  add(command.visible_as == VisibleAs::index, "--visible-as=index");
-  add(command.visible_as == VisibleAs::uuid, "--visible-as=uuid");
-  add(!command.on_cancel.empty(), "--on-cancel=" + command.on_cancel);
-  add(!command.ready.empty(), "--ready=" + command.ready);
-  add(!command.on_demand.empty(), "--on-demand=" + command.on_demand);
-  add(request.extras.ready_timeout != kForever,
-      formatted("--ready-timeout={}ms", request.extras.ready_timeout / std::chrono::milliseconds(1)));
-  add(command.wants_port, "--port");
-  add(request.terms.starts_alone, "--start-alone");
-  add(request.terms.service, "--service");
-  add(request.terms.untracked, "--untracked");
-  add(request.ignore_gate, "--ignore-gate");
-  return options;
-}
-
 // It is in the queue by now, whatever happens here.
 Result<int> await_hand_over(RunnerLink& runner, JobRange jobs) {
   const auto seen = runner.ask<SlurmSeen>(AskSlurm{true});
   const auto first = seen.and_then([&](const SlurmSeen&) {
-    return runner.ask<JobList>(ListJobs{{jobs}, kUnfinished | kFinished, 1});
+    return runner.ask<JobList>(ListJobs{{jobs}, kAnyState, 1});
   });
   if (!first || first->jobs.empty()) return 0;
   const Job& job = first->jobs[0];
-  if (job.state == JobState::failed && job.reason == "dependency")
+  if (job.state == JobState::failed && job.reason == Cause::dependency)
     say("warning: it will not run: " + job.detail);
   if (!job.slurm_job.empty()) return 0;
-  if (job.state == JobState::failed && job.reason == "slurm")
+  if (job.state == JobState::failed && job.reason == Cause::slurm)
     return fail(ErrorCode::invalid, "{}; `berth retry {}` submits it again", job.detail, format_jobs(jobs));
   if (!seen->problem.empty())
     say(formatted("warning: {}; it is queued, and berth sees to it that Slurm gets it once", seen->problem));
@@ -122,29 +100,14 @@ Result<> SlurmOptions::check(const Acquire& request) const {
 
 slurm::Submission SlurmOptions::describe(const Submit& submit) const {
   const Submission& given = submit.submission;
-  const Acquire& request = given.request;
-  Environment environment;
-  environment.entries() = given.environment;
-  slurm::drop_host_variables(environment);
-  // A whole GPU is exclusive by itself, and must not stay so once `auto` has learned a size.
-  const bool is_exclusive = request.terms.exclusive && !given.auto_size;
-  slurm::Submission described{
-      .name = request.name,
-      .folder = given.folder,
-      .environment = std::move(environment.entries()),
-      .umask = given.umask,
-      .arguments = given.command.arguments,
-      .is_array = !given.array.empty(),
-      .most_at_once = given.at_once,
-      .need = {request.terms.size, request.gpus, is_exclusive, given.auto_size},
-      .peak_key = given.command_key,
-      .ram_bytes = request.ram_bytes,
-      .time_limit = request.terms.time_limit,
-      .retries = given.retries,
-      .node_wait = node_wait_.value_or(slurm::kDefaultNodeWait),
-      .run_options = options_for_the_node(given),
-      .partition = partition_.empty() ? setting("SBATCH_PARTITION").value_or("") : partition_,
-      .sbatch_options = sbatch_options_};
+  slurm::Submission described{static_cast<const JobSpec&>(given),
+                              {},
+                              !given.array.empty(),
+                              given.at_once,
+                              node_wait_.value_or(slurm::kDefaultNodeWait),
+                              partition_.empty() ? setting("SBATCH_PARTITION").value_or("") : partition_,
+                              sbatch_options_};
+  slurm::drop_what_describes_this_host(described);
   for (const std::string_view line : split(submit.lines, '\n')) {
     const auto index = static_cast<std::uint32_t>(described.commands.size() + 1);
     if (!line.empty())

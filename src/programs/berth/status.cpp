@@ -4,7 +4,11 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "programs/berth/commands.hpp"
+#include "protocol/fields.hpp"
+#include "ui/memory.hpp"
+#include "ui/status_view.hpp"
 #include "ui/table.hpp"
 
 namespace berth {
@@ -27,7 +31,10 @@ constexpr std::array<Segment, 4> kSegments{{{"used by leases", "█", "#", Color
                                             {"foreign", "▒", "x", Color::yellow},
                                             {"available", "░", ".", Color::dim}}};
 
-std::string bytes_or_unknown(std::optional<Bytes> bytes) { return bytes ? format_bytes(*bytes) : "?"; }
+Color color_for(Tone tone) {
+  if (tone == Tone::alarm) return Color::red;
+  return tone == Tone::caution ? Color::yellow : Color::plain;
+}
 
 std::string cells(const Segment& segment, size_t count, const Display& display) {
   std::string text;
@@ -36,11 +43,9 @@ std::string cells(const Segment& segment, size_t count, const Display& display) 
 }
 
 std::string bar(const DeviceStatus& device, const Display& display) {
-  const Bytes foreign = device.foreign_bytes.value_or(0);
-  const Bytes charged = device.charged_bytes.value_or(0);
-  const Bytes used = std::min(less(device.used_bytes.value_or(0), foreign), charged);
-  const Bytes scale = std::max({device.capacity_bytes.value_or(0), charged + foreign, Bytes{1}});
-  const std::array<Bytes, 4> ends{used, charged, charged + foreign, scale};
+  const Memory memory = memory_of(device).value_or(Memory());
+  const Bytes scale = std::max({device.capacity_bytes.value_or(0), memory.taken(), Bytes{1}});
+  const std::array<Bytes, 4> ends{memory.used, memory.used + memory.unused, memory.taken(), scale};
   std::string text;
   size_t drawn = 0;
   for (size_t index = 0; index < ends.size(); ++index) {
@@ -51,23 +56,17 @@ std::string bar(const DeviceStatus& device, const Display& display) {
   return text;
 }
 
-std::string short_label(const DeviceStatus& device) {
-  return device.kind == "pool" ? device.id : std::to_string(device.index);
-}
-
 std::string title_of(const DeviceStatus& device) {
-  return device.kind == "pool" ? "pool " + device.id : formatted("GPU {}  {}", device.index, device.name);
+  return view_of(device).label + (device.kind == DeviceKind::pool ? "" : "  " + device.name);
 }
 
 std::string device_lines(const std::string& title, const DeviceStatus& device, const Display& display) {
   std::string text = painted(title, Color::bold, display);
-  if (device.state != "open")
-    text +=
-        "  " + painted(device.state + (device.problem ? ": " + *device.problem : ""), Color::red, display);
-  if (device.compute_mode.value_or("shared") != "shared")
-    text += "  " + painted("compute mode: " + *device.compute_mode, Color::yellow, display);
-  if (device.pressure && *device.pressure != "normal")
-    text += "  " + painted("pressure: " + *device.pressure, Color::yellow, display);
+  DeviceView view = view_of(device);
+  if (device.problem && !view.state.text.empty()) view.state.text += ": " + *device.problem;
+  for (const Phrase& remark : {view.state, view.compute_mode, view.pressure}) {
+    if (!remark.text.empty()) text += "  " + painted(remark.text, color_for(remark.tone), display);
+  }
   text += '\n';
   if (!device.available_bytes) return text;
   text += formatted("  [{}] {} of {} available, {} reserved, {} foreign\n", bar(device, display),
@@ -84,26 +83,6 @@ std::string device_lines(const std::string& title, const DeviceStatus& device, c
   return text;
 }
 
-Table::Cell lease_state(const LeaseStatus& lease) {
-  std::string text = lease.state;
-  if (lease.overrun) text += ", OVERRUN";
-  if (lease.ram_bytes > 0)
-    text +=
-        formatted(", RAM {} of {}", bytes_or_unknown(lease.ram_used_bytes), format_bytes(lease.ram_bytes));
-  if (lease.exclusive) text += ", exclusive";
-  if (lease.starting_alone) text += ", starting alone";
-  if (lease.yielded) text += ", yielded";
-  if (lease.service) text += ", service";
-  if (lease.parent != 0) text += ", in " + format_lease_id(lease.parent);
-  if (lease.remaining != kForever) text += formatted(", {} left", format_duration(lease.remaining));
-  const bool is_odd = lease.state == "lingering" || lease.state == "orphaned";
-  return {text, lease.overrun ? Color::red : (is_odd ? Color::yellow : Color::plain)};
-}
-
-std::string whole_seconds(Duration duration) {
-  return format_duration(std::chrono::floor<std::chrono::seconds>(duration));
-}
-
 std::string name_cell(const std::string& name, std::optional<std::uint64_t> job) {
   return cut_to_width(name, kNameWidth) + (job ? formatted(" (job {})", *job) : "");
 }
@@ -111,23 +90,17 @@ std::string name_cell(const std::string& name, std::optional<std::uint64_t> job)
 std::string lease_table(const Status& status, const Display& display) {
   Table table({"LEASE", "NAME", "USER", ">PID", "ON", ">SIZE", ">USED", ">PEAK", ">AGE", "STATE"});
   for (const LeaseStatus& lease : status.leases) {
-    std::vector<std::string> devices;
-    for (const std::string& id : lease.devices) {
-      const auto device = std::ranges::find(status.devices, id, &DeviceStatus::id);
-      devices.push_back(device == status.devices.end() ? id : short_label(*device));
-    }
+    const LeaseView view = view_of(lease, status);
     table.add_row({{format_lease_id(lease.id)},
                    {name_cell(lease.name, lease.job)},
                    {user_name(lease.uid)},
                    {lease.pid ? std::to_string(*lease.pid) : "-"},
-                   {join(devices, ",")},
+                   {view.devices},
                    {format_bytes(lease.bytes)},
-                   {bytes_or_unknown(lease.used_bytes),
-                    lease.overrun && (!lease.ram_overrun || lease.used_bytes > lease.bytes) ? Color::red
-                                                                                            : Color::plain},
+                   {bytes_or_unknown(lease.used_bytes), view.uses_too_much ? Color::red : Color::plain},
                    {bytes_or_unknown(lease.peak_bytes)},
                    {whole_seconds(lease.age)},
-                   lease_state(lease)});
+                   {view.state.text, color_for(view.state.tone)}});
   }
   return table.render(display);
 }
@@ -136,14 +109,12 @@ std::string waiter_table(const Status& status, const Display& display) {
   Table table({"WAITING", "NAME", "USER", ">WANTS", ">FOR", "WHY"});
   for (const WaiterStatus& waiter :
        std::span(status.waiting).first(std::min(status.waiting.size(), kMaxWaitersShown))) {
-    table.add_row(
-        {{format_lease_id(waiter.id)},
-         {name_cell(waiter.name, waiter.job)},
-         {user_name(waiter.uid)},
-         {(waiter.gpus > 1 ? formatted("{} x ", waiter.gpus) : "") + bytes_or_unknown(waiter.bytes) +
-          (waiter.ram_bytes > 0 ? formatted(" + {} RAM", format_bytes(waiter.ram_bytes)) : "")},
-         {whole_seconds(waiter.waited)},
-         {waiter.detail}});
+    table.add_row({{format_lease_id(waiter.id)},
+                   {name_cell(waiter.name, waiter.job)},
+                   {user_name(waiter.uid)},
+                   {size_wanted(waiter)},
+                   {whole_seconds(waiter.waited)},
+                   {waiter.detail}});
   }
   const size_t hidden = less(status.waiting_count, kMaxWaitersShown);
   return table.render(display) +

@@ -22,14 +22,6 @@ namespace {
 constexpr std::int64_t kMaxRetries = 1000;
 constexpr size_t kMaxDependencies = 10'000;
 
-Options::Setter count_into(std::uint32_t& count, std::int64_t least, std::int64_t most) {
-  return [&count, least, most](std::string_view text) {
-    return parse_whole_number(text, least, most).map([&](auto number) {
-      count = static_cast<std::uint32_t>(number);
-    });
-  };
-}
-
 Options::Setter dependency_into(Submission& submission, bool on_any_end) {
   return [&submission, on_any_end](std::string_view text) {
     return parse_jobs({std::string(text)}).and_then([&](const JobRanges& ranges) -> Result<> {
@@ -61,13 +53,13 @@ void add_sweep_options(Options& options, Submission& submission, std::optional<s
                    return {};
                  });
   options.option("at-once", "N", "run at most this many of the sweep at a time",
-                 count_into(submission.at_once, 1, kMaxJobsPerSubmission));
+                 whole_number_into(submission.at_once, 1, kMaxJobsPerSubmission));
   options.option("after", "ID", "start once these jobs have succeeded; fail if one does not",
                  dependency_into(submission, false));
   options.option("after-any", "ID", "start once these jobs have ended, however they did",
                  dependency_into(submission, true));
   options.option("retries", "N", "run a job that fails or is lost again, up to this often",
-                 count_into(submission.retries, 0, kMaxRetries));
+                 whole_number_into(submission.retries, 0, kMaxRetries));
 }
 
 /// What is to be said or checked about a sweep's commands, beside the commands themselves.
@@ -195,27 +187,26 @@ Result<int> submit_command(Arguments arguments) {
       "Queues a command, to run in this folder and environment once its memory is free, whether or not\n"
       "you are still logged in. Prints its number, or for a sweep a range like 7-106. With no command,\n"
       "it reads one a line from --file or standard input.");
-  RequestOptions asked(options, Holder::job, true);
+  options.operands({"COMMAND"});
   Submit submit;
   Submission& submission = submit.submission;
+  RequestOptions asked(options, submission.request, Holder::job, true);
   std::optional<std::string> file;
   add_sweep_options(options, submission, file);
   SlurmOptions slurm(options);
-  add_job_options(options, submission.command, asked.request());
+  JobOptions job_options(options, submission);
   auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
   if (asked.request().name.empty() && !words->empty()) asked.request().name = default_name(*words);
   const TypedCommand typed(std::move(*words));
   submission.command.arguments = typed.arguments();
   Remarks remarks{typed.warnings()};
-  const auto prepared = complete_request(asked, submission.command)
+  const auto prepared = slurm.check(submission.request)
+                            .and_then([&] { return job_options.complete(asked); })
                             .and_then([&] { return asked.finish(); })
-                            .and_then([&] { return slurm.check(asked.request()); })
-                            .map([&] { submission.request = asked.request(); })
                             .and_then([&] { return take_commands(submit, file, remarks); })
                             .and_then([&] { return take_surroundings(submit); });
   if (!prepared) return fail(prepared.error());
-  submission.auto_size = asked.is_auto();
   if (auto problem = check_program(submission, typed)) {
     if (slurm.enabled()) problem->message += " (if only the nodes have it, put `env` before it)";
     return explain(*problem);

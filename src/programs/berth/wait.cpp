@@ -115,6 +115,7 @@ Result<int> wait_command(Arguments arguments) {
       "wait [OPTIONS] ID...|--all",
       "Waits until submitted jobs have ended. If any did not succeed, it exits with the first such job's\n"
       "exit status, or with 1 if that has none.");
+  options.operands({"JOB"});
   bool all = false;
   bool quiet = false;
   Duration timeout = kForever;

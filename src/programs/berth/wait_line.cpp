@@ -30,7 +30,7 @@ std::string wanted(const Acquire& request, const Waiting& waiting) {
 std::string device_labels(const LeaseRecord& lease) {
   std::vector<std::string> labels;
   for (const GrantedDevice& device : lease.devices) {
-    labels.push_back(device.kind == "pool" ? "pool " + device.id : formatted("GPU {}", device.index));
+    labels.push_back(label_of(device));
   }
   return join(labels, ", ");
 }
@@ -67,10 +67,9 @@ Duration WaitLine::show(const Waiting& waiting) {
   line.insert(0, "berth: ");
   if (display_width(line) >= display.columns) {
     // Terse, so that who is in the way still fits on 80 columns.
-    const size_t holders = waiting.detail.find("held by ");
     line = formatted("{} wants {}, {} avail, {} reserved, #{}, {} ({}): {}", id, wanted(request_, waiting),
                      available, reserved, waiting.place, elapsed, left,
-                     waiting.detail.substr(holders == std::string::npos ? 0 : holders + 8));
+                     waiting.holders.empty() ? waiting.detail : waiting.holders);
   }
   is_live_ = true;
   write_all(STDERR_FILENO, formatted("\r{}\x1b[K", cut_to_width(line, display.columns - 1)));

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/text.hpp"
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "os/process.hpp"
 #include "os/socket.hpp"
@@ -68,7 +68,7 @@ std::optional<BrokerLink> reach_broker(const Site& site, const Chart& chart) {
   chart.rely_on(Topic::broker, "a broker that is starting",
                 formatted("{}; `fuser {}` names the process that holds its lock", where_the_log_is(paths),
                           paths.lock()));
-  auto started = running ? BrokerLink::connect(paths, kNever) : fail(running.error());
+  auto started = running ? BrokerSession(paths).next_link(kNever) : fail(running.error());
   if (started) return std::move(*started);
   chart.add(finding_from(Topic::broker, Level::problem,
                          formatted("{} cannot be used: {}", which_broker(paths), started.error().message),
@@ -121,15 +121,14 @@ void check_identity(const Site& site, const BrokerStatus& broker, pid_t pid_here
 }
 
 void check_device_state(const DeviceStatus& device, const Chart& chart) {
-  const std::string title = device_title(device.kind, device.index, device.id);
-  const std::string resume =
-      formatted("`berth device resume {}`", device.kind == "pool" ? device.id : std::to_string(device.index));
-  if (device.state == "fenced") {
+  const std::string title = label_of(device);
+  const std::string resume = formatted("`berth device resume {}`", short_label(device));
+  if (device.state == DeviceState::fenced) {
     chart.problem(Topic::devices, formatted("{} is fenced: {}", title, device.problem.value_or("a fault")),
                   "reset it or reboot, then run " + resume);
-  } else if (device.state == "drained") {
+  } else if (device.state == DeviceState::drained) {
     chart.warning(Topic::devices, title + " is drained, and takes no new jobs", "run " + resume);
-  } else if (device.state == "unreachable") {
+  } else if (device.state == DeviceState::unreachable) {
     Finding finding = unreadable_device(title, device.problem.value_or("the driver does not answer"));
     finding.message.insert(0, "to the broker, ");
     chart.add(finding);

@@ -35,8 +35,6 @@ void check_slurm(const Site& site, const Chart& chart);
 
 /// "1.2 ms"
 [[nodiscard]] std::string in_milliseconds(Duration duration);
-/// "GPU 0" or "pool a"
-[[nodiscard]] std::string device_title(std::string_view kind, std::uint32_t index, std::string_view id);
 /// Both views word it alike, so that it is shown once.
 [[nodiscard]] Finding unreadable_device(std::string_view title, std::string_view cause);
 

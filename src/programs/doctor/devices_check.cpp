@@ -19,8 +19,6 @@ constexpr Duration kSlowOpening = 1s;
 // Drivers keep some memory that is no process's.
 constexpr Bytes kUnlistedAllowance = kGiB;
 
-std::string title_of(const DeviceInfo& info) { return device_title(info.kind, info.index, info.id); }
-
 // From the kernel, which still tells when the library does not work.
 std::string nvidia_driver_name(const KernelRoots& roots) {
   const auto version = read_file(roots.sysfs + "/module/nvidia/version");
@@ -32,7 +30,7 @@ void report_drivers(const Site& site, const Discovery& found, const std::string&
   const DeviceSettings& settings = site.config.devices;
   const auto has = [&](std::string_view vendor) {
     return std::ranges::any_of(found.devices,
-                               [&](const FoundDevice& one) { return one.info.vendor == vendor; });
+                               [&](const FoundDevice& one) { return vendor_of(one.info.kind) == vendor; });
   };
   if (found.gpu_problem) {
     chart.add(finding_from(Topic::driver, Level::problem, found.gpu_problem->message, "see nvidia-smi"));
@@ -60,7 +58,7 @@ void report_processes(const DeviceInfo& info, const Snapshot& snapshot, const Ch
   const auto untracked = [&](std::string_view cause, std::string_view remedy) {
     chart.warning(
         Topic::processes,
-        formatted("{}: {}, so a job's use shows as ? and overruns go unnoticed", title_of(info), cause),
+        formatted("{}: {}, so a job's use shows as ? and overruns go unnoticed", label_of(info), cause),
         formatted("{}; sharing still works, from the device's total", remedy));
   };
   const auto& processes = snapshot.processes;
@@ -76,27 +74,27 @@ void report_processes(const DeviceInfo& info, const Snapshot& snapshot, const Ch
   Bytes listed = 0;
   for (const ProcessUse& use : processes) listed += use.most_bytes;
   const Bytes unlisted = less(snapshot.used, listed);
-  if (info.vendor == "nvidia" && !info.uses_host_memory && unlisted > kUnlistedAllowance + listed / 8) {
+  if (is_nvidia(info.kind) && !info.uses_host_memory && unlisted > kUnlistedAllowance + listed / 8) {
     return chart.warning(
         Topic::processes,
-        formatted("{}: {} is in use by no process that is listed here, and counts as foreign", title_of(info),
+        formatted("{}: {} is in use by no process that is listed here, and counts as foreign", label_of(info),
                   format_bytes(unlisted)),
         "look for it with nvidia-smi on the host: a container sees only its own processes");
   }
   chart.ok(Topic::processes,
            processes.empty()
-               ? formatted("{}: the driver lists processes, but has none to prove it on", title_of(info))
-               : formatted("{}: use by process can be seen ({} now)", title_of(info), processes.size()));
+               ? formatted("{}: the driver lists processes, but has none to prove it on", label_of(info))
+               : formatted("{}: use by process can be seen ({} now)", label_of(info), processes.size()));
 }
 
 void report_device(const DeviceInfo& info, const Result<Snapshot>& snapshot, const Chart& chart) {
-  if (!snapshot) return chart.add(unreadable_device(title_of(info), snapshot.error().message));
+  if (!snapshot) return chart.add(unreadable_device(label_of(info), snapshot.error().message));
   const std::string size =
       formatted("{} of {} in use", format_bytes(snapshot->used), format_bytes(snapshot->total));
   chart.ok(Topic::devices,
-           formatted("{}: {}, {}", title_of(info), info.is_pool() ? "host memory" : info.name, size));
+           formatted("{}: {}, {}", label_of(info), info.is_pool() ? "host memory" : info.name, size));
   if (snapshot->fault) {
-    chart.problem(Topic::devices, formatted("{}: {}", title_of(info), snapshot->fault->detail),
+    chart.problem(Topic::devices, formatted("{}: {}", label_of(info), snapshot->fault->detail),
                   "end its jobs, then reset it (nvidia-smi --gpu-reset) or reboot");
   }
   if (!info.is_pool()) report_processes(info, *snapshot, chart);
@@ -120,7 +118,7 @@ void report_call_times(const Discovery& found, Duration opening, const Chart& ch
     const Time began = monotonic_now();
     if (device.reader->read({.has_leases = true}))
       readings.push_back(
-          formatted("{} for {}", in_milliseconds(monotonic_now() - began), title_of(device.info)));
+          formatted("{} for {}", in_milliseconds(monotonic_now() - began), label_of(device.info)));
   }
   if (readings.empty()) return;
   chart.ok(Topic::driver, formatted("it opened in {}, and a reading takes {}", in_milliseconds(opening),
@@ -130,15 +128,15 @@ void report_call_times(const Discovery& found, Duration opening, const Chart& ch
 // The first entry that names no card ends the list, so only that one decides whether any is left.
 void check_visible_devices(const std::vector<FoundDevice>& devices, const Chart& chart) {
   const auto list = Environment::inherited().get("CUDA_VISIBLE_DEVICES");
-  const auto is_nvidia = [](const FoundDevice& device) { return device.info.vendor == "nvidia"; };
-  if (!list || std::ranges::none_of(devices, is_nvidia)) return;
+  const auto is_for_cuda = [](const FoundDevice& device) { return is_nvidia(device.info.kind); };
+  if (!list || std::ranges::none_of(devices, is_for_cuda)) return;
   const std::string first = lowercase(trim(std::string_view(*list).substr(0, list->find(','))));
   const auto names = [&](const std::string& id, std::uint32_t index) {
     return first == std::to_string(index) || (first.size() > 4 && lowercase(id).starts_with(first));
   };
   const bool leaves_one = std::ranges::any_of(devices, [&](const FoundDevice& device) {
     const DeviceInfo& info = device.info;
-    return is_nvidia(device) &&
+    return is_for_cuda(device) &&
            (names(info.id, info.index) || (info.is_mig() && names(info.card.id, info.card.index)));
   });
   if (leaves_one) {
@@ -154,10 +152,6 @@ void check_visible_devices(const std::vector<FoundDevice>& devices, const Chart&
 
 std::string in_milliseconds(Duration duration) {
   return formatted("{:.1f} ms", std::chrono::duration<double, std::milli>(duration).count());
-}
-
-std::string device_title(std::string_view kind, std::uint32_t index, std::string_view id) {
-  return kind == "pool" ? formatted("pool {}", id) : formatted("GPU {}", index);
 }
 
 Finding unreadable_device(std::string_view title, std::string_view cause) {

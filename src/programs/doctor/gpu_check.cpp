@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/text.hpp"
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "os/spawn.hpp"
 #include "programs/doctor/checks.hpp"
@@ -114,10 +114,7 @@ struct Sight {
 class CardTest {
  public:
   CardTest(const DeviceStatus& card, Duration time_limit, const Chart& chart)
-      : card_(card),
-        title_(device_title(card.kind, card.index, card.id)),
-        chart_(chart),
-        job_(card, time_limit) {}
+      : card_(card), title_(label_of(card)), chart_(chart), job_(card, time_limit) {}
 
   void run() {
     const auto outcome = start().and_then([&] { return allocate_and_free(); });
@@ -240,14 +237,14 @@ class CardTest {
 };
 
 void check_card(const DeviceStatus& card, Duration time_limit, const Chart& chart) {
-  const std::string title = device_title(card.kind, card.index, card.id);
+  const std::string title = label_of(card);
   // To ask anyway could make a server give its memory up.
   if (card.available_bytes.value_or(0) < kLeaseBytes) {
-    const bool is_open = card.state == "open";
+    const bool is_open = card.state == DeviceState::open;
     return chart.warning(Topic::gpu,
                          formatted("{} was not tested: {}", title,
                                    is_open ? "it has no room for a lease of " + format_bytes(kLeaseBytes)
-                                           : "it is " + card.state),
+                                           : formatted("it is {}", to_string(card.state))),
                          is_open ? "try again when it has" : "see `berth status`");
   }
   chart.rely_on(Topic::gpu, "the CUDA job on " + title, kCudaRemedy);
@@ -268,7 +265,7 @@ std::vector<Check> gpu_checks(Duration time_limit) {
   if (!status) return {nothing_to_test(status.error().message)};
   std::vector<Check> checks;
   for (const DeviceStatus& card : status->devices) {
-    if (card.kind != "nvidia" && card.kind != "mig") continue;
+    if (!is_nvidia(card.kind)) continue;
     checks.push_back(
         {Topic::gpu, [card, time_limit](const Chart& chart) { check_card(card, time_limit, chart); }});
   }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "codec/codec.hpp"
 #include "os/environment.hpp"
 #include "ui/table.hpp"
 
@@ -83,17 +83,16 @@ std::string findings_as_text(const std::vector<Finding>& findings, const Display
                    counted(findings, Level::warning));
 }
 
+void fields(FieldWriter& field, const Finding& finding) {
+  field("topic", finding.topic)("level", finding.level)("message", masked(finding.message));
+  field("remedy", finding.remedy.empty() ? std::nullopt : std::optional(masked(finding.remedy)));
+}
+
 std::string findings_as_json(const std::vector<Finding>& findings) {
-  using Json = nlohmann::ordered_json;
-  Json list = Json::array();
-  for (const Finding& finding : findings) {
-    list.push_back({{"topic", to_string(finding.topic)},
-                    {"level", to_string(finding.level)},
-                    {"message", masked(finding.message)},
-                    {"remedy", finding.remedy.empty() ? Json() : Json(masked(finding.remedy))}});
-  }
-  const Json report{{"version", BERTH_VERSION}, {"level", to_string(worst_of(findings))}, {"findings", list}};
-  return report.dump(2) + '\n';
+  return json_object([&](FieldWriter& field) {
+           field("version", BERTH_VERSION)("level", worst_of(findings))("findings", findings);
+         }) +
+         '\n';
 }
 
 }  // namespace berth

@@ -1,7 +1,8 @@
 #include "programs/probe/game_mode.hpp"
 
+#include <dbus/dbus.h>
+
 #include <algorithm>
-#include <array>
 #include <memory>
 
 #include "os/environment.hpp"
@@ -16,14 +17,6 @@ constexpr const char* kPath = "/com/feralinteractive/GameMode";
 constexpr const char* kBusService = "org.freedesktop.DBus";
 constexpr int kTimeoutMs = 1500;
 
-// Has the shape of a DBusError.
-struct BusError {
-  const char* name = nullptr;
-  std::array<void*, 3> rest{};
-};
-// Larger than a DBusMessageIter.
-using Iterator = std::array<void*, 16>;
-
 // The 32-bit integers and the strings of a reply, however they are nested.
 struct Values {
   std::vector<std::int32_t> numbers;
@@ -35,33 +28,37 @@ const SharedLibrary& dbus() {
   return library;
 }
 
+// The library is loaded only when it is needed, so a machine may lack it. Its header gives each function's
+// type. NOLINTNEXTLINE(cppcoreguidelines-macro-usage): it needs the name both as a text and as a declaration
+#define BERTH_DBUS(name) dbus().function<decltype(name)>(#name)
+
 struct Release {
-  void operator()(void* message) const { dbus().call("dbus_message_unref", message); }
+  void operator()(DBusMessage* message) const { BERTH_DBUS(dbus_message_unref)(message); }
 };
-using Message = std::unique_ptr<void, Release>;
+using Message = std::unique_ptr<DBusMessage, Release>;
 
 struct Disconnect {
-  void operator()(void* connection) const {
-    dbus().call("dbus_connection_close", connection);
-    dbus().call("dbus_connection_unref", connection);
+  void operator()(DBusConnection* connection) const {
+    BERTH_DBUS(dbus_connection_close)(connection);
+    BERTH_DBUS(dbus_connection_unref)(connection);
   }
 };
-using Connection = std::unique_ptr<void, Disconnect>;
+using Connection = std::unique_ptr<DBusConnection, Disconnect>;
 
-void collect(Iterator& at, Values& values) {
-  while (const int type = dbus().call<int>("dbus_message_iter_get_arg_type", &at)) {
-    if (type == 'i') {
-      dbus().call("dbus_message_iter_get_basic", &at, &values.numbers.emplace_back());
-    } else if (type == 's') {
+void collect(DBusMessageIter& at, Values& values) {
+  while (const int type = BERTH_DBUS(dbus_message_iter_get_arg_type)(&at)) {
+    if (type == DBUS_TYPE_INT32) {
+      BERTH_DBUS(dbus_message_iter_get_basic)(&at, &values.numbers.emplace_back());
+    } else if (type == DBUS_TYPE_STRING) {
       const char* text = "";
-      dbus().call("dbus_message_iter_get_basic", &at, &text);
+      BERTH_DBUS(dbus_message_iter_get_basic)(&at, &text);
       values.strings.emplace_back(text);
-    } else if (type == 'a' || type == 'r' || type == 'v') {
-      Iterator inner{};
-      dbus().call("dbus_message_iter_recurse", &at, &inner);
+    } else if (type == DBUS_TYPE_ARRAY || type == DBUS_TYPE_STRUCT || type == DBUS_TYPE_VARIANT) {
+      DBusMessageIter inner{};
+      BERTH_DBUS(dbus_message_iter_recurse)(&at, &inner);
       collect(inner, values);
     }
-    dbus().call<unsigned>("dbus_message_iter_next", &at);
+    BERTH_DBUS(dbus_message_iter_next)(&at);
   }
 }
 
@@ -69,23 +66,23 @@ void collect(Iterator& at, Values& values) {
 tl::expected<Values, std::string> call(const Connection& bus, const char* service, const char* path,
                                        const char* interface, const char* method,
                                        std::initializer_list<const char*> arguments = {}) {
-  const Message request(dbus().call<void*>("dbus_message_new_method_call", service, path, interface, method));
+  const Message request(BERTH_DBUS(dbus_message_new_method_call)(service, path, interface, method));
   if (!request) throw std::bad_alloc();
-  dbus().call("dbus_message_set_auto_start", request.get(), 0U);
-  Iterator at{};
-  dbus().call("dbus_message_iter_init_append", request.get(), &at);
+  BERTH_DBUS(dbus_message_set_auto_start)(request.get(), 0U);
+  DBusMessageIter at{};
+  BERTH_DBUS(dbus_message_iter_init_append)(request.get(), &at);
   for (const char* argument : arguments)
-    dbus().call<unsigned>("dbus_message_iter_append_basic", &at, int{'s'}, &argument);
+    BERTH_DBUS(dbus_message_iter_append_basic)(&at, DBUS_TYPE_STRING, &argument);
 
-  BusError error;
-  dbus().call("dbus_error_init", &error);
-  const Message reply(dbus().call<void*>("dbus_connection_send_with_reply_and_block", bus.get(),
-                                         request.get(), kTimeoutMs, &error));
+  DBusError error{};
+  BERTH_DBUS(dbus_error_init)(&error);
+  const Message reply(
+      BERTH_DBUS(dbus_connection_send_with_reply_and_block)(bus.get(), request.get(), kTimeoutMs, &error));
   const std::string problem = error.name == nullptr ? "" : error.name;
-  dbus().call("dbus_error_free", &error);
+  BERTH_DBUS(dbus_error_free)(&error);
   if (!reply) return tl::unexpected<std::string>(problem);
   Values values;
-  if (dbus().call<unsigned>("dbus_message_iter_init", reply.get(), &at) != 0) collect(at, values);
+  if (BERTH_DBUS(dbus_message_iter_init)(reply.get(), &at) != 0) collect(at, values);
   return values;
 }
 
@@ -100,7 +97,7 @@ Result<Connection> connect_to_user_bus() {
     address = formatted("unix:path={}/bus", *folder);
   if (!address || !address->starts_with("unix:")) return fail(ErrorCode::unavailable, "there is no user bus");
   if (!dbus()) return fail(ErrorCode::unavailable, "libdbus-1.so.3 cannot be loaded");
-  Connection bus(dbus().call<void*>("dbus_connection_open_private", address->c_str(), nullptr));
+  Connection bus(BERTH_DBUS(dbus_connection_open_private)(address->c_str(), nullptr));
   if (!bus || !call_bus(bus, "Hello")) return fail(ErrorCode::unavailable, "the user bus cannot be reached");
   return bus;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/command_help.hpp"
 #include "base/text.hpp"
 
 namespace berth {
@@ -9,13 +10,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view kUsage =
-    "Usage: berth-probe [--interval DURATION] [--device ID] [--once]\n"
-    "Tells berth's gate whether the person at this desktop is using the GPU, in lines of JSON.\n"
-    "  --interval DURATION  time between samples (default: BERTH_GATE_INTERVAL_MS, else 15s)\n"
-    "  --device ID          the card's UUID (default: BERTH_GATE_DEVICE, else the first GPU)\n"
-    "  --once               print one sample and exit\n"
-    "  --version            print the version\n";
+CommandHelp probe_help() {
+  return {"berth-probe [--interval DURATION] [--device ID] [--once]",
+          "Tells berth's gate whether the person at this desktop is using the GPU, in lines of JSON.",
+          {{"interval", "DURATION", "time between samples (default: BERTH_GATE_INTERVAL_MS, else 15s)"},
+           {"device", "ID", "the card's UUID (default: BERTH_GATE_DEVICE, else the first GPU)"},
+           {"once", "", "print one sample and exit"},
+           {"version", "", "print the version"}}};
+}
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -45,7 +47,8 @@ Result<ProbeOptions> read_probe_options(std::span<char* const> words) {
   std::optional<std::string> interval_text;
   for (size_t next = 0; next < words.size();) {
     const std::string_view word = words[next++];
-    if (word == "--help" || word == "-h") return ProbeOptions{.text = std::string(kUsage)};
+    if (std::string help = help_asked_by(word, probe_help()); !help.empty())
+      return ProbeOptions{.text = std::move(help)};
     if (word == "--version") return ProbeOptions{.text = "berth-probe " BERTH_VERSION "\n"};
     if (word == "--once") {
       options.once = true;

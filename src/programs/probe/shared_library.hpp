@@ -6,19 +6,25 @@
 
 namespace berth {
 
-/// A C library that this machine may lack, and whose headers the build does not need. Never unloaded.
+/// A C library that this machine may lack. It is never unloaded.
 class SharedLibrary {
  public:
   explicit SharedLibrary(const char* name) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {}
 
   explicit operator bool() const { return handle_ != nullptr; }
 
-  /// Only for functions that every version has. The arguments' types must be those that it declares.
+  /// Only for functions that every version has.
+  template <typename Function>
+  [[nodiscard]] Function* function(const char* name) const {
+    void* found = dlsym(handle_, name);
+    if (found == nullptr) broken_invariant(name);
+    return reinterpret_cast<Function*>(found);
+  }
+
+  /// For a library whose headers the build does without. The arguments' types must be those that it declares.
   template <typename Return = void, typename... Args>
   Return call(const char* name, Args... arguments) const {
-    void* function = dlsym(handle_, name);
-    if (function == nullptr) broken_invariant(name);
-    return reinterpret_cast<Return (*)(Args...)>(function)(arguments...);
+    return function<Return(Args...)>(name)(arguments...);
   }
 
  private:

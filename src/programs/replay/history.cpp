@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 
 namespace berth::replay {
 namespace {
@@ -29,7 +29,7 @@ Job to_job(const EndedLease& lease, bool is_whole) {
 }  // namespace
 
 Result<History> to_history(const std::vector<EndedLease>& leases, const std::vector<DeviceStatus>& devices) {
-  const auto is_pool = [](const DeviceStatus& device) { return device.kind == "pool"; };
+  const auto is_pool = [](const DeviceStatus& device) { return device.kind == DeviceKind::pool; };
   const bool has_gpus = !std::ranges::all_of(devices, is_pool);
   History history;
   std::vector<std::string>& notes = history.workload.notes;

@@ -42,6 +42,7 @@ Result<Settings> parse_settings(Arguments arguments) {
       "FILE is a CSV with the columns arrival, size and duration, or - for standard input:\n\n"
       "  arrival,size,duration\n  0,8G,1h\n  90,50%,20m\n\n"
       "`berth replay --history --cards +0,+2` compares this machine with one that has two more cards.");
+  options.operands({"FILE"});
   Settings settings;
   bool history = false;
   std::vector<Policy> configured;
@@ -52,6 +53,7 @@ Result<Settings> parse_settings(Arguments arguments) {
                  [&](std::string_view text) { return settings.cards.add_size(text); });
   options.option("policy", "NAME[,NAME...]", "whole, strict, greedy or default (default: all four)",
                  [&](std::string_view text) { return add_policies(text, settings.policies); });
+  options.choices({"whole", "strict", "greedy", "default"});
   options.option(
       "config", "FILE", "also try the scheduling settings of a config file", [&](std::string_view path) {
         return load_policy(path).map([&](Policy policy) { configured.push_back(std::move(policy)); });
@@ -121,7 +123,7 @@ Result<std::string> answer(const Settings& settings, const std::vector<Bytes>& o
     if (auto saved = save(*settings.svg, draw_timeline(workload.jobs, *outcomes)); !saved)
       return fail(std::move(saved.error()));
   }
-  return settings.json ? to_json(*outcomes) : to_table(*outcomes, Display::of(STDOUT_FILENO));
+  return settings.json ? report_as_json(*outcomes) : to_table(*outcomes, Display::of(STDOUT_FILENO));
 }
 
 Result<int> replay_command(Arguments arguments) {

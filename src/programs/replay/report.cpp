@@ -1,8 +1,7 @@
 #include "programs/replay/report.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include "base/text.hpp"
+#include "codec/codec.hpp"
 #include "ui/table.hpp"
 
 namespace berth::replay {
@@ -38,21 +37,15 @@ std::string to_table(std::span<const Outcome> outcomes, const Display& display) 
   return table.render(display);
 }
 
-std::string to_json(std::span<const Outcome> outcomes) {
-  auto rows = nlohmann::ordered_json::array();
-  for (const Outcome& outcome : outcomes) {
-    rows.push_back({{"policy", outcome.policy},
-                    {"cards", outcome.cards.size()},
-                    {"card_bytes", outcome.cards},
-                    {"jobs", outcome.jobs},
-                    {"refused", outcome.refused},
-                    {"mean_wait_s", in_seconds(outcome.mean_wait)},
-                    {"p99_wait_s", in_seconds(outcome.p99_wait)},
-                    {"max_wait_s", in_seconds(outcome.max_wait)},
-                    {"span_s", in_seconds(outcome.span)},
-                    {"utilization", outcome.utilization}});
-  }
-  return rows.dump() + '\n';
+void fields(FieldWriter& field, const Outcome& outcome) {
+  field("policy", outcome.policy)("cards", outcome.cards.size())("card_bytes", outcome.cards);
+  field("jobs", outcome.jobs)("refused", outcome.refused)("mean_wait_s", in_seconds(outcome.mean_wait));
+  field("p99_wait_s", in_seconds(outcome.p99_wait))("max_wait_s", in_seconds(outcome.max_wait));
+  field("span_s", in_seconds(outcome.span))("utilization", outcome.utilization);
+}
+
+std::string report_as_json(std::span<const Outcome> outcomes) {
+  return to_json(std::vector(outcomes.begin(), outcomes.end())) + '\n';
 }
 
 }  // namespace berth::replay

@@ -9,6 +9,6 @@ namespace berth::replay {
 [[nodiscard]] std::string describe_cards(const std::vector<Bytes>& cards);
 
 [[nodiscard]] std::string to_table(std::span<const Outcome> outcomes, const Display& display);
-[[nodiscard]] std::string to_json(std::span<const Outcome> outcomes);
+[[nodiscard]] std::string report_as_json(std::span<const Outcome> outcomes);
 
 }  // namespace berth::replay

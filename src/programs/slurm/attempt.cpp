@@ -1,11 +1,18 @@
 #include "programs/slurm/attempt.hpp"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
+#include "base/text.hpp"
+#include "client/broker_session.hpp"
+#include "client/lease_wait.hpp"
+#include "job/fields.hpp"
+#include "keeper/foreign_servers.hpp"
+#include "keeper/front.hpp"
 #include "os/clock.hpp"
 #include "os/signals.hpp"
 #include "os/spawn.hpp"
@@ -18,25 +25,14 @@
 namespace berth::slurm {
 namespace {
 
-using namespace std::chrono_literals;
-
 sigset_t batch_signals() { return signal_set({SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}); }
 
 // Slurm's clock runs during the wait, so that may take only a little of the job's time.
 Duration wait_on_node(const Submission& submission) {
-  const Duration limit = submission.time_limit;
+  const Duration limit = submission.request.terms.time_limit;
   if (limit == kForever) return submission.node_wait;
   const Duration rounding = std::chrono::ceil<std::chrono::minutes>(limit) - limit;
   return std::min(submission.node_wait, std::max(limit / 10, rounding));
-}
-
-// Exactly, which format_size and format_duration are not.
-std::string exact_size(Size size) {
-  return size.unit == Size::Unit::bytes ? formatted("{}B", size.amount)
-                                        : formatted("{}.{:04}%", size.amount / 10'000, size.amount % 10'000);
-}
-std::string exact_duration(Duration duration) {
-  return formatted("{}ms", std::chrono::ceil<std::chrono::milliseconds>(duration).count());
 }
 
 // BERTH_HOME says where a job's files are, and does not excuse it from the node's broker.
@@ -51,53 +47,107 @@ Paths system_paths_of_node() {
 // Where the node has a system broker, the job joins it: that one knows the other jobs on the card, and its
 // faults. It may number the cards differently, if Slurm hides the others from this job; so they are named to
 // it by UUID, which the job's own broker can tell.
-void join_system_broker(Environment& environment, std::vector<std::string>& options) {
+void join_system_broker(Command& command) {
   const Paths system = system_paths_of_node();
   if (own_paths().allocation.empty() || !exists(system.runtime_folder)) return;
   const std::vector<DeviceStatus> seen = status_of(own_paths()).value_or(Status{}).devices;
   const std::vector<DeviceStatus> known = status_of(system).value_or(Status{}).devices;
-  const bool is_amd = std::ranges::count(seen, "amd", &DeviceStatus::kind) > 0;
+  const bool is_amd = std::ranges::count(seen, DeviceKind::amd, &DeviceStatus::kind) > 0;
   const char* variable = is_amd ? "ROCR_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
-  const std::string given = environment.get(variable).value_or("");
+  const std::string given = setting(variable).value_or("");
   std::vector<std::string> uuids;
   bool is_renumbered = false;
   for (const std::string_view name : split(given, ',')) {
     const auto card = std::ranges::find_if(seen, [&](const DeviceStatus& device) {
       return device.id == name || device.index == to_integer<std::uint32_t>(name);
     });
-    if (card == seen.end() || (!card->id.starts_with("GPU-") && card->kind != "mig")) return;
+    if (card == seen.end() || (!card->id.starts_with("GPU-") && card->kind != DeviceKind::mig)) return;
     uuids.push_back(card->id);
     const auto same = std::ranges::find(known, card->id, &DeviceStatus::id);
     is_renumbered = is_renumbered || same == known.end() || same->index != card->index;
   }
-  if (is_amd) environment.unset("CUDA_VISIBLE_DEVICES");
-  environment.set(variable, join(uuids, ","));
-  environment.set("BERTH_SOCKET", system.socket);
-  if (is_renumbered) options.emplace_back("--visible-as=uuid");
+  if (is_amd) unsetenv("CUDA_VISIBLE_DEVICES");
+  setenv(variable, join(uuids, ",").c_str(), 1);
+  setenv("BERTH_SOCKET", system.socket.c_str(), 1);
+  if (is_renumbered && command.visible_as == VisibleAs::automatic) command.visible_as = VisibleAs::uuid;
 }
 
-// The report is one flat object, written by this same berth.
-std::string_view report_field(std::string_view report, std::string_view name) {
-  const std::string key = formatted("\"{}\":", name);
-  const size_t at = report.find(key);
-  if (at == std::string_view::npos) return "";
-  std::string_view value = report.substr(at + key.size());
-  if (value.starts_with('"')) value.remove_prefix(1);
-  return value.substr(0, value.find_first_of("\",}"));
+JobSpec spec_on_node(const Submission& submission, const Member& member, Size size) {
+  JobSpec spec = static_cast<const JobSpec&>(submission);
+  spec.command.arguments = submission.arguments_of(member.index);
+  if (submission.is_array) fill_in(spec.command.arguments, "{array_index}", std::to_string(member.index));
+  spec.command.program = find_program(spec.command.arguments[0]).value_or(spec.command.arguments[0]);
+  spec.command.shell = find_shell();
+  spec.command.measured = true;
+  join_system_broker(spec.command);
+  Acquire& request = spec.request;
+  request.terms.resize(size);
+  request.timeout = wait_on_node(submission);
+  request.up_to_quota = false;
+  // Slurm has reserved the host memory.
+  request.ram_bytes = 0;
+  if (spec.mps) request.extras.mps_pipe_directory = mps_pipe_directory();
+  add_inherited_limits(request);
+  return spec;
 }
 
-std::optional<Error> last_refusal(std::string_view output) {
-  constexpr std::string_view kStart = "berth: ";
-  std::optional<Error> refusal;
-  for (std::string_view line : split(output, '\n')) {
-    if (!line.starts_with(kStart)) continue;
-    line.remove_prefix(kStart.size());
-    const size_t colon = line.find(": ");
-    if (const auto code =
-            colon == std::string_view::npos ? std::nullopt : parse_error_code(line.substr(0, colon)))
-      refusal = Error{*code, printable(line.substr(colon + 2), 400)};
+// The start must be on the disk before the command runs, or it could be run twice.
+Result<> record_start(const Folder& folder, const Member& member, const Record& unstarted,
+                      const LeaseRecord& lease) {
+  folder.refresh();
+  if (folder.marked_ms(Folder::cancellation(member)))
+    return fail(ErrorCode::cancelled, "it was cancelled while it waited");
+  Record record = unstarted;
+  record.stage = Record::Stage::running;
+  record.explain(Cause::none, "");
+  record.started_ms = now_ms();
+  record.granted_bytes = lease.bytes_on_each();
+  record.peak_bytes.reset();
+  ++record.runs;
+  if (auto written = folder.write(member.index, record); !written) return written;
+  if (is_held_here(folder, member.index, record.batch)) {
+    if (auto undone = folder.write(member.index, unstarted); !undone) return undone;
+    return fail(ErrorCode::cancelled, "it was held while it waited");
   }
-  return refusal;
+  if (record.runs > 1) say(formatted("attempt {} starts on {}", record.runs, record.node));
+  return {};
+}
+
+bool lacks_a_card(Acquire request, const Paths& paths) {
+  request.terms.size = Size::of_bytes(1);
+  request.ram_bytes = 0;
+  request.check_only = true;
+  return request.gpus > 1 && !ask_broker<Done>(request, paths);
+}
+
+Result<Outcome> run_as_front(const Folder& folder, const Member& member, const Record& record, JobSpec spec,
+                             const AttemptFacts& facts) {
+  const Paths paths = client_paths();
+  spec.request.token = new_token(paths.socket);
+  Front front(paths, spec, facts, say);
+  ForeignServers servers(say);
+  WaitObserver observer;
+  observer.on_sent = [&](BrokerLink& link) {
+    servers.on_new_connection();
+    return front.prepare_keeper(link, spec.request.token);
+  };
+  observer.on_message = [&](BrokerLink& link, const BrokerMessage* message) {
+    return servers.on_message(link, message);
+  };
+  auto admission = wait_for_lease(paths, spec.request, observer);
+  if (!admission) {
+    // Slurm chose as many cards as were asked for. If the broker finds fewer, that is this node's fault.
+    if (admission.error().code == ErrorCode::never_fits && lacks_a_card(spec.request, paths))
+      admission.error().code = ErrorCode::no_device;
+    return fail(std::move(admission.error()));
+  }
+  // A signal from here on is for the command, and must not leave a start recorded that never happened.
+  set_signal_mask(all_signals());
+  if (auto recorded = record_start(folder, member, record, admission->granted.lease); !recorded) {
+    admission->link.tell(Finish{admission->granted.lease.id});
+    return fail(std::move(recorded.error()));
+  }
+  return front.run(std::move(admission->link), admission->granted, true);
 }
 
 }  // namespace
@@ -133,10 +183,6 @@ bool BatchSignals::ask_for_an_end() {
   return is_ending_;
 }
 
-int Attempt::exit_code() const {
-  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
-}
-
 Environment environment_on_node(const Submission& submission) {
   Environment environment;
   environment.entries() = submission.environment;
@@ -158,81 +204,43 @@ bool is_held_here(const Folder& folder, std::uint32_t index, std::uint32_t batch
   return folder.marked_ms(hold_on_node(index, batch, restarts)).has_value();
 }
 
-Result<Attempt> make_attempt(const Folder& folder, const Submission& submission, const Member& member,
-                             Size size, BatchSignals& signals) {
-  const std::string berth = sibling_program("berth");
-  const std::string report_path = formatted("{}/{}.report", folder.path(), member.index);
-  Environment environment = Environment::inherited();
-  std::vector<std::string> words{berth,
-                                 "run",
-                                 "--quiet",
-                                 "--name=" + submission.name,
-                                 "--report=" + report_path,
-                                 formatted("--gpus={}", submission.need.gpus),
-                                 "--timeout=" + exact_duration(wait_on_node(submission))};
-  if (size != Size()) words.push_back("--vram=" + exact_size(size));
-  if (submission.need.exclusive) words.emplace_back("--exclusive");
-  if (submission.time_limit != kForever)
-    words.push_back("--time-limit=" + exact_duration(submission.time_limit));
-  join_system_broker(environment, words);
-  words.insert(words.end(), submission.run_options.begin(), submission.run_options.end());
-  words.insert(words.end(), {"--", sibling_program("berth-slurm"), "slurm", "start", folder.path(),
-                             std::to_string(member.index), std::to_string(member.round)});
-  std::vector<std::string> command = submission.arguments_of(member.index);
-  if (submission.is_array) fill_in(command, "{array_index}", std::to_string(member.index));
-  words.insert(words.end(), command.begin(), command.end());
-
-  unlink(report_path.c_str());
-  const auto log_start = static_cast<std::uint64_t>(std::max<off_t>(lseek(STDOUT_FILENO, 0, SEEK_END), 0));
-  const auto child = spawn(
-      {.program = berth, .arguments = words, .environment = std::move(environment), .reset_signals = true});
-  if (!child) return fail(ErrorCode::system, "cannot run {}: {}", quote(berth), errno_text(child.error()));
-  if (signals.ask_for_an_end()) kill(*child, SIGTERM);
-  Attempt attempt{signals.wait_for(*child)};
-  const std::string report = read_file(report_path).value_or("");
-  unlink(report_path.c_str());
-  attempt.ended_by = report_field(report, "ended_by");
-  attempt.peak = to_integer<Bytes>(report_field(report, "peak_bytes"));
-  attempt.overran = report_field(report, "overrun") == "true";
-  if (attempt.succeeded()) return attempt;
-  const std::string tail = read_tail(folder.log(member.index), log_start, kOutputTailBytes);
-  attempt.told_of_out_of_memory = tells_of_out_of_memory(tail);
-  attempt.refusal = last_refusal(tail);
-  return attempt;
+void fields(auto& field, AttemptReport& report) {
+  field("refusal", report.refusal)("outcome", report.outcome)("why", report.outcome.why);
 }
 
-Result<int> start_command(Arguments arguments) {
-  if (arguments.size() <= 4)
-    return fail(ErrorCode::invalid, "`berth slurm start` is for berth's own use; see `berth submit --slurm`");
-  const Folder folder(arguments[1]);
-  const Member member{.index = to_integer<std::uint32_t>(arguments[2]).value_or(0),
-                      .round = to_integer<std::uint32_t>(arguments[3]).value_or(0)};
-  auto record = folder.record(member.index).value_or(std::nullopt);
-  if (!record) return fail(ErrorCode::not_found, "its record in {} cannot be read", printable(folder.path()));
-  const std::vector<std::string> command(arguments.begin() + 4, arguments.end());
-  const auto program = find_program(command[0]);
-  if (!program) return explain(program.error());
-  folder.refresh();
-  if (folder.marked_ms(Folder::cancellation(member)))
-    return fail(ErrorCode::cancelled, "it was cancelled while it waited");
-
-  const Record unstarted = *record;
-  record->stage = Record::Stage::running;
-  record->explain("", "");
-  record->started_ms = now_ms();
-  record->granted_bytes = to_integer<Bytes>(setting("BERTH_VRAM_BYTES").value_or(""));
-  record->peak_bytes.reset();
-  ++record->runs;
-  // Unless this is on the disk first, it could be run twice.
-  if (auto written = folder.write(member.index, *record); !written) return fail(std::move(written.error()));
-  if (is_held_here(folder, member.index, record->batch)) {
-    if (auto undone = folder.write(member.index, unstarted); !undone) return fail(std::move(undone.error()));
-    return fail(ErrorCode::cancelled, "it was held while it waited");
+Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submission, const Member& member,
+                                   const Record& record, BatchSignals& signals) {
+  const std::string report_path = formatted("{}/{}.report", folder.path(), member.index);
+  const AttemptFacts facts{member.job, record.runs + 1,
+                           submission.is_array ? std::optional<std::int64_t>(member.index) : std::nullopt,
+                           formatted("{}/{}.result.json", folder.path(), member.index)};
+  const auto remove_files = [&] {
+    unlink(report_path.c_str());
+    unlink(facts.result_path->c_str());
+  };
+  remove_files();
+  const auto log_start = static_cast<std::uint64_t>(std::max<off_t>(lseek(STDOUT_FILENO, 0, SEEK_END), 0));
+  // A front takes every signal for its command, and this process has to see Slurm's signals for itself.
+  const pid_t child = fork();
+  if (child < 0) return system_failure("start the job");
+  if (child == 0) {
+    for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
+    set_signal_mask(signal_set({}));
+    const auto outcome =
+        run_as_front(folder, member, record, spec_on_node(submission, member, record.size), facts);
+    const int status = outcome ? outcome->exit_status() : report(outcome.error());
+    const Fd file(open(report_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    write_all(file.get(), pack(outcome ? AttemptReport{{}, *outcome}
+                                       : AttemptReport{outcome.error(), {W_EXITCODE(status, 0)}}));
+    _exit(status);
   }
-  if (record->runs > 1) say(formatted("attempt {} starts on {}", record->runs, record->node));
-  setenv("BERTH_ATTEMPT", std::to_string(record->runs).c_str(), 1);
-  execvp(program->c_str(), pointers_to(command).data());
-  return explain(cannot_run(command[0], errno));
+  if (signals.ask_for_an_end()) kill(child, SIGTERM);
+  const AttemptReport unreported{{}, {signals.wait_for(child)}};
+  AttemptReport attempt = unpack<AttemptReport>(read_file(report_path).value_or("")).value_or(unreported);
+  attempt.outcome.read_result(*facts.result_path);
+  attempt.outcome.read_log(folder.log(member.index), log_start);
+  remove_files();
+  return attempt;
 }
 
 }  // namespace berth::slurm

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "job/outcome.hpp"
 #include "job/sizing.hpp"
 #include "os/environment.hpp"
 #include "os/file.hpp"
@@ -27,19 +28,12 @@ class BatchSignals {
   bool is_ending_ = false;
 };
 
-/// One `berth run` of a member, on the cards that Slurm chose.
-struct Attempt {
-  int wait_status = 0;
-  /// From its report; empty if the command never had a lease.
-  std::string ended_by;
-  std::optional<Bytes> peak;
-  bool overran = false;
-  bool told_of_out_of_memory = false;
-  /// The last thing that berth refused, if it did.
+/// What became of one attempt at a member, on the cards that Slurm chose.
+struct AttemptReport {
+  /// Set if it was refused its lease, or could not be started under it.
   std::optional<Error> refusal;
-
-  [[nodiscard]] int exit_code() const;
-  [[nodiscard]] bool succeeded() const { return wait_status == 0 && ended_by == "itself"; }
+  /// If the attempt's own process was killed before it could report, this holds that process's wait status.
+  Outcome outcome;
 };
 
 /// The submitter's environment, with what Slurm and the site's prolog have set on the node.
@@ -48,8 +42,10 @@ struct Attempt {
 /// Its owner has held it since Slurm started this batch script.
 [[nodiscard]] bool is_held_here(const Folder& folder, std::uint32_t index, std::uint32_t batch);
 
-/// This process's environment must be the job's.
-[[nodiscard]] Result<Attempt> make_attempt(const Folder& folder, const Submission& submission,
-                                           const Member& member, Size size, BatchSignals& signals);
+/// Waits for the lease that `record` has the size of, records the start, and runs the member as `berth run`
+/// would. This process's folder and environment must be the job's.
+[[nodiscard]] Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submission,
+                                                 const Member& member, const Record& record,
+                                                 BatchSignals& signals);
 
 }  // namespace berth::slurm

@@ -12,8 +12,6 @@ Result<int> health_command(Arguments arguments);
 
 /// A batch script: runs one member of a submission.
 Result<int> member_command(Arguments arguments);
-/// Under the member's lease: records that it has started, and becomes its command.
-Result<int> start_command(Arguments arguments);
 /// Waits in the background for the end of the Slurm job that it is in, and then ends what berth ran there.
 Result<int> watch_command(Arguments arguments);
 

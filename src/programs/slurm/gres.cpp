@@ -70,8 +70,8 @@ Result<std::vector<Card>> find_cards(const Status& status, Bytes shard_bytes) {
   const KernelRoots roots = load_config(status.broker.config).value_or(Config{}).devices.roots;
   std::vector<Card> cards;
   for (const DeviceStatus& device : status.devices) {
-    if (device.kind == "pool") continue;
-    if (device.kind == "mig") {
+    if (device.kind == DeviceKind::pool) continue;
+    if (device.kind == DeviceKind::mig) {
       return fail(ErrorCode::no_device,
                   "GPU {} is a MIG instance, whose device files berth cannot name; describe this node with "
                   "AutoDetect=nvml",
@@ -82,7 +82,7 @@ Result<std::vector<Card>> find_cards(const Status& status, Bytes shard_bytes) {
                   "GPU {} cannot be read: {}; mend that first, or its lines would be missing", device.index,
                   device.problem.value_or("it does not answer"));
     }
-    const bool is_amd = device.kind == "amd";
+    const bool is_amd = device.kind == DeviceKind::amd;
     const auto minor = is_amd ? amd_minor(roots, device.id) : nvidia_minor(roots, device.id);
     cards.push_back({type_for(device.name), *device.capacity_bytes,
                      std::max<Bytes>(*device.capacity_bytes / shard_bytes, 1),

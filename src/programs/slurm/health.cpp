@@ -110,8 +110,8 @@ Result<std::string> find_missing_cards(const Status& status, const Tools& tools,
     cards_by_type[offer.type] = offer.cards;
   std::int64_t expected = 0;
   for (const auto& [type, cards] : cards_by_type) expected += cards;
-  const auto present =
-      std::ranges::count_if(status.devices, [](const DeviceStatus& device) { return device.kind != "pool"; });
+  const auto present = std::ranges::count_if(
+      status.devices, [](const DeviceStatus& device) { return device.kind != DeviceKind::pool; });
   if (present >= expected) return "";
   if (present == 0 && text->find("|berth_") == std::string::npos &&
       text->find(",berth_") == std::string::npos) {
@@ -138,11 +138,11 @@ Result<Findings> examine(const Paths& broker, const Tools& tools, const std::str
   if (!tolerated) tolerated = load_config(status->broker.config).value_or(Config{}).gpu.idle_foreign;
   Findings found;
   for (const DeviceStatus& device : status->devices) {
-    if (device.kind == "pool") continue;
-    if (device.state == "fenced" || device.state == "unreachable") {
+    if (device.kind == DeviceKind::pool) continue;
+    if (device.state == DeviceState::fenced || device.state == DeviceState::unreachable) {
       found.problems.push_back(
-          formatted("GPU {} is {}: {}", device.index, device.state, device.problem.value_or("")));
-      found.are_doubtful = found.are_doubtful || device.state == "unreachable";
+          formatted("GPU {} is {}: {}", device.index, to_string(device.state), device.problem.value_or("")));
+      found.are_doubtful = found.are_doubtful || device.state == DeviceState::unreachable;
     } else if (const auto leak = find_leak(device, *jobs, *tolerated)) {
       found.problems.push_back(*leak);
       found.are_doubtful = true;

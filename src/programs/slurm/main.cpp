@@ -2,29 +2,40 @@
 
 #include <array>
 
+#include "base/text.hpp"
+#include "job/shell_line.hpp"
 #include "os/environment.hpp"
 #include "os/file.hpp"
 #include "programs/slurm/commands.hpp"
+#include "slurm/fields.hpp"
 #include "slurm/follow.hpp"
+#include "ui/completion.hpp"
 #include "ui/console.hpp"
 #include "ui/program.hpp"
 
 namespace berth::slurm {
 namespace {
 
-constexpr std::string_view kOverview =
-    "Usage: berth slurm gres|health [OPTIONS]\n\n"
-    "For the administrator of a Slurm cluster, on each node:\n\n"
-    "  gres    print this node's lines for gres.conf and slurm.conf\n"
-    "  health  drain this node while a GPU is faulty or has leaked memory\n\n"
-    "Users need neither: see `berth submit --slurm`.\n";
+CommandHelp overview() {
+  return {
+      "berth slurm gres|health [OPTIONS]",
+      "Serves the administrator of a Slurm cluster, on each node. Users need only `berth submit --slurm`.",
+      {},
+      {{"gres", "print this node's lines for gres.conf and slurm.conf"},
+       {"health", "drain this node while a GPU is faulty or has leaked memory"}}};
+}
 
 // For the runner: briefs on stdin, and news on stdout.
 Result<int> follow_command() {
-  Briefs given;
-  if (!from_fields(read_file("/dev/stdin", 1U << 30U).value_or("?"), given))
-    return fail(ErrorCode::invalid, "`berth slurm follow` is for berth's own use; see `berth jobs`");
-  return print(to_fields(follow(given.briefs))).map([] { return 0; });
+  const auto given = unpack<Briefs>(read_file("/dev/stdin", 1U << 30U).value_or(""));
+  if (given) return print(pack(follow(given->briefs))).map([] { return 0; });
+  // A runner of berth 0.1.0 may still be running after an upgrade. This is how it reads a problem to show its
+  // user.
+  constexpr std::string_view kRemedy =
+      "berth was upgraded; run `berth runner stop`, and a new runner takes over";
+  return print(formatted("problem:{}:{}\nis_unanswered:1:1\n", kRemedy.size(), kRemedy)).map([] {
+    return kExitRefused;
+  });
 }
 
 Result<int> dispatch(Arguments arguments) {
@@ -35,16 +46,24 @@ Result<int> dispatch(Arguments arguments) {
     return health_command(as_health);
   if (!arguments.empty() && std::string_view(arguments[0]) == "slurm") arguments = arguments.subspan(1);
   if (arguments.empty()) {
-    write_all(STDERR_FILENO, kOverview);
+    write_all(STDERR_FILENO, overview().text());
     return kExitRefused;
   }
+  if (arguments[0] == kCompletionOption) {
+    if (arguments.size() <= 2 || !is_among(arguments[1], {"gres", "health"}))
+      return print(complete(overview(), arguments.subspan(1))).map([] { return 0; });
+    std::swap(arguments[0], arguments[1]);
+  }
   const std::string_view word = arguments[0];
-  if (word == "--help" || word == "-h") return print(kOverview).map([] { return 0; });
+  if (const std::string help = help_asked_by(word, overview()); !help.empty())
+    return print(help).map([] { return 0; });
   if (word == "--version") return print("berth-slurm " BERTH_VERSION "\n").map([] { return 0; });
   if (word == "gres") return gres_command(arguments);
   if (word == "health") return health_command(arguments);
   if (word == "member") return member_command(arguments);
-  if (word == "start") return start_command(arguments);
+  // A job of berth 0.1.0 that was waiting on its node during an upgrade calls this, and is requeued for the
+  // answer.
+  if (word == "start") return fail(ErrorCode::busy, "berth was upgraded while the job waited");
   if (word == "watch") return watch_command(arguments);
   if (word == "follow") return follow_command();
   return fail(ErrorCode::invalid, "{} is not something that `berth slurm` does; use gres or health",

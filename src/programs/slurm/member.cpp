@@ -9,6 +9,7 @@
 
 #include "job/command.hpp"
 #include "job/learned_peaks.hpp"
+#include "job/verdict.hpp"
 #include "os/clock.hpp"
 #include "os/spawn.hpp"
 #include "programs/slurm/attempt.hpp"
@@ -35,11 +36,9 @@ std::optional<Number> number_setting(const char* variable) {
   return to_integer<Number>(setting(variable).value_or(""));
 }
 
-// Slurm chose the cards, and as many as were asked for, so this is the node's fault.
-bool lacks_a_card(const Error& refusal) {
-  return refusal.code == ErrorCode::no_device ||
-         (refusal.code == ErrorCode::never_fits &&
-          refusal.message.find("devices were asked for") != std::string::npos);
+Stage stage_after(Ending ending) {
+  constexpr std::array kStages{Stage::succeeded, Stage::failed, Stage::cancelled, Stage::lost};
+  return kStages.at(static_cast<size_t>(ending));
 }
 
 class MemberRun {
@@ -73,14 +72,14 @@ class MemberRun {
     return record_.stage == Stage::succeeded ? 0 : std::max(record_.exit_code.value_or(kExitRefused), 1);
   }
 
-  void conclude(Stage stage, std::string reason, std::string detail) {
+  void conclude(Stage stage, Reason reason, std::string detail) {
     record_.stage = stage;
-    record_.explain(std::move(reason), std::move(detail));
+    record_.explain(reason, std::move(detail));
   }
 
-  void refuse(std::string reason, const std::string& detail) {
+  void refuse(Reason reason, const std::string& detail) {
     say(detail);
-    conclude(Stage::failed, std::move(reason), detail);
+    conclude(Stage::failed, reason, detail);
   }
 
   [[nodiscard]] bool is_cancelled() const {
@@ -106,12 +105,12 @@ class MemberRun {
   }
 
   void check_that_it_may_start() {
-    if (is_cancelled()) return conclude(Stage::cancelled, "cancelled", "while it waited");
+    if (is_cancelled()) return conclude(Stage::cancelled, Cause::cancelled, "while it waited");
     // Slurm starts a job again after preemption, a node's failure or `scontrol requeue`.
     if (record_.has_begun() && record_.retries_used++ >= submission_.retries) {
       return conclude(
           record_.stage == Stage::running ? Stage::lost : Stage::failed,
-          record_.stage == Stage::running ? "unseen" : "terminated",
+          record_.stage == Stage::running ? Cause::unseen : Cause::terminated,
           formatted("Slurm requeued it while it ran on {}; with --retries it would have run again",
                     record_.node));
     }
@@ -119,106 +118,84 @@ class MemberRun {
     record_.devices = formatted("{}:{}", record_.node, setting("SLURM_JOB_GPUS").value_or("?"));
     record_.exit_code.reset();
     if (const auto culprit = failed_dependency())
-      return refuse("dependency", formatted("its dependency, job {}, did not succeed", *culprit));
+      return refuse(Cause::dependency, formatted("its dependency, job {}, did not succeed", *culprit));
     if (chdir(submission_.folder.c_str()) != 0) {
-      return refuse("no_folder",
+      return refuse(Cause::no_folder,
                     formatted("its folder {} cannot be entered on {}: {}", printable(submission_.folder, 200),
                               record_.node, errno_text(errno)));
     }
     const auto program = find_program(submission_.arguments_of(member_.index).at(0));
+    const Result<> served = program && submission_.mps ? check_mps_daemon(mps_pipe_directory()) : Result<>();
+    if (!served) refuse(Cause::cannot_run, formatted("on {}, {}", record_.node, served.error().message));
     if (program) return;
     record_.exit_code = program.error().exit_status;
-    refuse("cannot_run", formatted("on {}, {}", record_.node, program.error().message));
+    refuse(Cause::cannot_run, formatted("on {}, {}", record_.node, program.error().message));
   }
 
   // For `--vram auto`. False if Slurm has given it too little for that.
-  bool choose_size() {
+  bool size_within_shards() {
     const Gres& gres = submission_.gres;
     const auto shards = number_setting<std::uint32_t>("SLURM_SHARDS_ON_NODE");
-    const auto peak = peaks_.find(submission_.peak_key);
-    record_.size = peak ? Size::of_bytes(with_margin(*peak)) : Size();
-    record_.sized_by = peak ? formatted("learned: a peak of {}, and a margin", format_bytes(*peak))
-                            : "measuring: a whole GPU, as its peak is not known yet";
-    const std::optional<Size> least = record_.least_size;
-    const bool is_enlarged = least && (*least == Size() || !peak || least->amount >= record_.size.amount);
-    if (is_enlarged) {
-      record_.size = *least;
-      record_.sized_by =
-          formatted("enlarged: {} was too little", format_bytes(record_.granted_bytes.value_or(0)));
-    }
+    const auto peak = peaks_.find(submission_.command_key);
+    const ChosenSize chosen = choose_size(
+        peak, record_.least_size
+                  ? std::optional(enlarged_to(*record_.least_size, record_.granted_bytes.value_or(0)))
+                  : std::nullopt);
+    record_.size = chosen.size;
+    record_.sized_by = chosen.origin;
     const bool has_whole_card = !shards || *shards >= gres.shards_per_card;
     if (has_whole_card && record_.size != Size()) {
       record_.size = Size();
-      record_.sized_by += ", on a whole GPU";
+      record_.sized_by.explanation += ", on a whole GPU";
     }
     if (has_whole_card || *shards >= gres.resized(record_.size).count) return true;
     // The sweep's peak has grown since this was scheduled. Less margin is better than another wait.
     const Bytes given = gres.card_bytes / gres.shards_per_card * *shards;
-    if (is_enlarged || !peak || given <= *peak) return false;
+    if (record_.sized_by.kind == SizeOrigin::Kind::enlarged || !peak || given <= *peak) return false;
     record_.size = Size::of_bytes(given);
     return true;
   }
 
   void attempt() {
-    record_.size = submission_.need.size;
-    if (submission_.need.may_change && !choose_size()) {
+    record_.size = submission_.request.terms.size;
+    if (submission_.auto_size && !size_within_shards()) {
       if (record_.shortfalls++ < kMaxShortfalls) return requeue("it needs more than Slurm gave it", false);
-      return refuse("slurm",
+      return refuse(Cause::slurm,
                     formatted("it needs {}, but Slurm does not let it grow; submit it with that size",
                               format_size(record_.size)));
     }
     record_.shortfalls = 0;
     record_.stage = Stage::waiting;
-    record_.explain("node", formatted("waiting for its memory on {}", record_.node));
+    record_.explain(Cause::node, formatted("waiting for its memory on {}", record_.node));
     const std::uint32_t runs_before = record_.runs;
     const auto attempt =
-        save().and_then([&] { return make_attempt(folder_, submission_, member_, record_.size, signals_); });
+        save().and_then([&] { return make_attempt(folder_, submission_, member_, record_, signals_); });
     clear_allocation(own_paths());
-    if (!attempt) return refuse("system", attempt.error().message);
+    if (!attempt) return refuse(ErrorCode::system, attempt.error().message);
     record_ = folder_.record(member_.index).value_or(std::nullopt).value_or(record_);
     if (record_.runs == runs_before) return after_no_start(*attempt);
-    record_.exit_code = attempt->exit_code();
-    record_.peak_bytes = attempt->peak;
-    after_run(*attempt);
+    record_.exit_code = attempt->outcome.exit_status();
+    record_.peak_bytes = attempt->outcome.peak;
+    after_run(attempt->outcome);
   }
 
-  void after_no_start(const Attempt& attempt) {
-    const Error refusal = attempt.refusal.value_or(
-        Error{ErrorCode::system, "`berth run` ended with " + describe_wait_status(attempt.wait_status)});
+  void after_no_start(const AttemptReport& attempt) {
+    const Error refusal = attempt.refusal.value_or(Error{
+        ErrorCode::system, "its wait was ended by " + describe_wait_status(attempt.outcome.wait_status)});
     const std::string detail = formatted("on {}, {}", record_.node, refusal.message);
-    if (is_cancelled()) return conclude(Stage::cancelled, "cancelled", "while it waited");
+    if (is_cancelled()) return conclude(Stage::cancelled, Cause::cancelled, "while it waited");
     if (signals_.ask_for_an_end()) return;
     if (is_held()) return requeue("it was held while it waited", false);
-    if (refusal.code == ErrorCode::never_fits && submission_.need.may_change && record_.size != Size()) {
+    if (refusal.code == ErrorCode::never_fits && submission_.auto_size && record_.size != Size()) {
       record_.size = *(record_.least_size = Size());
       return requeue(detail, false);
     }
-    const bool may_pass =
-        attempt.exit_code() == kExitTryAgain || WIFSIGNALED(attempt.wait_status) || lacks_a_card(refusal);
+    const bool may_pass = is_temporary(refusal.code) || WIFSIGNALED(attempt.outcome.wait_status) ||
+                          refusal.code == ErrorCode::no_device;
     if (may_pass && record_.requeues++ < kMaxRequeues) return requeue(detail, true);
-    record_.exit_code = attempt.exit_code();
-    conclude(Stage::failed, std::string(to_string(refusal.code)),
+    record_.exit_code = attempt.outcome.exit_status();
+    conclude(Stage::failed, refusal.code,
              may_pass ? formatted("it could not start in {} tries; {}", kMaxRequeues, detail) : detail);
-  }
-
-  void explain_failure(const Attempt& attempt) {
-    const auto failed = [&](const char* reason, std::string detail) {
-      conclude(Stage::failed, reason, std::move(detail));
-    };
-    const std::string lease = formatted(
-        "{}on a lease of {}", attempt.peak ? formatted("at a peak of {} ", format_bytes(*attempt.peak)) : "",
-        format_bytes(record_.granted_bytes.value_or(0)));
-    if (attempt.ended_by == "time_limit") return failed("time_limit", "it reached its time limit");
-    if (attempt.ended_by == "overrun")
-      return failed("out_of_memory", "out of memory: ended for an overrun, " + lease);
-    if (attempt.ended_by == "ram_overrun")
-      return failed("out_of_ram", "it was ended for overrunning its --ram");
-    if (attempt.ended_by == "signal") return failed("terminated", "it was told to end from outside berth");
-    if (attempt.told_of_out_of_memory) return failed("out_of_memory", "out of memory " + lease);
-    if (!WIFSIGNALED(attempt.wait_status))
-      return failed("exit", formatted("exit status {}", attempt.exit_code()));
-    const int signal = WTERMSIG(attempt.wait_status);
-    failed("signal", formatted("signal {} ({})", signal, strsignal(signal)));
   }
 
   // Slurm signals a job's processes one by one, so the command can die before this one has heard.
@@ -228,40 +205,33 @@ class MemberRun {
     return (row && (!*row || (*row)->state != "RUNNING")) || signals_.ask_for_an_end();
   }
 
-  void after_run(const Attempt& attempt) {
-    const bool was_signalled = attempt.exit_code() > 128 || attempt.ended_by == "signal";
+  void after_run(const Outcome& outcome) {
+    const bool was_signalled = outcome.exit_status() > 128 || outcome.ended_by == EndedBy::signal_to_keeper;
     if (signals_.ask_for_an_end() || (was_signalled && is_being_ended())) {
-      const bool is_ours = is_cancelled();
-      conclude(is_ours ? Stage::cancelled : Stage::interrupted, is_ours ? "cancelled" : "",
-               is_ours ? "while it ran" : "");
-      return;
+      if (is_cancelled()) return conclude(Stage::cancelled, Cause::cancelled, "while it ran");
+      return conclude(Stage::interrupted, Cause::none, "");
     }
-    if (attempt.succeeded()) {
-      conclude(Stage::succeeded, attempt.overran ? "overrun" : "",
-               attempt.overran ? "it overran its lease" : "");
-    } else if (attempt.ended_by == "cancel") {
-      conclude(Stage::cancelled, "cancelled", "its lease was cancelled on " + record_.node);
-    } else {
-      explain_failure(attempt);
-    }
-    const Measurement run{record_.granted_bytes.value_or(0), record_.size == Size(), attempt.peak,
-                          attempt.succeeded(), record_.reason == "out_of_memory"};
-    const bool is_auto = submission_.need.may_change;
-    if (is_auto && peaks_.learn(submission_.peak_key, run)) resize_pending_members();
-    if (record_.stage != Stage::failed) return;
-    if (const auto larger =
-            is_auto && run.ran_out_of_memory ? larger_size(run, record_.enlargements) : std::nullopt) {
+    const Chances chances{record_.granted_bytes.value_or(0), record_.size == Size(),
+                          record_.retries_used < submission_.retries, submission_.auto_size,
+                          record_.enlargements};
+    const Verdict verdict = judge(outcome, chances);
+    conclude(
+        stage_after(verdict.ending), verdict.reason,
+        verdict.ending == Ending::cancelled ? "its lease was cancelled on " + record_.node : verdict.detail);
+    if (submission_.auto_size &&
+        peaks_.learn(submission_.command_key, outcome.measurement(chances.granted, chances.had_whole_device)))
+      resize_pending_members();
+    if (verdict.runs_again_at) {
       ++record_.enlargements;
-      record_.size = *(record_.least_size = larger);
-    } else if (record_.retries_used++ >= submission_.retries) {
-      return;
+      record_.size = *(record_.least_size = verdict.runs_again_at->size);
     }
-    requeue("last time: " + record_.detail, false);
+    if (verdict.uses_a_retry) ++record_.retries_used;
+    if (verdict.runs_again_at || verdict.uses_a_retry) requeue("last time: " + record_.detail, false);
   }
 
   // Only a hint: a member that is given too little asks for more itself.
   void resize_pending_members() {
-    const auto peak = peaks_.find(submission_.peak_key);
+    const auto peak = peaks_.find(submission_.command_key);
     if (!peak || !submission_.is_array || submission_.gres.shards_per_card == 0) return;
     const std::string gres = submission_.gres.resized(Size::of_bytes(with_margin(*peak))).text();
     std::vector<std::uint32_t> tasks;
@@ -323,18 +293,18 @@ class MemberRun {
         kLongestRequeueDelay);
     const std::string elsewhere = is_for_the_node && has_another_node() ? record_.node : "";
     const bool was_kept_away = std::exchange(record_.avoids_its_node, !elsewhere.empty());
-    conclude(Stage::requeued, "slurm", why);
+    conclude(Stage::requeued, Cause::slurm, why);
     record_.due_ms = now_ms() + delay / 1ms;
     const auto is_requeued = save().and_then([&] { return ask_for_requeue(); });
     if (!is_requeued || !*is_requeued) record_ = std::move(if_not);
     if (!is_requeued) {
       const std::string detail =
           formatted("{}; it could not be requeued: {}", why, is_requeued.error().message);
-      refuse(record_.is_final() ? record_.reason : "slurm", detail);
+      refuse(record_.is_final() ? record_.reason : Reason(Cause::slurm), detail);
     }
     if (!is_requeued || !*is_requeued) return;
     std::vector<std::string> changes;
-    if (submission_.need.may_change && submission_.gres.shards_per_card > 0)
+    if (submission_.auto_size && submission_.gres.shards_per_card > 0)
       changes.push_back("Gres=" + submission_.gres.resized(record_.size).text());
     // An empty list lifts the last one.
     if (!elsewhere.empty() || was_kept_away) changes.push_back("ExcNodeList=" + elsewhere);
@@ -365,10 +335,7 @@ void become_the_job(const Folder& folder, const Submission& submission, const Me
     dup2(log.get(), STDERR_FILENO);
   }
   Environment environment = environment_on_node(submission);
-  const auto index = submission.is_array ? std::optional(std::to_string(member.index)) : std::nullopt;
-  environment.apply({{"BERTH_JOB", std::to_string(member.job)},
-                     {"BERTH_ARRAY_INDEX", index},
-                     {"SLURM_SUBMIT_DIR", submission.folder}});
+  environment.set("SLURM_SUBMIT_DIR", submission.folder);
   clearenv();
   for (const std::string& entry : environment.entries()) {
     const size_t equals = entry.find('=');

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "os/process.hpp"
 
@@ -34,7 +35,8 @@ void end_all_jobs(BrokerLink& link) {
     for (const WaiterStatus& waiter : reply->status.waiting) cancel.ids.push_back(waiter.id);
     // The other kinds of lease have no job to end.
     for (const LeaseStatus& lease : reply->status.leases) {
-      if (lease.state != "reserved" && lease.state != "held") cancel.ids.push_back(lease.id);
+      if (lease.state != LeaseState::reserved && lease.state != LeaseState::held)
+        cancel.ids.push_back(lease.id);
     }
     if (cancel.ids.empty()) return;
     for (const CancelOutcome& outcome : link.ask<Cancelled>(cancel).value_or(Cancelled{}).outcomes) {
@@ -63,13 +65,9 @@ Result<std::string> parse_node_name(std::string_view text) {
 }
 
 Result<Status> status_of(const Paths& paths) {
-  for (int attempts_left = 5;; --attempts_left) {
-    auto link = BrokerLink::connect(paths, monotonic_now() + 1s);
-    if (!link) return fail(ErrorCode::unavailable, "{}", link.error().message);
-    auto reply = link->ask<StatusReply>(GetStatus{});
-    if (reply) return std::move(reply->status);
-    if (!link->was_lost() || attempts_left == 1) return fail(std::move(reply.error()));
-  }
+  return ask_broker<StatusReply>(GetStatus{}, paths).map([](StatusReply reply) {
+    return std::move(reply.status);
+  });
 }
 
 void clear_allocation(const Paths& paths) {

@@ -27,16 +27,6 @@ constexpr std::array<Glyph, 8> kLevels{
 constexpr size_t kVerdictColumns = 18;
 constexpr size_t kShortestCutName = 8;
 
-std::string label_of(const DeviceStatus& device) {
-  return device.kind == "pool" ? "pool " + device.id : formatted("GPU {}", device.index);
-}
-
-bool is_under_pressure(const DeviceStatus& device) { return device.pressure.value_or("normal") != "normal"; }
-
-Pen pressure_pen(const DeviceStatus& device) { return device.pressure == "warning" ? kCaution : kAlarm; }
-
-Pen state_pen(const DeviceStatus& device) { return device.state == "drained" ? kCaution : kAlarm; }
-
 // As much of the lease's id and name as is worth reading.
 std::string caption(const std::vector<LeaseStatus>& leases, LeaseId id, size_t columns) {
   const auto lease = std::ranges::find(leases, id, &LeaseStatus::id);
@@ -104,13 +94,15 @@ Line DevicePanel::history(const DeviceStatus& device) const {
 }
 
 Line DevicePanel::title(const DeviceStatus& device) const {
-  Line line(label_of(device), kBold);
-  const bool is_open = device.state == "open";
-  if (device.kind != "pool" && !device.problem) line.add("  " + device.name);
+  const DeviceView view = view_of(device);
+  Line line(view.label, kBold);
+  const bool is_open = device.state == DeviceState::open;
+  if (device.kind != DeviceKind::pool && !device.problem) line.add("  " + device.name);
   if (!is_open)
-    line.add("  " + device.state + (device.problem ? ": " + *device.problem : ""), state_pen(device));
+    line.add("  " + view.state.text + (device.problem ? ": " + *device.problem : ""),
+             pen_for(view.state.tone));
   Line figures;
-  if (is_under_pressure(device)) figures.add("pressure " + *device.pressure + "  ", pressure_pen(device));
+  if (!view.pressure.text.empty()) figures.add(view.pressure.text + "  ", pen_for(view.pressure.tone));
   if (const auto memory = memory_of(device); memory && !device.problem) {
     const auto add_figure = [&](Bytes bytes, std::string_view kind) {
       // Last to be shown, since the bar says much the same.
@@ -127,15 +119,16 @@ Line DevicePanel::title(const DeviceStatus& device) const {
 }
 
 Line DevicePanel::one_line(const DeviceStatus& device, size_t label_columns) const {
-  Line verdict(device.state, state_pen(device));
-  if (device.state == "open") {
+  const DeviceView view = view_of(device);
+  Line verdict(view.state.text, pen_for(view.state.tone));
+  if (device.state == DeviceState::open) {
     const std::string available = device.available_bytes ? format_bytes(*device.available_bytes) : "?";
     verdict = Line(formatted("{:>5}", available), kBold).add(" available", kFaint);
-    if (is_under_pressure(device))
-      verdict.add(device.pressure == "warning" ? " !" : "!!", pressure_pen(device));
+    if (!view.pressure.text.empty())
+      verdict.add(device.pressure == Pressure::warning ? " !" : "!!", pen_for(view.pressure.tone));
   }
   const size_t bar_columns = less(surface_.columns, label_columns + kVerdictColumns + history_columns_ + 2);
-  return Line(label_of(device), kBold)
+  return Line(view_of(device).label, kBold)
       .fit(label_columns)
       .add(" ")
       .add(bar(device, bar_columns))
@@ -172,7 +165,7 @@ Lines DevicePanel::render(size_t rows, size_t page) const {
   } else {
     size_t label_columns = 0;
     for (const DeviceStatus& device : devices)
-      label_columns = std::clamp(display_width(label_of(device)), label_columns, surface_.columns / 5);
+      label_columns = std::clamp(display_width(view_of(device).label), label_columns, surface_.columns / 5);
     const size_t first = page % ((devices.size() + room - 1) / room) * room;
     const size_t end = std::min(first + room, devices.size());
     for (size_t index = first; index < end; ++index) lines.push_back(one_line(devices[index], label_columns));

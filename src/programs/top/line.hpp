@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "scheduler/request.hpp"
+#include "ui/status_view.hpp"
 
 namespace berth {
 
@@ -24,6 +25,11 @@ constexpr Pen kBold{Ink::plain, true};
 constexpr Pen kFaint{Ink::faint};
 constexpr Pen kAlarm{Ink::red, true};
 constexpr Pen kCaution{Ink::yellow};
+
+[[nodiscard]] constexpr Pen pen_for(Tone tone) {
+  if (tone == Tone::alarm) return kAlarm;
+  return tone == Tone::caution ? kCaution : Pen{};
+}
 
 /// One row of the screen. Whatever text is added, it holds only what is safe to show.
 class Line {

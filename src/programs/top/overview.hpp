@@ -38,8 +38,8 @@ class Overview {
   std::optional<Error> lost_;
   Timeline timeline_;
   Cursor cursor_;
-  Window leases_;
-  Window waiters_;
+  RowWindow leases_;
+  RowWindow waiters_;
   size_t device_page_ = 0;
 };
 

@@ -26,7 +26,7 @@ size_t gap_before(size_t column, size_t count, const Surface& surface) {
 }
 
 // The last column takes what is left.
-Lines lined_up(const std::vector<Column>& columns, std::vector<Row> rows, const Window& window,
+Lines lined_up(const std::vector<Column>& columns, std::vector<Row> rows, const RowWindow& window,
                const Surface& surface) {
   Lines lines(rows.size() + 1, Line(" "));
   for (size_t index = 0; index < columns.size(); ++index) {
@@ -56,7 +56,7 @@ Lines lined_up(const std::vector<Column>& columns, std::vector<Row> rows, const 
 }
 
 // Says so in the heading, when there is more than is shown.
-void note_range(Line& heading, const Window& window, size_t total, const Surface& surface) {
+void note_range(Line& heading, const RowWindow& window, size_t total, const Surface& surface) {
   if (window.rows >= total) return;
   Line trimmed;
   for (const Line::Span& span : heading.spans())
@@ -65,32 +65,7 @@ void note_range(Line& heading, const Window& window, size_t total, const Surface
   heading = trimmed.end_with(Line(range, kFaint), surface.columns);
 }
 
-std::string size_text(std::optional<Bytes> bytes) { return bytes ? format_bytes(*bytes) : "?"; }
-
-std::string age_text(Duration age) { return format_duration(std::chrono::floor<std::chrono::seconds>(age)); }
-
 std::string job_text(std::optional<std::uint64_t> job) { return job ? std::to_string(*job) : ""; }
-
-std::string devices_text(const LeaseStatus& lease, const Status& status) {
-  std::vector<std::string> labels;
-  for (const std::string& id : lease.devices) {
-    const auto device = std::ranges::find(status.devices, id, &DeviceStatus::id);
-    labels.push_back(
-        device == status.devices.end() || device->kind == "pool" ? id : std::to_string(device->index));
-  }
-  return join(labels, ",");
-}
-
-std::string state_text(const LeaseStatus& lease) {
-  std::string text = lease.overrun ? "OVERRUN, " + lease.state : lease.state;
-  if (lease.remaining != kForever) text += formatted(", {} left", age_text(lease.remaining));
-  if (lease.parent != 0) text += ", in " + format_lease_id(lease.parent);
-  if (lease.service) text += ", service";
-  if (lease.exclusive) text += ", exclusive";
-  if (lease.starting_alone) text += ", starting alone";
-  if (lease.yielded) text += ", yielded";
-  return text;
-}
 
 std::string owner_text(Uid uid, std::optional<pid_t> pid, std::optional<std::uint64_t> job) {
   return user_name(uid) + (job ? formatted(", job {}", *job) : "") + (pid ? formatted(", pid {}", *pid) : "");
@@ -98,24 +73,24 @@ std::string owner_text(Uid uid, std::optional<pid_t> pid, std::optional<std::uin
 
 }  // namespace
 
-void Window::scroll(size_t count) {
+void RowWindow::scroll(size_t count) {
   if (selected && rows > 0) first = std::clamp<size_t>(first, less(*selected + 1, rows), *selected);
   first = std::min<size_t>(first, less(count, rows));
 }
 
-Lines lease_rows(const Status& status, const Window& window, const Surface& surface) {
+Lines lease_rows(const Status& status, const RowWindow& window, const Surface& surface) {
   std::vector<Row> rows;
   for (const LeaseStatus& lease : std::span(status.leases).subspan(window.first, window.rows)) {
-    const Pen usual = lease.state == "lingering" || lease.state == "orphaned" ? kCaution : Pen{};
-    rows.push_back({Line(format_lease_id(lease.id), {ink_of(lease.id), true}), Line(job_text(lease.job)),
-                    Line(lease.name), Line(user_name(lease.uid)),
-                    Line(lease.pid ? std::to_string(*lease.pid) : ""), Line(devices_text(lease, status)),
-                    Line(formatted("{:>5}", size_text(lease.used_bytes)),
-                         lease.used_bytes > lease.bytes ? kAlarm : Pen{}),
-                    Line(formatted("{:>5}", size_text(lease.bytes))),
-                    Line(formatted("{:>5}", size_text(lease.peak_bytes))),
-                    Line(formatted("{:>6}", age_text(lease.age))),
-                    Line(state_text(lease), lease.overrun ? kAlarm : usual)});
+    const LeaseView view = view_of(lease, status);
+    rows.push_back(
+        {Line(format_lease_id(lease.id), {ink_of(lease.id), true}), Line(job_text(lease.job)),
+         Line(lease.name), Line(user_name(lease.uid)), Line(lease.pid ? std::to_string(*lease.pid) : ""),
+         Line(view.devices),
+         Line(formatted("{:>5}", bytes_or_unknown(lease.used_bytes)), view.uses_too_much ? kAlarm : Pen{}),
+         Line(formatted("{:>5}", bytes_or_unknown(lease.bytes))),
+         Line(formatted("{:>5}", bytes_or_unknown(lease.peak_bytes))),
+         Line(formatted("{:>6}", whole_seconds(lease.age))),
+         Line(view.state.text, pen_for(view.state.tone))});
   }
   Lines lines = lined_up({{"LEASE", false, 20},
                           {"JOB", true, 20, 80},
@@ -133,20 +108,19 @@ Lines lease_rows(const Status& status, const Window& window, const Surface& surf
   return lines;
 }
 
-Lines waiter_rows(const Status& status, const Window& window, const Surface& surface) {
+Lines waiter_rows(const Status& status, const RowWindow& window, const Surface& surface) {
   std::vector<Row> rows;
   for (const WaiterStatus& waiter : std::span(status.waiting).subspan(window.first, window.rows)) {
-    const std::string count = waiter.gpus > 1 ? formatted("{}x", waiter.gpus) : "";
     rows.push_back({Line(format_lease_id(waiter.id)), Line(job_text(waiter.job)), Line(waiter.name),
-                    Line(user_name(waiter.uid)), Line(count + size_text(waiter.bytes)),
+                    Line(user_name(waiter.uid)), Line(size_wanted(waiter)),
                     Line(std::to_string(waiter.priority), waiter.priority == 0 ? kFaint : Pen{}),
-                    Line(formatted("{:>6}", age_text(waiter.waited))), Line(waiter.detail)});
+                    Line(formatted("{:>6}", whole_seconds(waiter.waited))), Line(waiter.detail)});
   }
   Lines lines = lined_up({{"QUEUE", false, 20},
                           {"JOB", true, 20, 100},
                           {"NAME", false, name_columns(surface)},
                           {"USER", false, surface.columns / 10, 70},
-                          {"WANTS", true, 10},
+                          {"WANTS", true, 20},
                           {"PRI", true, 8, 60},
                           {"FOR", true, 8, 60},
                           {"WHY"}},
@@ -157,14 +131,11 @@ Lines waiter_rows(const Status& status, const Window& window, const Surface& sur
 
 std::string details_of(const LeaseStatus& lease) {
   const std::string use = lease.used_bytes
-                              ? formatted("uses {} of {}, peak {}", size_text(lease.used_bytes),
-                                          size_text(lease.bytes), size_text(lease.peak_bytes))
-                              : formatted("has {}; its use cannot be seen", size_text(lease.bytes));
-  const std::string ram = lease.ram_bytes == 0 ? ""
-                                               : formatted("; RAM {} of {}", size_text(lease.ram_used_bytes),
-                                                           size_text(lease.ram_bytes));
-  return formatted("{} {} ({}) {}{}; {}", format_lease_id(lease.id), lease.name,
-                   owner_text(lease.uid, lease.pid, lease.job), use, ram, state_text(lease));
+                              ? formatted("uses {} of {}, peak {}", bytes_or_unknown(lease.used_bytes),
+                                          bytes_or_unknown(lease.bytes), bytes_or_unknown(lease.peak_bytes))
+                              : formatted("has {}; its use cannot be seen", bytes_or_unknown(lease.bytes));
+  return formatted("{} {} ({}) {}; {}", format_lease_id(lease.id), lease.name,
+                   owner_text(lease.uid, lease.pid, lease.job), use, view_of(lease, {}).state.text);
 }
 
 std::string details_of(const WaiterStatus& waiter) {

@@ -6,7 +6,7 @@
 namespace berth {
 
 /// The rows of a list that are on the screen.
-struct Window {
+struct RowWindow {
   size_t first = 0;
   size_t rows = 0;
   std::optional<size_t> selected;
@@ -16,8 +16,8 @@ struct Window {
 };
 
 /// Each is a heading, then the window's rows.
-[[nodiscard]] Lines lease_rows(const Status& status, const Window& window, const Surface& surface);
-[[nodiscard]] Lines waiter_rows(const Status& status, const Window& window, const Surface& surface);
+[[nodiscard]] Lines lease_rows(const Status& status, const RowWindow& window, const Surface& surface);
+[[nodiscard]] Lines waiter_rows(const Status& status, const RowWindow& window, const Surface& surface);
 
 /// In full, for the selected row.
 [[nodiscard]] std::string details_of(const LeaseStatus& lease);

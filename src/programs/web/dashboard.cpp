@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "programs/web/json.hpp"
 #include "programs/web/metrics.hpp"
 #include "programs/web/page.hpp"
+#include "protocol/fields.hpp"
 
 namespace berth {
 namespace {
@@ -23,7 +23,7 @@ HttpResponse come_back_later(Error error) {
   if (error.code == ErrorCode::invalid)
     error.message = "the broker refuses to answer; run `berth doctor` on its host";
   if (error.retry_after <= 0s) error.retry_after = kRetryWithoutBroker;
-  HttpResponse response = json_response(503, refusal_json(error));
+  HttpResponse response = json_response(503, to_json(error));
   response.headers = {
       {"Retry-After", std::to_string(std::chrono::ceil<std::chrono::seconds>(error.retry_after).count())}};
   return response;

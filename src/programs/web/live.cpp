@@ -68,8 +68,8 @@ void Live::on_status(Result<Status> status, Time now) {
 }
 
 void Live::on_event(const Event& event) {
-  if (event.kind == "released") finished_is_stale_ = true;
-  if (event.kind != "fault") return;
+  if (event.kind == EventKind::released) finished_is_stale_ = true;
+  if (event.kind != EventKind::fault) return;
   for (Span& span : spans_) span.timeline.note_fault(event.device);
 }
 

@@ -1,6 +1,7 @@
 #include <cerrno>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "os/environment.hpp"
 #include "os/signals.hpp"

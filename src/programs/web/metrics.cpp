@@ -11,11 +11,6 @@
 namespace berth {
 namespace {
 
-constexpr auto kDeviceStates = std::to_array<std::string_view>({"open", "drained", "fenced", "unreachable"});
-constexpr auto kPressureLevels =
-    std::to_array<std::string_view>({"normal", "warning", "critical", "out_of_memory"});
-constexpr auto kLeaseStates = std::to_array<std::string_view>(
-    {"starting", "running", "lingering", "orphaned", "ending", "reserved", "held"});
 // These are there from the start, at zero: increase() cannot see a series being born.
 constexpr auto kUsualRefusals = std::to_array<ErrorCode>(
     {ErrorCode::busy, ErrorCode::timed_out, ErrorCode::queue_full, ErrorCode::gpu_in_use,
@@ -60,7 +55,7 @@ void add_devices(Exposition& out, const std::vector<DeviceStatus>& devices) {
   out.gauge("device_info", "Each device's model and back end; always 1.");
   for (const DeviceStatus& device : devices)
     out.sample(1, formatted("{},{},{}", labels_of(device), label("name", device.name),
-                            label("backend", device.kind)));
+                            label("backend", to_string(device.kind))));
   out.gauge("device_memory_bytes",
             "Memory by kind: used by leases, reserved but unused, foreign, and available.");
   for (const DeviceStatus& device : devices) {
@@ -79,23 +74,24 @@ void add_devices(Exposition& out, const std::vector<DeviceStatus>& devices) {
   for (const DeviceStatus& device : devices) out.sample(device.reserved_bytes, labels_of(device));
   out.gauge("device_pressure", "1 for the device's level of memory pressure, and 0 for the others.");
   for (const DeviceStatus& device : devices) {
-    for (const std::string_view level : kPressureLevels) {
+    for (const std::string_view level : kNames<Pressure>) {
       if (device.pressure)
-        out.sample(*device.pressure == level, labels_of(device) + ',' + label("level", level));
+        out.sample(to_string(*device.pressure) == level, labels_of(device) + ',' + label("level", level));
     }
   }
   out.gauge("device_state", "1 for the device's state of health, and 0 for the others.");
   for (const DeviceStatus& device : devices) {
-    for (const std::string_view state : kDeviceStates)
-      out.sample(device.state == state, labels_of(device) + ',' + label("state", state));
+    for (const std::string_view state : kNames<DeviceState>)
+      out.sample(to_string(device.state) == state, labels_of(device) + ',' + label("state", state));
   }
 }
 
 // No label holds a job's name or id: each would be a new series.
 void add_leases(Exposition& out, const Status& status) {
   out.gauge("leases", "Leases by state.");
-  for (const std::string_view state : kLeaseStates)
-    out.sample(std::ranges::count(status.leases, state, &LeaseStatus::state), label("state", state));
+  for (const std::string_view state : kNames<LeaseState>)
+    out.sample(std::ranges::count(status.leases, value_named<LeaseState>(state), &LeaseStatus::state),
+               label("state", state));
   out.gauge("leases_overrunning", "Leases that use more than they reserved.")
       .sample(std::ranges::count(status.leases, true, &LeaseStatus::overrun));
   std::map<std::string, Bytes> by_user;

@@ -11,7 +11,7 @@
 #include "os/clock.hpp"
 #include "os/socket.hpp"
 #include "queue/client/runner_start.hpp"
-#include "queue/packing.hpp"
+#include "queue/fields.hpp"
 
 namespace berth {
 namespace {

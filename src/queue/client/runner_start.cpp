@@ -8,8 +8,8 @@
 #include "os/capture.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
+#include "queue/fields.hpp"
 #include "queue/frames.hpp"
-#include "queue/packing.hpp"
 
 namespace berth {
 namespace {

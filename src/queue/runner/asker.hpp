@@ -1,11 +1,11 @@
 #pragma once
 
-#include <set>
+#include <functional>
+#include <map>
 
-#include "client/broker_link.hpp"
+#include "client/broker_session.hpp"
 #include "job/learned_peaks.hpp"
-#include "os/event_loop.hpp"
-#include "queue/runner/sizer.hpp"
+#include "queue/runner/window.hpp"
 #include "queue/store/job_store.hpp"
 
 namespace berth {
@@ -19,7 +19,11 @@ struct JobGrant {
   ChosenSize asked;
 };
 
-/// The runner as a client of the broker. It asks for the first few jobs of each lane; the rest stay rows.
+/// What a job asks for now. `learned` is the peak of its command.
+[[nodiscard]] ChosenSize size_to_ask_for(const Job& job, std::optional<Bytes> learned);
+
+/// The runner as a client of the broker. It asks for the jobs that its Window chooses; the rest stay in the
+/// store.
 class Asker {
  public:
   struct Handlers {
@@ -30,8 +34,7 @@ class Asker {
     std::function<size_t(JobId)> running_of;
   };
 
-  Asker(EventLoop& loop, JobStore& store, const LearnedPeaks& peaks, Handlers handlers)
-      : loop_(loop), store_(store), peaks_(peaks), handlers_(std::move(handlers)) {}
+  Asker(EventLoop& loop, JobStore& store, const LearnedPeaks& peaks, Handlers handlers);
 
   /// Takes what the broker has said. The handlers run only in here.
   void listen();
@@ -39,12 +42,9 @@ class Asker {
   void advance(Time now);
   [[nodiscard]] Time next_deadline() const;
 
-  /// The job has been queued.
-  void note_queued(const StoredJob& stored);
-  /// Any jobs may have been.
-  void reload_lanes();
-  /// A job of this shape has ended, so another may start.
-  void note_ended(std::uint64_t shape);
+  /// Some of these jobs may have been queued, or have moved to another lane.
+  void note_queued(JobRange jobs);
+  void note_ended(std::uint64_t shape) { window_.note_ended(shape); }
   /// These jobs have changed.
   void withdraw(const JobRanges& jobs);
   /// Their size is no longer the learned one.
@@ -52,24 +52,28 @@ class Asker {
   /// From now on it asks for other devices than these, by id, where a job can run on others. Returns whether
   /// that is a change.
   bool avoid(std::vector<std::string> devices);
+
   /// Gives back a lease whose job will not start on it.
-  void give_back(Token token);
+  void give_back(Token token) { session_.tell(Withdraw{token}); }
   /// Tells the broker whose keeper this process is, where it cannot see that by its mark.
-  void vouch_for(LeaseId lease, pid_t keeper);
+  void vouch_for(LeaseId lease, pid_t keeper) { session_.tell(Started{lease, keeper, 0}); }
   /// Hangs up, which withdraws every request and gives back every lease that no keeper has taken.
   void hang_up_until(Time time);
+  /// Also forgets every lane, for when the store has been rolled back.
+  void start_afresh_at(Time time);
   /// A broker that was stopped on purpose may be started again.
-  void allow_broker_start() { may_start_broker_ = true; }
+  void allow_broker_start() { session_.allow_start(); }
 
-  [[nodiscard]] bool has_asked() const { return !asks_.empty(); }
-  [[nodiscard]] bool has_work() const { return !lanes_.empty(); }
+  [[nodiscard]] bool has_asked() const { return !requests_.empty(); }
+  [[nodiscard]] bool has_work() const { return has_queued_jobs_; }
   /// Why the broker cannot be asked, or what it keeps refusing; else empty.
   [[nodiscard]] std::string problem() const;
   /// Fills in the reason of a queued job.
   void explain(Job& job, const JobLane& lane) const;
 
  private:
-  struct Ask {
+  /// One that the broker has yet to answer.
+  struct OpenRequest {
     JobId job = 0;
     JobId submission = 0;
     JobLane lane;
@@ -78,52 +82,28 @@ class Asker {
     /// Its submission limits how many run at once.
     bool is_limited = false;
   };
-  struct LaneState {
-    /// No job before this has yet to be asked for.
-    JobId next = 0;
-    size_t asked = 0;
-    bool may_have_more = true;
-    /// Its submission has as many running or asked for as may run at once.
-    bool is_at_limit = false;
-    Time resumes = kLongAgo;
-    /// The broker's last word on any of its jobs.
-    std::string reason;
-    std::string detail;
-  };
-  using Asks = std::map<Token, Ask>;
 
-  void connect(Time now);
-  void on_message(BrokerMessage message, Time now);
-  void on_refusal(Asks::iterator ask, const Error& error, Time now);
-  void fill_lanes(Time now);
-  void fill(const JobLane& lane, LaneState& state);
-  void ask_for(const StoredJob& stored, const Submission& submission);
-  Ask forget(Asks::iterator ask);
-  void withdraw_if(const std::function<bool(const Ask&)>& is_meant);
-  void report_backlog();
-  [[nodiscard]] size_t asked_of(JobId submission) const;
+  [[nodiscard]] Window make_window();
+  void on_message(BrokerMessage message);
+  void on_refusal(const Refused& refusal);
+  Window::Asked ask_for(JobId id);
+  [[nodiscard]] Acquire request_for(const StoredJob& stored, const Submission& submission, Size size);
+  OpenRequest close_request(Token token);
+  void withdraw_if(const std::function<bool(const OpenRequest&)>& is_meant);
+  [[nodiscard]] bool lacks_broker() const;
 
-  EventLoop& loop_;
   JobStore& store_;
   const LearnedPeaks& peaks_;
   Handlers handlers_;
-
-  Paths broker_;
+  BrokerSession session_{client_paths()};
   pid_t broker_pid_ = 0;
-  std::optional<BrokerLink> link_;
-  std::optional<EventLoop::Watch> watch_;
   bool has_mail_ = false;
-  bool may_start_broker_ = true;
-  Time next_attempt_ = kLongAgo;
-  Duration pause_{};
-  std::string problem_;
-
-  std::map<JobLane, LaneState> lanes_;
+  bool has_queued_jobs_ = false;
+  Window window_ = make_window();
+  std::map<Token, OpenRequest> requests_;
   std::optional<JobLane> refused_lane_;
   std::vector<std::string> avoided_;
-  Asks asks_;
-  std::set<JobId> asked_jobs_;
-  Time next_fill_ = kNever;
+  std::uint64_t told_backlog_ = 0;
   Time backlog_due_ = kNever;
 };
 

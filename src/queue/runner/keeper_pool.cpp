@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "os/clock.hpp"
+#include "queue/fields.hpp"
 #include "queue/frames.hpp"
-#include "queue/packing.hpp"
 #include "queue/runner/record_file.hpp"
 
 namespace berth {
@@ -37,7 +37,7 @@ Result<ProcessId> KeeperPool::prepare(const JobOrder& order, const Paths& broker
         return spare != nullptr ? Result<Keeper*>(spare) : fork_keeper(order, broker);
       })
       .map([&](Keeper* keeper) {
-        keeper->job = order.job;
+        keeper->job = order.facts.job;
         prepared_.push_back(keeper->process.pid);
         return keeper->process;
       });

@@ -8,7 +8,7 @@
 #include "os/log.hpp"
 #include "os/signals.hpp"
 #include "os/socket.hpp"
-#include "queue/packing.hpp"
+#include "queue/fields.hpp"
 #include "queue/runner/runner.hpp"
 
 namespace berth {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "queue/packing.hpp"
+#include "queue/fields.hpp"
 
 namespace berth {
 namespace {
@@ -13,7 +13,7 @@ constexpr size_t kMaxWhyBytes = 1024;
 }  // namespace
 
 bool write_record(int file, AttemptRecord record) {
-  record.why.resize(std::min(record.why.size(), kMaxWhyBytes));
+  record.outcome.why.resize(std::min(record.outcome.why.size(), kMaxWhyBytes));
   std::string bytes = pack(record);
   ensure(bytes.size() <= kRecordBytes, "a record fits its file");
   bytes.resize(kRecordBytes);

@@ -6,7 +6,7 @@
 #include <cerrno>
 
 #include "os/socket.hpp"
-#include "queue/packing.hpp"
+#include "queue/fields.hpp"
 
 namespace berth {
 namespace {

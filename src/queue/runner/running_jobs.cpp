@@ -8,9 +8,9 @@
 
 #include "job/sizing.hpp"
 #include "os/clock.hpp"
+#include "os/log.hpp"
 #include "os/members.hpp"
-#include "os/stream.hpp"
-#include "protocol/codec.hpp"
+#include "protocol/lines.hpp"
 #include "queue/runner/record_file.hpp"
 
 namespace berth {
@@ -18,6 +18,11 @@ namespace {
 
 // For a job with no keeper, or one whose keeper's end would give no sign.
 constexpr Duration kLookInterval = std::chrono::milliseconds(500);
+
+// Looks fall on one beat, so that many jobs share a census.
+Time next_look_after(Time time) {
+  return Time((time.time_since_epoch() / kLookInterval + 1) * kLookInterval);
+}
 
 }  // namespace
 
@@ -28,17 +33,22 @@ RunningJobs::RunningJobs(EventLoop& loop, const QueuePaths& paths)
         look_at(job, kLongAgo);
       }) {}
 
-void RunningJobs::add(const Attempt& attempt, JobId submission) {
+void RunningJobs::add(const Attempt& attempt, JobId submission,
+                      std::optional<std::string> mps_pipe_directory) {
   Followed& followed = followed_[attempt.job];
   followed.attempt = attempt;
   followed.submission = submission;
+  followed.mps_pipe_directory = std::move(mps_pipe_directory);
   followed.is_pooled = true;
+  if (attempt.time_limit_ends != kNever) look_at(attempt.job, next_look_after(attempt.time_limit_ends));
 }
 
-void RunningJobs::adopt(const Attempt& attempt, JobId submission) {
+void RunningJobs::adopt(const Attempt& attempt, JobId submission,
+                        std::optional<std::string> mps_pipe_directory) {
   Followed& followed = followed_[attempt.job];
   followed.attempt = attempt;
   followed.submission = submission;
+  followed.mps_pipe_directory = std::move(mps_pipe_directory);
   slots_made_ = std::max(slots_made_, attempt.record_slot + 1);
   look_at(attempt.job, kLongAgo);
   if (attempt.boot != boot_) return;
@@ -68,7 +78,7 @@ std::uint32_t RunningJobs::take_slot() {
 }
 
 void RunningJobs::dispose_of(const Attempt& ended) {
-  free_slots_.push_back(ended.record_slot);
+  return_slot(ended.record_slot);
   unlink(paths_.result_of(ended.job).c_str());
 }
 
@@ -81,21 +91,20 @@ std::vector<Attempt> RunningJobs::among(const JobRanges& jobs) const {
   return found;
 }
 
-std::vector<Attempt> RunningJobs::of_submission(JobId submission) const {
-  std::vector<Attempt> found;
+size_t RunningJobs::count_of_submission(JobId submission) const {
+  size_t count = 0;
   for (auto entry = followed_.lower_bound(submission);
-       entry != followed_.end() && entry->second.submission == submission; ++entry) {
-    found.push_back(entry->second.attempt);
-  }
-  return found;
+       entry != followed_.end() && entry->second.submission == submission; ++entry)
+    ++count;
+  return count;
 }
 
 void RunningJobs::cancel(JobId job) {
   Followed& followed = followed_.at(job);
   followed.attempt.is_cancelled = true;
   if (followed.is_done) return;
-  if (followed.attempt.boot != boot_ || !send_signal(followed.attempt.keeper, SIGTERM))
-    look_at(job, kLongAgo);
+  if (followed.attempt.boot == boot_) send_signal(followed.attempt.keeper, SIGTERM);
+  look_at(job, kLongAgo);
 }
 
 void RunningJobs::look_at(JobId job, Time when) { looks_[job] = when; }
@@ -118,8 +127,7 @@ void RunningJobs::reap() {
     amend_record(attempt, [&](AttemptRecord& record) {
       const auto command = others.find(record.command.pid);
       if (record.phase != AttemptRecord::Phase::started || command == others.end()) return;
-      record.phase = AttemptRecord::Phase::ended;
-      record.ended_ms = wall_clock_ms(monotonic_now());
+      record.end_now();
       record.outcome.wait_status = command->second;
     });
   }
@@ -139,57 +147,78 @@ void RunningJobs::amend_record(const Attempt& attempt,
       Fd(open(paths_.record_in(attempt.record_slot).c_str(), O_WRONLY | O_CLOEXEC)).get(), *record);
 }
 
-std::optional<Evidence> RunningJobs::next_ended(Time now) {
-  for (auto next = looks_.begin(); next != looks_.end();) {
-    const auto [job, when] = *next++;
-    if (when > now) continue;
-    looks_.erase(job);
-    Followed& followed = followed_.at(job);
-    if (tend(followed, now)) continue;
-    Evidence evidence = gather(followed.attempt);
-    followed_.erase(job);
-    return evidence;
+std::vector<Evidence> RunningJobs::take_ended(Time now) {
+  std::vector<JobId> due;
+  for (const auto& [job, when] : looks_) {
+    if (when <= now) due.push_back(job);
   }
-  return std::nullopt;
+  std::vector<JobId> over;
+  std::vector<JobId> orphans;
+  for (const JobId job : due) {
+    looks_.erase(job);
+    const Keeping keeping = look_at_keeper(followed_.at(job), now);
+    if (keeping == Keeping::is_over) over.push_back(job);
+    if (keeping == Keeping::left_processes) orphans.push_back(job);
+  }
+  if (!orphans.empty()) {
+    // One census serves them all. It begins after their keepers were seen to be gone, so it misses no
+    // process.
+    const Census census;
+    for (const JobId job : orphans) {
+      if (!tend_orphan(followed_.at(job), census, now)) over.push_back(job);
+    }
+    // A command may have ended during the census, and not have been reaped yet.
+    reap();
+  }
+  std::vector<Evidence> ended;
+  for (const JobId job : over) {
+    ended.push_back(gather(followed_.at(job).attempt));
+    followed_.erase(job);
+    looks_.erase(job);
+  }
+  return ended;
 }
 
-bool RunningJobs::tend(Followed& followed, Time now) {
+RunningJobs::Keeping RunningJobs::look_at_keeper(Followed& followed, Time now) {
   const Attempt& attempt = followed.attempt;
-  if (attempt.boot != boot_ || followed.is_done) return false;
-  if (living(attempt.keeper)) {
-    if (!followed.pidfd && !followed.is_pooled) look_at(attempt.job, now + kLookInterval);
-    return true;
+  if (attempt.boot != boot_ || followed.is_done) return Keeping::is_over;
+  if (followed.is_orphan) return Keeping::left_processes;
+  if (const auto keeper = living(attempt.keeper)) {
+    const bool must_end = attempt.is_cancelled || now >= attempt.time_limit_ends;
+    // A keeper that someone has stopped could not end its job.
+    if (must_end && keeper->stopped) send_signal(attempt.keeper, SIGCONT);
+    if (must_end || (!followed.pidfd && !followed.is_pooled)) {
+      look_at(attempt.job, next_look_after(now));
+    } else if (attempt.time_limit_ends != kNever) {
+      look_at(attempt.job, next_look_after(attempt.time_limit_ends));
+    }
+    return Keeping::goes_on;
   }
   const auto record = record_of(attempt);
-  if (record && record->phase == AttemptRecord::Phase::prepared) return false;
-  const bool keeper_saw_it_out = record && record->phase == AttemptRecord::Phase::ended &&
-                                 !record->outcome.lingering && !followed.is_orphan;
-  if (keeper_saw_it_out) return false;
-
+  if (record && record->phase == AttemptRecord::Phase::prepared) return Keeping::is_over;
+  if (record && record->phase == AttemptRecord::Phase::ended && !record->outcome.lingering)
+    return Keeping::is_over;
   followed.is_orphan = true;
-  const std::array known{record ? record->command : ProcessId{}};
-  const std::vector<ProcessId> members = Census().members(attempt.token, getuid(), known);
-  if (members.empty()) {
-    // Its command may have ended during the census, and not have been reaped yet.
-    look_at(attempt.job, kLongAgo);
-    reap();
-    looks_.erase(attempt.job);
-    return false;
-  }
-  look_at(attempt.job, now + kLookInterval);
-  if (attempt.is_cancelled || now >= attempt.time_limit_ends) end_orphan(followed, members);
-  return true;
+  if (record) followed.members = {record->command};
+  return Keeping::left_processes;
 }
 
-void RunningJobs::end_orphan(Followed& followed, std::span<const ProcessId> members) {
-  if (!followed.termination) {
-    const auto cause =
-        followed.attempt.is_cancelled ? Outcome::EndedBy::cancel : Outcome::EndedBy::time_limit;
-    amend_record(followed.attempt, [&](AttemptRecord& record) { record.outcome.ended_by = cause; });
+bool RunningJobs::tend_orphan(Followed& followed, const Census& census, Time now) {
+  const Attempt& attempt = followed.attempt;
+  followed.members = census.members(attempt.token, getuid(), followed.members);
+  look_at(attempt.job, next_look_after(now));
+  if (followed.members.empty()) return false;
+  if (!followed.control) {
+    const auto on_ending = [this, &attempt](EndedBy cause, const std::string& /*why*/) {
+      amend_record(attempt, [&](AttemptRecord& record) { record.outcome.ended_by = cause; });
+    };
+    followed.control.emplace(
+        JobControl::Rules{attempt.time_limit_ends, attempt.kill_grace, followed.mps_pipe_directory},
+        JobControl::Hooks{[&followed] { return followed.members; }, log_line, on_ending});
   }
-  if (!followed.termination) followed.termination.emplace(followed.attempt.kill_grace, std::nullopt);
-  // It can fail only under MPS.
-  [[maybe_unused]] const Result<> swept = followed.termination->sweep(members);
+  if (attempt.is_cancelled) followed.control->end(EndedBy::cancel);
+  followed.control->advance(now);
+  return true;
 }
 
 Time RunningJobs::next_deadline() const {
@@ -201,12 +230,8 @@ Time RunningJobs::next_deadline() const {
 Evidence RunningJobs::gather(const Attempt& attempt) const {
   Evidence evidence{attempt, record_of(attempt), attempt.boot != boot_};
   if (!evidence.was_seen_to_end()) return evidence;
-  const auto result = read_file(paths_.result_of(attempt.job));
-  evidence.found_gpu_in_use = result && decode_job_result(*result) == ErrorCode::gpu_in_use;
-  evidence.told_of_out_of_memory =
-      !evidence.record->outcome.succeeded() &&
-      tells_of_out_of_memory(
-          read_tail(paths_.log_of(attempt.job), evidence.record->log_offset, kOutputTailBytes));
+  evidence.record->outcome.read_result(paths_.result_of(attempt.job));
+  evidence.record->outcome.read_log(paths_.log_of(attempt.job), evidence.record->log_offset);
   return evidence;
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
-#include "keeper/termination.hpp"
+#include "keeper/job_control.hpp"
 #include "os/event_loop.hpp"
+#include "os/members.hpp"
+#include "queue/runner/conclusion.hpp"
 #include "queue/runner/keeper_pool.hpp"
-#include "queue/runner/verdict.hpp"
 
 namespace berth {
 
@@ -15,25 +16,26 @@ class RunningJobs {
   [[nodiscard]] KeeperPool& keepers() { return keepers_; }
   /// For a new attempt's record.
   [[nodiscard]] std::uint32_t take_slot();
+  void return_slot(std::uint32_t slot) { free_slots_.push_back(slot); }
   /// Once its end has been committed.
   void dispose_of(const Attempt& ended);
   /// One that keepers() has just prepared.
-  void add(const Attempt& attempt, JobId submission);
+  void add(const Attempt& attempt, JobId submission, std::optional<std::string> mps_pipe_directory);
   /// One from the store.
-  void adopt(const Attempt& attempt, JobId submission);
+  void adopt(const Attempt& attempt, JobId submission, std::optional<std::string> mps_pipe_directory);
   /// Keepers that were not let go exit; the others run on.
   void forget_all();
 
   /// Those among `jobs` that run.
   [[nodiscard]] std::vector<Attempt> among(const JobRanges& jobs) const;
-  [[nodiscard]] std::vector<Attempt> of_submission(JobId submission) const;
+  [[nodiscard]] size_t count_of_submission(JobId submission) const;
   [[nodiscard]] bool empty() const { return followed_.empty(); }
   void cancel(JobId job);
 
   /// After a SIGCHLD.
   void reap();
-  /// Looks at those that give no sign of their end, and returns the next whose processes are gone.
-  [[nodiscard]] std::optional<Evidence> next_ended(Time now);
+  /// Looks at those that give no sign of their end, and returns those whose processes are gone.
+  [[nodiscard]] std::vector<Evidence> take_ended(Time now);
   [[nodiscard]] Time next_deadline() const;
   /// What there is to be found so far.
   [[nodiscard]] Evidence gather(const Attempt& attempt) const;
@@ -42,6 +44,7 @@ class RunningJobs {
   struct Followed {
     Attempt attempt;
     JobId submission = 0;
+    std::optional<std::string> mps_pipe_directory;
     /// Of a keeper that is not this runner's child.
     std::optional<EventLoop::Watch> pidfd;
     /// Its keeper will say when it is done, or be reaped.
@@ -50,13 +53,16 @@ class RunningJobs {
     bool is_done = false;
     /// Its keeper went before its processes did.
     bool is_orphan = false;
-    std::optional<Termination> termination;
+    /// For an orphan: its processes at the last look, and what ends them in its keeper's place.
+    std::vector<ProcessId> members;
+    std::optional<JobControl> control;
   };
 
   void look_at(JobId job, Time when);
+  enum class Keeping : std::uint8_t { goes_on, is_over, left_processes };
+  [[nodiscard]] Keeping look_at_keeper(Followed& followed, Time now);
   /// False once all its processes are gone.
-  [[nodiscard]] bool tend(Followed& followed, Time now);
-  void end_orphan(Followed& followed, std::span<const ProcessId> members);
+  [[nodiscard]] bool tend_orphan(Followed& followed, const Census& census, Time now);
   [[nodiscard]] std::optional<AttemptRecord> record_of(const Attempt& attempt) const;
   void amend_record(const Attempt& attempt, const std::function<void(AttemptRecord&)>& amend) const;
 

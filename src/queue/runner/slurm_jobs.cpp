@@ -11,6 +11,7 @@
 #include "os/clock.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
+#include "slurm/fields.hpp"
 
 namespace berth {
 namespace {
@@ -45,7 +46,7 @@ JobState state_for(const slurm::MemberNews& news) {
 Job with_news(Job job, const slurm::MemberNews& news) {
   const slurm::Record& record = news.record;
   job.state = state_for(news);
-  const bool has_run = (any_of(job.state) & kUnstarted) == 0 && record.started_ms != 0;
+  const bool has_run = !is_in(job.state, kUnstarted) && record.started_ms != 0;
   job.attempts = std::max(job.attempts, record.runs);
   job.started_ms = has_run ? std::optional(record.started_ms) : std::nullopt;
   job.ended_ms = record.is_final() ? std::optional(record.ended_ms) : std::nullopt;
@@ -56,7 +57,7 @@ Job with_news(Job job, const slurm::MemberNews& news) {
   job.reason = record.reason;
   job.detail = record.detail;
   job.slurm_job = news.slurm_job;
-  if (job.auto_size && !record.sized_by.empty()) {
+  if (job.auto_size && record.sized_by != SizeOrigin()) {
     job.size = record.size;
     job.size_from = record.sized_by;
   }
@@ -76,14 +77,15 @@ void SlurmJobs::hurry() {
   pause_ = {};
 }
 
-void SlurmJobs::note_ended(JobId local_job) {
+void SlurmJobs::note_ended(JobRange ended) {
   for (const JobRange jobs : awaited_) {
-    if (jobs.first <= local_job && local_job <= jobs.last && !store_.first_in(jobs, kUnfinished)) hurry();
+    if (jobs.first <= ended.last && ended.first <= jobs.last && !store_.jobs.first_in(jobs, kUnfinished))
+      hurry();
   }
 }
 
 void SlurmJobs::ask(Client client, const AskSlurm& request, Time now) {
-  if (!store_.has_unfinished_slurm_jobs()) return calls_.answer(client, {});
+  if (!store_.slurm.has_unfinished()) return answer_(client, {});
   // A controller that is known to be down is not worth a pause in every `berth jobs`.
   const Duration patience = request.is_patient ? kPatientAnswer : last_.is_unanswered ? 0s : kQuickAnswer;
   questions_.push_back({client, looks_started_ + 1, now + patience});
@@ -91,8 +93,7 @@ void SlurmJobs::ask(Client client, const AskSlurm& request, Time now) {
 }
 
 void SlurmJobs::answer_all(const std::string& problem) {
-  for (const Question& question : std::exchange(questions_, {}))
-    calls_.answer(question.client, {problem, true});
+  for (const Question& question : std::exchange(questions_, {})) answer_(question.client, {problem, true});
 }
 
 Time SlurmJobs::next_deadline() const {
@@ -110,7 +111,7 @@ Time SlurmJobs::next_deadline() const {
 
 void SlurmJobs::add_dependency(slurm::Brief& brief, JobId submission, const Dependency& after,
                                const std::map<JobId, slurm::Brief>& all) {
-  if (const auto why = store_.why_unmet(after)) {
+  if (const auto why = store_.dependencies.why_unmet(after)) {
     abandoned_.emplace(submission, *why);
     for (slurm::Followed& followed : brief.members) followed.order = slurm::Followed::Order::cancel;
     return;
@@ -125,7 +126,7 @@ void SlurmJobs::add_dependency(slurm::Brief& brief, JobId submission, const Depe
     in_slurm += dependency.members.size();
     if (!dependency.members.empty()) brief.after.push_back(std::move(dependency));
   }
-  if (store_.tally({after.jobs}, kUnfinished).of(kUnfinished) == in_slurm) return;
+  if (store_.jobs.tally({after.jobs}, kUnfinished).of(kUnfinished) == in_slurm) return;
   brief.awaits_other_jobs = true;
   awaited_.push_back(after.jobs);
 }
@@ -133,11 +134,11 @@ void SlurmJobs::add_dependency(slurm::Brief& brief, JobId submission, const Depe
 std::vector<slurm::Brief> SlurmJobs::make_briefs() {
   awaited_.clear();
   abandoned_.clear();
-  const std::map<JobId, slurm::Brief> all = store_.slurm_briefs();
+  const std::map<JobId, slurm::Brief> all = store_.slurm.briefs();
   std::vector<slurm::Brief> briefs;
   for (const auto& [submission, plain] : all) {
     slurm::Brief& brief = briefs.emplace_back(plain);
-    for (const Dependency& after : store_.dependencies_of(submission))
+    for (const Dependency& after : store_.dependencies.of(submission))
       add_dependency(brief, submission, after, all);
   }
   return briefs;
@@ -151,7 +152,7 @@ void SlurmJobs::start_look(Time now) {
   if (!has_jobs_) return end_look({}, now);
   auto pipe = make_pipe();
   if (!pipe) return end_look({pipe.error().message, true}, now);
-  const Fd input = input_from(slurm::to_fields(briefs));
+  const Fd input = input_from(pack(briefs));
   const std::string program = sibling_program("berth-slurm");
   const auto pid = spawn({.program = program,
                           .arguments = {program, "slurm", "follow"},
@@ -184,21 +185,21 @@ void SlurmJobs::end_look(SlurmSeen seen, Time now) {
 }
 
 bool SlurmJobs::apply(const slurm::MemberNews& news) {
-  if (!store_.is_current(news.member)) return false;
-  StoredJob stored = store_.find(news.member.job).value();
+  if (!store_.slurm.is_current(news.member)) return false;
+  StoredJob stored = store_.jobs.get(news.member.job);
   const Job before = std::exchange(stored.job, with_news(stored.job, news));
   Job& job = stored.job;
   const bool is_abandoned = abandoned_.contains(job.submission) && !job.started_ms;
-  if (is_abandoned && (any_of(job.state) & kUnsuccessful) != 0) {
+  if (is_abandoned && is_in(job.state, kUnsuccessful)) {
     job.state = JobState::failed;
-    job.reason = "dependency";
+    job.reason = Cause::dependency;
     job.detail = abandoned_.at(job.submission);
   }
   if (changeable_parts(job) == changeable_parts(before) && news.done == slurm::Followed::Order::none)
     return false;
   store_.save(stored);
-  store_.save_slurm_news(news);
-  if (job.state != before.state) calls_.on_change(job.ids.first);
+  store_.slurm.save_news(news);
+  if (job.started_ms && is_in(job.state, kFinished)) store_.attempts.keep_end_of(job);
   return job.state != before.state;
 }
 
@@ -207,14 +208,11 @@ void SlurmJobs::take_news(Time now) {
   if (pipe_) send_signal(*child_, SIGKILL);
   child_.reset();
   pipe_.reset();
-  const std::string output = std::exchange(output_, {});
-  slurm::News news;
-  // The last field shows that none is missing.
-  if (output.find("\nis_unanswered:") == std::string::npos || !slurm::from_fields(output, news))
-    return end_look({"berth-slurm ended without an answer; see the runner's log", true}, now);
+  auto news = unpack<slurm::News>(std::exchange(output_, {}));
+  if (!news) return end_look({"berth-slurm ended without an answer; see the runner's log", true}, now);
   const Duration pause_before = pause_;
-  end_look({std::move(news.problem), news.is_unanswered}, now);
-  for (const slurm::MemberNews& member : news.members) {
+  end_look({std::move(news->problem), news->is_unanswered}, now);
+  for (const slurm::MemberNews& member : news->members) {
     // One change is often followed by another; but a busy sweep must not keep the pause at its shortest.
     if (apply(member)) pause_ = std::clamp<Duration>(pause_before, kShortestSlurmPause, 2s);
   }
@@ -226,9 +224,9 @@ void SlurmJobs::advance(Time now, bool is_watched) {
     std::erase_if(questions_, [&](const Question& question) {
       const bool is_answered = question.look <= looks_ended_;
       if (!is_answered && now < question.deadline) return false;
-      calls_.answer(question.client, is_answered || last_.is_unanswered
-                                         ? last_
-                                         : SlurmSeen{"Slurm's controller is slow to answer", true});
+      answer_(question.client, is_answered || last_.is_unanswered
+                                   ? last_
+                                   : SlurmSeen{"Slurm's controller is slow to answer", true});
       return true;
     });
   };

@@ -11,14 +11,10 @@ namespace berth {
 class SlurmJobs {
  public:
   using Client = std::uint64_t;
-  struct Calls {
-    /// The job has been saved with a new state.
-    std::function<void(JobId)> on_change;
-    std::function<void(Client, const SlurmSeen&)> answer;
-  };
+  using Answer = std::function<void(Client, const SlurmSeen&)>;
 
-  SlurmJobs(EventLoop& loop, JobStore& store, Calls calls)
-      : loop_(loop), store_(store), calls_(std::move(calls)) {}
+  SlurmJobs(EventLoop& loop, JobStore& store, Answer answer)
+      : loop_(loop), store_(store), answer_(std::move(answer)) {}
 
   /// Puts the news of a look that has ended into the store.
   void take_news(Time now);
@@ -28,7 +24,7 @@ class SlurmJobs {
 
   /// Something has changed that Slurm should hear of, or someone wants to know.
   void hurry();
-  void note_ended(JobId local_job);
+  void note_ended(JobRange ended);
   /// It is answered after a look that starts from now on.
   void ask(Client client, const AskSlurm& request, Time now);
   /// For when no look can be stored.
@@ -55,7 +51,7 @@ class SlurmJobs {
 
   EventLoop& loop_;
   JobStore& store_;
-  Calls calls_;
+  Answer answer_;
 
   bool has_jobs_ = false;
   /// The next look is due by then, whatever the pause.

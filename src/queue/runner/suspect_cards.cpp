@@ -37,7 +37,7 @@ void SuspectCards::note_start(const Job& job, std::string program, const std::ve
                               Time now) {
   Run run{{job.name, std::move(program), job.queued_ms}, {}, now};
   for (const GrantedDevice& device : devices) {
-    if (device.kind == "pool") continue;
+    if (device.kind == DeviceKind::pool) continue;
     run.cards.push_back(device.id);
     Card& card = cards_[device.id];
     card.index = device.index;

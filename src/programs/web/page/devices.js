@@ -15,10 +15,10 @@ function createCard() {
   return card;
 }
 
-function setChip(chip, text, isMild) {
+function setChip(chip, {text, tone}) {
   setText(chip, text);
-  chip.classList.toggle("mild", isMild);
-  chip.classList.toggle("bad", !isMild);
+  chip.classList.toggle("mild", tone === "caution");
+  chip.classList.toggle("bad", tone === "alarm");
 }
 
 function partsOf(device, slices, names) {
@@ -45,17 +45,17 @@ function drawBar(bar, device, parts) {
   });
 }
 
-export function showDevices({status, slices}, timeline) {
+export function showDevices({status, slices, device_views: views}, timeline) {
   const names = new Map(status.leases.map((lease) => [lease.id, lease.name]));
   reconcile(section.querySelector(".cards"), status.devices, (device) => device.id, createCard, (card, device) => {
     const part = (selector) => card.querySelector(selector);
     const isRead = device.available_bytes !== null;
-    const pressure = (device.pressure || "normal").replace(/_/g, " ");
+    const view = views[device.id];
     setText(part("h3"), deviceLabel(device));
     part("h3").title = device.id;
     setText(part(".model"), device.kind === "pool" ? "host memory" : device.name);
-    setChip(part(".state"), device.state === "open" ? "" : device.state, device.state === "drained");
-    setChip(part(".pressure"), pressure === "normal" ? "" : `pressure: ${pressure}`, pressure === "warning");
+    setChip(part(".state"), view.state);
+    setChip(part(".pressure"), view.pressure);
     setText(part(".free strong"), isRead ? bytes(device.available_bytes) : "");
     setText(part(".free span"), isRead ? `of ${bytes(device.capacity_bytes)} available` : "no reading");
     setText(part(".problem"), device.problem || "");

@@ -65,39 +65,26 @@ const finished = new List("finished");
 
 const ownerOf = (item, users) => users[item.uid] + (item.job ? `, job ${item.job}` : "");
 
-function stateOf(lease) {
-  return [
-    lease.overrun && "overrun",
-    lease.state,
-    lease.remaining_ms !== null && `${duration(lease.remaining_ms)} left`,
-    lease.parent && `in ${lease.parent}`,
-    lease.service && "service",
-    lease.exclusive && "exclusive",
-    lease.starting_alone && "starting alone",
-    lease.yielded && "yielded",
-    lease.ram_bytes > 0 && `RAM ${bytes(lease.ram_used_bytes)} of ${bytes(lease.ram_bytes)}`,
-  ].filter(Boolean).join(", ");
-}
+const TONES = {plain: false, caution: "mild", alarm: "bad"};
 
-export function showLeases({status, users}) {
+export function showLeases({status, users, lease_views: views}) {
   const labels = new Map(status.devices.map((device) => [device.id, deviceLabel(device)]));
   const placeOf = (lease) => lease.devices.map((id) => labels.get(id) || id).join(", ").replace(/, GPU /g, ", ");
   leases.show(status.leases, (lease) => ({
     key: lease.id,
     lease: lease.id,
-    tone: (lease.overrun && "bad") || (["lingering", "orphaned"].includes(lease.state) && "mild"),
+    tone: TONES[views[lease.id].state.tone],
     cells: [lease.id, lease.name, ownerOf(lease, users), placeOf(lease), [lease.used_bytes, lease.bytes],
-      duration(lease.age_ms), stateOf(lease)],
+      duration(lease.age_ms), views[lease.id].state.text],
   }), number(status.leases.length));
 }
 
-export function showQueue({status, users}) {
+export function showQueue({status, users, sizes_wanted: wanted}) {
   const isCut = status.waiting_count > status.waiting.length;
   const count = `${isCut ? `the first ${status.waiting.length} of ` : ""}${number(status.waiting_count)}`;
-  const wantsOf = (waiter) => `${waiter.gpus > 1 ? `${waiter.gpus} × ` : ""}${bytes(waiter.bytes)}`;
   queue.show(status.waiting, (waiter) => ({
     key: waiter.id,
-    cells: [waiter.id, waiter.name, ownerOf(waiter, users), wantsOf(waiter), waiter.priority ? String(waiter.priority) : "",
+    cells: [waiter.id, waiter.name, ownerOf(waiter, users), wanted[waiter.id], waiter.priority ? String(waiter.priority) : "",
       duration(waiter.waited_ms), waiter.detail],
   }), `${count}, in the order of service`);
 }

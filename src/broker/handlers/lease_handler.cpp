@@ -1,0 +1,217 @@
+#include "broker/handlers/lease_handler.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "os/log.hpp"
+#include "os/mark.hpp"
+#include "os/members.hpp"
+
+namespace berth {
+
+namespace {
+
+constexpr size_t kMaxIdsPerCancel = 20'000;
+
+}  // namespace
+
+// The pids are believed only if they lead back to the client: they may be another pid namespace's.
+Result<> LeaseHandler::handle(const Client& client, const Started& started, Time /*now*/) {
+  Holding* holding = access_.held_through(client, started.id);
+  if (holding == nullptr || holding->record.holder != Holder::job) return {};
+  // A runner's keeper has a connection of its own, and so is known already.
+  const bool is_client = started.keeper == client.peer.pid && client.process.pid != 0;
+  const auto keeper = is_client ? Process{client.process} : read_process(started.keeper);
+  const bool is_proved = keeper && (keeper->parent == client.peer.pid ||
+                                    (mark_of(started.keeper) == holding->record.token &&
+                                     (is_client || owner_of(started.keeper) == client.peer.uid)));
+  if (is_proved) {
+    const auto command = started.command == 0 ? std::nullopt : read_process(started.command);
+    leases_.note_start(*holding, keeper->id,
+                       command && command->parent == started.keeper ? command->id : ProcessId{});
+  }
+  // A Terminate that was sent before this went to the process that waited, not to the keeper.
+  if (holding->ending) server_.send(client.id, *holding->ending);
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, const Ready& ready, Time /*now*/) {
+  if (Holding* holding = access_.held_through(client, ready.id)) leases_.note_ready(*holding);
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, const Lingering& lingering, Time /*now*/) {
+  if (Holding* holding = access_.held_through(client, lingering.id)) holding->lingering = true;
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, const Finish& finish, Time now) {
+  if (Holding* holding = access_.held_through(client, finish.id)) leases_.finish(*holding, now);
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, Attach& attach, Time now) {
+  const Token token = attach.lease.token;
+  recovery_->note_return(token);
+  Holding* holding = leases_.find_by_token(client.peer.uid, token);
+  if (holding == nullptr) {
+    if (auto taken = take_back(client, attach.lease); !taken) return taken;
+    holding = leases_.find_by_token(client.peer.uid, token);
+  } else {
+    const LeaseRecord& record = holding->record;
+    const ProcessId process = client.process;
+    const bool is_holder = record.holder == Holder::job
+                               ? process == record.keeper || mark_of(process.pid) == token
+                               : record.holder == Holder::process && process == record.owner;
+    if (!is_holder || holding->finished) return no_such_lease(attach.lease.id);
+    leases_.attach(*holding, client.id);
+  }
+  server_.send(client.id, Attached{holding->record.id});
+  if (holding->record.holder != Holder::job) return {};
+  if (holding->record.keeper.pid == 0) {
+    return handle(client, Started{holding->record.id, client.peer.pid, attach.lease.command.pid}, now);
+  }
+  if (holding->ending) server_.send(client.id, *holding->ending);
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, const GetUsage& request, Time /*now*/) {
+  const Holding* holding = leases_.find(request.id);
+  if (holding == nullptr) return no_such_lease(request.id);
+  server_.send(client.id,
+               Usage{request.id, holding->measured_peak(), holding->has_overrun, holding->ram_peak});
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, const Release& release, Time now) {
+  const auto found = access_.controlled_by(client, release.id);
+  if (!found) return fail(found.error());
+  Holding& holding = **found;
+  const LeaseRecord& record = holding.record;
+  if (holding.client == client.id) {
+    leases_.finish(holding, now);
+  } else if (record.holder == Holder::process) {
+    return fail(ErrorCode::invalid,
+                "{} is held by pid {}, which may be using the memory; end that process instead",
+                format_lease_id(record.id), record.owner.pid);
+  } else if (record.holder == Holder::job && !holding.lingering &&
+             (holding.client != 0 || living(record.command))) {
+    return fail(ErrorCode::invalid,
+                "{0} belongs to a running job, which is using the memory; to end it, run `berth cancel {0}`",
+                format_lease_id(record.id));
+  } else {
+    take_away(holding, now);
+  }
+  server_.send(client.id, Done{});
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, const Renew& renew, Time now) {
+  const auto found = access_.controlled_by(client, renew.id);
+  if (!found) return fail(found.error());
+  const LeaseRecord& record = (*found)->record;
+  if (record.holder != Holder::manual) {
+    return fail(ErrorCode::invalid, "{} lasts as long as its processes, and needs no renewing",
+                format_lease_id(record.id));
+  }
+  const Duration ttl = renew.ttl.value_or(record.ttl);
+  if (ttl == kForever || ttl == Duration::zero()) {
+    return fail(ErrorCode::invalid, "{} is not a time to live; give one like 24h", format_duration(ttl));
+  }
+  leases_.renew(**found, ttl, now);
+  if (auto stored = leases_.commit(now, true); !stored) return stored;
+  server_.send(client.id, Done{});
+  return {};
+}
+
+// All in one turn, so that cancelling a job does not start a waiter that is cancelled with it.
+Result<> LeaseHandler::handle(const Client& client, const Cancel& cancel, Time now) {
+  if (cancel.ids.size() > kMaxIdsPerCancel) {
+    return fail(ErrorCode::invalid, "{} ids are too many for one cancel; give at most {}", cancel.ids.size(),
+                kMaxIdsPerCancel);
+  }
+  Cancelled reply{{}, config_.kill_grace};
+  std::optional<Census> census;
+  for (const LeaseId id : cancel.ids) {
+    CancelOutcome& outcome = reply.outcomes.emplace_back(CancelOutcome{id});
+    if (auto cancelled = cancel_one(client, outcome, census, now); !cancelled)
+      outcome.error = std::move(cancelled.error());
+  }
+  server_.send(client.id, std::move(reply));
+  return {};
+}
+
+// For a lease that the store has lost. Its holder is using the memory whatever the broker thinks.
+Result<> LeaseHandler::take_back(const Client& client, LeaseRecord record) {
+  const ProcessId process = client.process;
+  const bool is_plausible = record.id != 0 && record.token != 0 && record.id < kMaxReturningId &&
+                            !record.devices.empty() && record.holder != Holder::manual &&
+                            recovery_->predates_broker(process);
+  if (!is_plausible) return no_such_lease(record.id);
+  if (leases_.find(record.id) != nullptr || room_.find(record.id) != nullptr) record.id = leases_.new_id();
+  record.terms.uid = client.peer.uid;
+  record.name = printable(record.name, kMaxNameCharacters);
+  record.ttl = kForever;
+  const Holding* parent = leases_.find(record.parent);
+  if (parent != nullptr && parent->record.terms.uid != client.peer.uid) record.parent = 0;
+  (record.holder == Holder::job ? record.keeper : record.owner) = process;
+  if (const auto command = read_process(record.command.pid); command && command->parent == process.pid) {
+    record.command = command->id;
+  } else {
+    record.command = {};
+  }
+  record.extras.ready_timeout = std::min(record.extras.ready_timeout, kDefaultReadyTimeout);
+  log_line(formatted("{} ({}) was rebuilt from its holder", format_lease_id(record.id), record.name));
+  return leases_.restore(std::move(record), client.id).map([&] { health_.adopt_new_devices(); });
+}
+
+void LeaseHandler::take_away(Holding& holding, Time now) {
+  server_.send(holding.client, Released{holding.record.id});
+  leases_.finish(holding, now);
+  announcer_.commit_this_turn();
+}
+
+Result<> LeaseHandler::cancel_one(const Client& client, CancelOutcome& outcome, std::optional<Census>& census,
+                                  Time now) {
+  const LeaseId id = outcome.id;
+  const auto why = [&](Uid owner) {
+    return formatted("{} was cancelled{}", format_lease_id(id),
+                     owner == client.peer.uid ? "" : formatted(" by uid {}", client.peer.uid));
+  };
+  if (const Ticket* ticket = room_.find(id)) {
+    const Uid owner = ticket->request.terms.uid;
+    return access_.check_controls(client, owner, id).map([&] {
+      room_.refuse(id, {ErrorCode::cancelled, why(owner) + " while it waited"});
+    });
+  }
+  const auto found = access_.controlled_by(client, id);
+  if (!found) return fail(found.error());
+  Holding& holding = **found;
+  const LeaseRecord& record = holding.record;
+  if (record.holder == Holder::process) {
+    return fail(ErrorCode::invalid,
+                "{} is held by pid {}, which berth did not start; end that process instead",
+                format_lease_id(id), record.owner.pid);
+  }
+  if (record.holder == Holder::manual) {
+    outcome.ending = holding.parts > 0;
+    for (auto& [part_id, part] : leases_.all()) {
+      if (part.record.parent == id) outcome.parts.push_back(part_id);
+    }
+    take_away(holding, now);
+    return {};
+  }
+  outcome.ending = true;
+  if (!holding.ending) {
+    holding.ending = Terminate{id, why(record.terms.uid)};
+    server_.send(holding.client, *holding.ending);
+  }
+  if (holding.client == 0 && !holding.finished && !living(record.keeper)) {
+    if (!census) census.emplace();
+    outcome.orphans = LeaseTable::find_members(holding, *census);
+    outcome.mps_pipe_directory = record.extras.mps_pipe_directory;
+  }
+  return {};
+}
+
+}  // namespace berth

@@ -1,0 +1,136 @@
+#include "broker/handlers/status_desk.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace berth {
+
+namespace {
+
+constexpr Duration kStatusPatience = kDriverTimeout + std::chrono::milliseconds(300);
+constexpr size_t kMaxQuestions = 16'384;
+constexpr Duration kOtherBrokersCheck = std::chrono::seconds(10);
+// So that sums cannot wrap.
+constexpr std::uint64_t kMaxBacklogJobs = std::uint64_t{1} << 32U;
+
+}  // namespace
+
+Result<> StatusDesk::handle(const Client& client, const GetStatus& request, Time now) {
+  const size_t max_waiting = request.max_waiting.value_or(UINT32_MAX);
+  // A view asks each second, and the devices are being read for it anyway.
+  constexpr Duration kRecentEnough = std::chrono::milliseconds(500);
+  if (events_.is_watcher(client.id) && monitor_.has_looked_since(now - kRecentEnough)) {
+    parts_.reload_config();
+    status_line_.clear();
+    server_.send_line(client.id, status_line(now, max_waiting));
+    return {};
+  }
+  return answer_after_reading(now, [this, id = client.id, max_waiting](Time then) {
+    server_.send_line(id, status_line(then, max_waiting));
+  });
+}
+
+Result<> StatusDesk::handle(const Client& client, const GetHistory& request, Time now) {
+  if (server_.is_congested() || server_.has_unread(client.id))
+    return fail(ErrorCode::queue_full, "the broker has too many unread answers; try again later");
+  if (leases_.commit(now, true)) history_.flush();
+  server_.send_line(client.id, history_.reply_line(std::min(request.limit, kMaxHistory)));
+  return {};
+}
+
+Result<> StatusDesk::handle(const Client& client, const Ping& /*ping*/, Time /*now*/) {
+  parts_.reload_config();
+  server_.send(client.id, Pong{about(), config_file_.problem()});
+  return {};
+}
+
+Result<> StatusDesk::handle(const Client& client, const Backlog& backlog, Time /*now*/) {
+  backlogs_[client.id] = {client.peer.uid, std::min(backlog.jobs, kMaxBacklogJobs)};
+  return {};
+}
+
+Result<> StatusDesk::answer_after_reading(Time now, std::function<void(Time)> answer) {
+  if (questions_.size() >= kMaxQuestions)
+    return fail(ErrorCode::queue_full, "the broker has too many unanswered questions; try again later");
+  parts_.reload_config();
+  monitor_.refresh(now);
+  questions_.push_back({now, std::move(answer)});
+  return {};
+}
+
+void StatusDesk::answer_questions(Time now) {
+  const auto unanswerable = std::ranges::find_if(questions_, [&](const Question& question) {
+    return now < question.asked + kStatusPatience && !monitor_.has_looked_since(question.asked);
+  });
+  for (auto question = questions_.begin(); question != unanswerable; ++question) question->answer(now);
+  if (unanswerable != questions_.begin()) parts_.has_news = true;
+  questions_.erase(questions_.begin(), unanswerable);
+  status_line_ = std::string();
+  status_line_.shrink_to_fit();
+}
+
+BrokerStatus StatusDesk::about() const {
+  return {getpid(), geteuid(), BERTH_VERSION, paths_.socket, paths_.config, started_ms_};
+}
+
+std::vector<std::string> StatusDesk::notices(Time now) {
+  std::vector<std::string> notices;
+  bool has_gpus = false;
+  for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
+    const Device& device = devices_[slot];
+    if (device.present && device.info.is_default_pool) {
+      notices.emplace_back(config_.devices.use_gpus
+                               ? "no GPU found, so host memory (pool \"host\") is shared instead"
+                               : "use_gpus is off, so host memory (pool \"host\") is shared instead");
+    }
+    has_gpus = has_gpus || (device.present && !device.info.is_pool());
+  }
+  if (has_gpus && now - other_brokers_checked_ >= kOtherBrokersCheck) {
+    other_brokers_checked_ = now;
+    other_brokers_ = warn_of_other_brokers(paths_.socket);
+  }
+  if (has_gpus && other_brokers_) notices.push_back(*other_brokers_);
+  return notices;
+}
+
+const std::string& StatusDesk::status_line(Time now, size_t max_waiting) {
+  if (std::exchange(status_line_max_waiting_, max_waiting) == max_waiting && !status_line_.empty())
+    return status_line_;
+  StatusReply reply{reporter_.status(now, max_waiting)};
+  reply.status.backlog = backlog_by_user();
+  reply.status.counters = counters_.counters();
+  reply.status.pressure_warning = config_.pressure.warning();
+  reply.status.pressure_critical = config_.pressure.critical();
+  reply.status.broker = about();
+  auto& notes = reply.status.notices = notices(now);
+  if (!monitor_.is_ready()) notes.emplace_back("the GPU driver has not answered yet");
+  if (devices_.gpu_problem()) notes.push_back(devices_.gpu_problem()->message);
+  if (parts_.damage_notice) notes.push_back(*parts_.damage_notice);
+  if (!parts_.store_problem.empty()) notes.push_back(parts_.store_problem);
+  // Not the line itself, which may hold a secret: the status is shown to everyone, and over HTTP.
+  if (const auto& problem = config_file_.problem()) {
+    notes.push_back(
+        formatted("new requests are refused: the config has an error ({}); `berth doctor` shows it",
+                  problem->message.substr(0, problem->message.find(": "))));
+  }
+  reply.status.config_ok = !config_file_.problem();
+  reply.status.driver_ok = monitor_.is_ready() && !devices_.gpu_problem();
+  return status_line_ = encode(BrokerMessage(std::move(reply)));
+}
+
+std::vector<UserBacklog> StatusDesk::backlog_by_user() const {
+  std::map<Uid, std::uint64_t> sums;
+  for (const auto& [client, backlog] : backlogs_) sums[backlog.uid] += backlog.jobs;
+  std::vector<UserBacklog> backlogs;
+  for (const auto& [uid, jobs] : sums) {
+    if (jobs > 0) backlogs.push_back({uid, jobs});
+  }
+  return backlogs;
+}
+
+Time StatusDesk::next_deadline() const {
+  return questions_.empty() ? kNever : questions_.front().asked + kStatusPatience;
+}
+
+}  // namespace berth

@@ -1,0 +1,107 @@
+#include "broker/parts.hpp"
+
+#include "base/text.hpp"
+#include "broker/waiting/start_watch.hpp"
+#include "os/log.hpp"
+
+namespace berth {
+
+BrokerParts::BrokerParts(BrokerSetup setup, const Hooks& hooks)
+    : paths(std::move(setup.paths)),
+
+      config_file(std::move(setup.config)),
+      config(config_file.config()),
+      history(paths.state_folder),
+      scheduler(config.scheduler),
+      devices(scheduler, config),
+      leases(loop, scheduler, devices, std::move(setup.store), setup.stored.next_id),
+      server(loop, std::move(setup.listener), hooks.clients),
+      room(config, devices, leases, server, counters,
+           {[this](const Ticket& ticket, Time now) { return reporter.waiting(ticket, now); }, hooks.on_grant,
+            [this](LeaseId id) { on_demand.on_ended(id); }, [this](Time now) { return gate.check(now); }}),
+      monitor(loop, config, scheduler, devices, leases),
+      events(config, server),
+      pressure(config, devices, leases, server, events, counters),
+      health(config, devices, leases, room, events, std::move(setup.stored.health)),
+      gate(loop, config, devices, leases, monitor, room, events),
+      on_demand(config, devices, leases, room, server, events),
+      reporter(devices, leases, room, pressure, gate) {
+  scheduler.set_quotas(config.quotas);
+  connect_parts();
+  if (setup.stored.set_aside) {
+    damage_notice = formatted(
+        "the lease store was damaged, and was moved to {}; running jobs' leases were rebuilt, but fences, "
+        "drains and leases from `berth reserve` were lost",
+        quote(*setup.stored.set_aside));
+    log_line(*damage_notice);
+  }
+  for (LeaseRecord& record : setup.stored.leases) {
+    if (auto restored = leases.restore(std::move(record), 0); !restored) log_line(restored.error().message);
+  }
+  recovery.emplace(leases, paths.socket, damage_notice.has_value(), monotonic_now());
+}
+
+void BrokerParts::connect_parts() {
+  leases.on_release = [this](const Holding& holding) {
+    room.on_lease_ended(holding);
+    on_demand.on_ended(holding.record.id);
+    const Time now = monotonic_now();
+    history.add(holding, now);
+    if (!events.has_listeners()) return;
+    const std::string age = format_duration(now - holding.record.started);
+    Event event =
+        lease_event(EventKind::released, holding.record,
+                    formatted("was released after {}{}", age,
+                              holding.peak ? ", with a peak of " + format_bytes(*holding.peak) : ""));
+    event.used_bytes = holding.peak;
+    event.budget_bytes = holding.record.devices.at(0).bytes;
+    events.publish(std::move(event));
+  };
+  monitor.on_devices_changed = [this] {
+    health.adopt_new_devices();
+    room.match_devices_again();
+  };
+  monitor.on_reading = [this](DeviceSlot slot, const Snapshot& snapshot, Time now) {
+    health.on_reading(slot, snapshot);
+    room.on_reading(now - monitor.reading_began(slot));
+    pressure.on_reading(slot, monitor.reading_began(slot));
+    on_demand.on_reading();
+    gate.on_reading(slot, snapshot, now);
+  };
+  monitor.on_reachability = [this](DeviceSlot slot) {
+    const Device& device = devices[slot];
+    const bool lost = !device.problem.empty();
+    if (lost) room.take_back_offers();
+    if (lost) health.on_unreachable(slot);
+    events.publish({lost ? EventKind::unreachable : EventKind::reachable,
+                    device.label() + (lost ? " is unreachable: " + device.problem : " answers again"),
+                    device.info.id});
+  };
+  monitor.on_fault = [this](const Fault& fault) { health.on_fault(fault); };
+  monitor.on_failed_wait = [this](const Error& error) { health.on_failed_wait(error); };
+  monitor.on_tick = [this](Time now) {
+    room.pause_stopped_protectors(now);
+    room.report_new_reasons(now);
+    if (check_starts(leases, config.settle_time, now)) has_news = true;
+    if (leases.check_processes(now)) has_news = true;
+    on_demand.on_tick(now);
+  };
+}
+
+void BrokerParts::reload_config() {
+  const std::optional<Config> before = config_file.reload();
+  if (!before) return;
+  scheduler.set_policy(config.scheduler);
+  scheduler.set_quotas(config.quotas);
+  devices.apply_config();
+  if (before->devices == config.devices && before->ram_capacity == config.ram_capacity) return;
+  monitor.find_devices_again();
+  knows_sizes = false;
+}
+
+void BrokerParts::refuse_request(ClientId client, Token token, Error error) {
+  counters.note_refusal(error.code);
+  server.send(client, Refused{token, std::move(error)});
+}
+
+}  // namespace berth

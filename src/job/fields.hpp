@@ -1,0 +1,31 @@
+#pragma once
+
+#include "job/job_spec.hpp"
+#include "job/outcome.hpp"
+#include "job/reason.hpp"
+#include "protocol/fields.hpp"
+
+namespace berth {
+
+// The field lists of a job's parts, as the queue and Slurm store them.
+
+void fields(auto& field, JobLimits& limits) { field("cpus", limits.cpus)("soft_limits", limits.soft_limits); }
+void fields(auto& field, MpsConfig& mps) {
+  field("share_percent", mps.share_percent)("checkpoint_every_steps", mps.checkpoint_every_steps);
+}
+void fields(auto& field, Command& command) {
+  field("arguments", command.arguments)("visible_as", command.visible_as)("on_cancel", command.on_cancel);
+  field("ready", command.ready)("on_demand", command.on_demand)("shell", command.shell);
+  field("wants_port", command.wants_port);
+}
+void spec_fields(auto& field, JobSpec& spec) {
+  field("request", AsLine<Acquire>{spec.request})("command", spec.command)("auto_size", spec.auto_size);
+  field("command_key", spec.command_key)("mps", spec.mps)("retries", spec.retries)("folder", spec.folder);
+  field("environment", spec.environment)("umask", spec.umask)("limits", spec.limits);
+}
+void fields(auto& field, Outcome& outcome) {
+  field("wait_status", outcome.wait_status)("ended_by", outcome.ended_by)("lingering", outcome.lingering);
+  field("start_error", outcome.start_error)("peak", outcome.peak)("overran", outcome.overran);
+}
+
+}  // namespace berth

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "berth/mps.hpp"
+#include "job/command.hpp"
+#include "os/job_limits.hpp"
+
+namespace berth {
+
+/// All that the user asked for. `berth run`, the queue and a Slurm node each start a job from this, so an
+/// option that is added here works in all three.
+struct JobSpec {
+  Acquire request;
+  Command command;
+  /// For `--vram auto`: the size in `request` is replaced by one that is learned under `command_key`.
+  bool auto_size = false;
+  std::uint64_t command_key = 0;
+  /// Set for a client of MPS. Its memory limit is taken from the lease.
+  std::optional<MpsConfig> mps;
+  /// How often a job that fails or is lost is run again.
+  std::uint32_t retries = 0;
+
+  // A job that starts later has the surroundings in which it was submitted. `berth run` leaves these unset.
+  std::string folder;
+  std::vector<std::string> environment;
+  std::uint32_t umask = 022;
+  JobLimits limits;
+};
+
+}  // namespace berth

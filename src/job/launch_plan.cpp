@@ -1,0 +1,93 @@
+#include "job/launch_plan.hpp"
+
+#include "base/text.hpp"
+#include "job/command_reading.hpp"
+
+namespace berth {
+
+namespace {
+
+// `${port}` is a variable of the shell, and stays.
+void fill_in_port(std::vector<std::string>& arguments, std::uint16_t port) {
+  constexpr std::string_view kPlaceholder = "{port}";
+  for (std::string& argument : arguments) {
+    for (size_t at = argument.find(kPlaceholder); at != std::string::npos;
+         at = argument.find(kPlaceholder, at + 1)) {
+      if (at == 0 || argument[at - 1] != '$') argument.replace(at, kPlaceholder.size(), std::to_string(port));
+    }
+  }
+}
+
+std::optional<std::string> explain_card_names(const Granted& granted, VisibleAs visible_as,
+                                              const std::vector<std::string>& arguments) {
+  const auto why = why_uuids(granted, visible_as);
+  if (!why) return std::nullopt;
+  if (read_command(arguments).cards_in("CUDA_VISIBLE_DEVICES")) {
+    return formatted(
+        "the command sets CUDA_VISIBLE_DEVICES itself, and an index there could mean another card, because "
+        "{}; "
+        "set it to {{devices}}, and choose with --device",
+        printable(*why, 200));
+  }
+  return formatted(
+      "CUDA_VISIBLE_DEVICES holds UUIDs, because {}, so an index could mean another card; "
+      "if the program needs indices, add --visible-as index",
+      printable(*why, 200));
+}
+
+MpsConfig mps_config_for(MpsConfig config, const LeaseRecord& lease) {
+  config.memory_limit_bytes = lease.bytes_on_each();
+  return config;
+}
+
+// Takes back those of the lease's variables that would clash with what the command visibly sets for itself.
+void make_way_for_command(Environment& environment, const CommandReading& reading) {
+  // JAX raises an error if both of its names are set.
+  if (reading.sets("XLA_CLIENT_MEM_FRACTION")) environment.unset("XLA_PYTHON_CLIENT_MEM_FRACTION");
+  // HIP counts among the cards that ROCR_VISIBLE_DEVICES leaves, and the command counted among all.
+  if (reading.cards_in("HIP_VISIBLE_DEVICES")) environment.unset("ROCR_VISIBLE_DEVICES");
+}
+
+}  // namespace
+
+LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment environment,
+                       const AttemptFacts& facts) {
+  std::vector<std::string> arguments = spec.command.arguments;
+  environment.apply(lease_variables(environment, granted, spec.command.visible_as));
+  make_way_for_command(environment, read_command(arguments));
+  environment.apply({{"BERTH_RESULT", facts.result_path}});
+  if (facts.job != 0) {
+    const auto index = facts.array_index ? std::optional(std::to_string(*facts.array_index)) : std::nullopt;
+    environment.apply({{"BERTH_JOB", std::to_string(facts.job)},
+                       {"BERTH_ATTEMPT", std::to_string(facts.attempt)},
+                       {"BERTH_ARRAY_INDEX", index}});
+  }
+  std::vector<std::string> ids;
+  for (const GrantedDevice& device : granted.lease.devices) ids.push_back(device.id);
+  if (spec.mps) {
+    for (const auto& [name, value] : mps_environment(mps_config_for(*spec.mps, granted.lease), ids))
+      environment.set(name, value);
+  }
+  if (facts.port) {
+    for (const char* name : kPortVariables) environment.set(name, std::to_string(*facts.port));
+    fill_in_port(arguments, *facts.port);
+  }
+  fill_in(arguments, "{devices}", join(ids, ","));
+  return {std::move(arguments), std::move(environment), spec.limits};
+}
+
+std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& granted, bool is_quiet) {
+  std::vector<std::string> notices;
+  if (spec.mps) notices.push_back(mps_notice(mps_config_for(*spec.mps, granted.lease)));
+  if (auto advice = is_quiet ? std::nullopt
+                             : explain_card_names(granted, spec.command.visible_as, spec.command.arguments))
+    notices.push_back(std::move(*advice));
+  return notices;
+}
+
+Result<> check_mps_is_served(const JobSpec& spec) {
+  const auto& pipe_directory = spec.request.extras.mps_pipe_directory;
+  return pipe_directory ? check_mps_daemon(*pipe_directory) : Result<>();
+}
+
+}  // namespace berth

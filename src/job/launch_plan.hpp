@@ -1,0 +1,38 @@
+#pragma once
+
+#include "job/job_spec.hpp"
+
+namespace berth {
+
+/// What one attempt is told about itself, beside its lease.
+struct AttemptFacts {
+  /// The job's number in the queue, or zero for `berth run`, which sets none of these three.
+  std::uint64_t job = 0;
+  std::uint32_t attempt = 1;
+  std::optional<std::int64_t> array_index;
+  /// For BERTH_RESULT.
+  std::optional<std::string> result_path;
+  /// The keeper sets this, for a command that wants a port.
+  std::optional<std::uint16_t> port;
+};
+
+/// All that a job's first process is started with.
+struct LaunchPlan {
+  std::vector<std::string> arguments;
+  Environment environment;
+  JobLimits limits;
+};
+
+/// The only place where a job's arguments and environment are made. `environment` is what it would have if it
+/// ran without berth. It starts nothing and changes nothing.
+[[nodiscard]] LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment environment,
+                                     const AttemptFacts& facts);
+
+/// Lines that the job's user should see before it starts. `is_quiet` leaves out those that are only advice.
+[[nodiscard]] std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& granted,
+                                                      bool is_quiet);
+
+/// Fails if the job is a client of MPS and no daemon would serve it, since its limits would then not apply.
+[[nodiscard]] Result<> check_mps_is_served(const JobSpec& spec);
+
+}  // namespace berth

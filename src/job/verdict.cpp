@@ -1,0 +1,53 @@
+#include "job/verdict.hpp"
+
+#include <sys/wait.h>
+
+#include <cstring>
+
+namespace berth {
+
+namespace {
+
+std::pair<Cause, std::string> why_it_failed(const Outcome& outcome, Bytes granted) {
+  const std::string on_lease = formatted(
+      "{}on a lease of {}", outcome.peak ? formatted("at a peak of {} ", format_bytes(*outcome.peak)) : "",
+      format_bytes(granted));
+  if (outcome.folder_is_gone) return {Cause::no_folder, outcome.why};
+  if (outcome.start_error != 0) return {Cause::cannot_run, outcome.why};
+  if (outcome.ended_by == EndedBy::time_limit) return {Cause::time_limit, "it reached its time limit"};
+  if (outcome.ended_by == EndedBy::overrun)
+    return {Cause::out_of_memory, "out of memory: ended for an overrun, " + on_lease};
+  if (outcome.ended_by == EndedBy::ram_overrun) return {Cause::out_of_ram, outcome.why};
+  if (outcome.ended_by == EndedBy::signal_to_keeper)
+    return {Cause::terminated, "it was told to end from outside berth, as at a logout or a shutdown"};
+  if (outcome.found_gpu_in_use) return {Cause::gpu_in_use, "it found the GPU in use"};
+  if (outcome.told_of_out_of_memory) return {Cause::out_of_memory, "out of memory " + on_lease};
+  if (!WIFSIGNALED(outcome.wait_status))
+    return {Cause::exit, formatted("exit status {}", outcome.exit_status())};
+  const int signal = WTERMSIG(outcome.wait_status);
+  return {Cause::signal, formatted("signal {} ({}){}", signal, strsignal(signal),
+                                   signal == SIGKILL ? ", as when the host has no RAM left" : "")};
+}
+
+}  // namespace
+
+Verdict judge(const Outcome& outcome, const Chances& chances) {
+  const auto exit_code = outcome.folder_is_gone ? std::nullopt : std::optional(outcome.exit_status());
+  if (outcome.ended_by == EndedBy::cancel)
+    return {Ending::cancelled, Cause::cancelled, outcome.why, exit_code};
+  if (outcome.succeeded() && !outcome.found_gpu_in_use) {
+    if (outcome.overran) return {Ending::succeeded, Cause::overrun, "it overran its lease", exit_code};
+    return {Ending::succeeded, Cause::none, "", exit_code};
+  }
+  auto [cause, detail] = why_it_failed(outcome, chances.granted);
+  Verdict verdict{Ending::failed, cause, std::move(detail), exit_code};
+  if (chances.may_grow && cause == Cause::out_of_memory) {
+    if (const auto larger =
+            larger_size(outcome.measurement(chances.granted, chances.had_whole_device), chances.enlargements))
+      verdict.runs_again_at = enlarged_to(*larger, chances.granted);
+  }
+  verdict.uses_a_retry = !verdict.runs_again_at && chances.has_retries_left;
+  return verdict;
+}
+
+}  // namespace berth

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "job/outcome.hpp"
+#include "job/reason.hpp"
+
+namespace berth {
+
+enum class Ending : std::uint8_t { succeeded, failed, cancelled, lost };
+
+/// What an attempt had, and how often its job may still be run again.
+struct Chances {
+  /// On each device.
+  Bytes granted = 0;
+  bool had_whole_device = false;
+  bool has_retries_left = false;
+  /// A job with `--vram auto` that runs out of memory is run again larger, which uses up none of its retries.
+  bool may_grow = false;
+  std::uint32_t enlargements = 0;
+};
+
+/// How an attempt ended, and what is to follow.
+struct Verdict {
+  Ending ending = Ending::succeeded;
+  Reason reason;
+  /// The reason as a line for people.
+  std::string detail;
+  std::optional<int> exit_code;
+  /// At most one of these two is set. With neither, the job is over.
+  std::optional<ChosenSize> runs_again_at;
+  bool uses_a_retry = false;
+};
+
+/// Decides only: it reads and writes nothing.
+[[nodiscard]] Verdict judge(const Outcome& outcome, const Chances& chances);
+
+}  // namespace berth

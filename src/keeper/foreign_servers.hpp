@@ -1,0 +1,32 @@
+#pragma once
+
+#include "client/broker_link.hpp"
+#include "config/config.hpp"
+#include "os/side_command.hpp"
+
+namespace berth {
+
+/// The on-demand commands in this user's own config, which a waiter runs when the broker says that one would
+/// help.
+class ForeignServers {
+ public:
+  /// `say` takes a line for the user.
+  explicit ForeignServers(void (*say)(std::string_view)) : say_(say) {}
+
+  /// Takes what the broker says during a wait, or null if it is only time to look. Returns when to be called
+  /// next.
+  Time on_message(BrokerLink& link, const BrokerMessage* message);
+  /// The next broker has to be told of them again.
+  void on_new_connection() { offered_ = false; }
+
+ private:
+  void offer(BrokerLink& link, LeaseId id);
+
+  void (*say_)(std::string_view);
+  std::vector<ForeignServer> servers_;
+  bool offered_ = false;
+  LeaseId waiter_ = 0;
+  std::optional<SideCommand> running_;
+};
+
+}  // namespace berth

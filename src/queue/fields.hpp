@@ -1,0 +1,86 @@
+#pragma once
+
+#include "job/fields.hpp"
+#include "queue/attempt_record.hpp"
+#include "queue/job_order.hpp"
+#include "queue/messages.hpp"
+
+namespace berth {
+
+// The field lists of what the queue stores and sends. Stored fields must keep their names.
+
+void fields(auto& field, JobRange& jobs) { field("first", jobs.first)("last", jobs.last); }
+void fields(auto& field, Tally& tally) { field("counts", tally.counts); }
+void fields(auto& field, IndexRun& run) { field("first", run.first)("step", run.step)("count", run.count); }
+void fields(auto& field, Dependency& after) { field("jobs", after.jobs)("on_any_end", after.on_any_end); }
+
+void fields(auto& field, Submission& given) {
+  spec_fields(field, given);
+  field("array", given.array)("at_once", given.at_once)("after", given.after)("slurm_folder",
+                                                                              given.slurm_folder);
+}
+
+void fields(auto& field, EndedAttempt& attempt) {
+  field("number", attempt.number)("state", attempt.state)("reason", attempt.reason)("detail", attempt.detail);
+  field("started_ms", attempt.started_ms)("ended_ms", attempt.ended_ms)("exit_code", attempt.exit_code);
+  field("bytes", attempt.granted_bytes)("peak_bytes", attempt.peak_bytes)("devices", attempt.devices);
+}
+
+void fields(auto& field, Job& job) {
+  field("ids", job.ids)("submission", job.submission)("name", job.name)("index", job.index);
+  field("index_step", job.index_step)("state", job.state)("priority", job.priority)("size", job.size);
+  field("size_from", job.size_from)("auto_size", job.auto_size)("gpus", job.gpus)("ram_bytes", job.ram_bytes);
+  field("attempts", job.attempts)("queued_ms", job.queued_ms)("started_ms", job.started_ms);
+  field("ended_ms", job.ended_ms)("exit_code", job.exit_code)("granted_bytes", job.granted_bytes);
+  field("peak_bytes", job.peak_bytes)("devices", job.devices)("reason", job.reason)("detail", job.detail);
+  field("in_slurm", job.in_slurm)("slurm_job", job.slurm_job)("last_failure", job.last_failure);
+  field("earlier_attempts", job.earlier_attempts);
+}
+
+void fields(auto& field, JobOrder& order) {
+  spec_fields(field, order.spec);
+  field("job", order.facts.job)("attempt", order.facts.attempt)("index", order.facts.array_index);
+  field("result_path", order.facts.result_path)("granted", AsLine<Granted>{order.granted});
+  field("broker_pid", order.broker_pid)("record_slot", order.record_slot);
+}
+
+void fields(auto& field, AttemptRecord& record) {
+  field("phase", record.phase)("command", record.command)("log_offset", record.log_offset);
+  field("ended_ms", record.ended_ms)("outcome", record.outcome)("why", record.outcome.why);
+  field("folder_is_gone", record.outcome.folder_is_gone)("token", record.token)("ended_at", record.ended_at);
+}
+
+void fields(auto& field, Submit& submit) {
+  field("token", submit.token)("submission", submit.submission)("lines", submit.lines);
+}
+void fields(auto& field, ListJobs& list) {
+  field("jobs", list.jobs)("states", list.states)("limit", list.limit)("newest_first", list.newest_first);
+}
+void fields(auto& field, CountJobs& count) { field("jobs", count.jobs)("follow", count.follow); }
+void fields(auto& field, DescribeJob& describe) { field("id", describe.id); }
+void fields(auto& field, ActOnJobs& act) {
+  field("action", act.action)("jobs", act.jobs)("states", act.states)("ended_before_ms", act.ended_before_ms);
+  field("priority", act.priority)("size", act.size)("auto_size", act.auto_size);
+}
+void fields(auto& /*field*/, StopRunner& /*stop*/) {}
+void fields(auto& field, AskSlurm& ask) { field("is_patient", ask.is_patient); }
+
+void fields(auto& field, Submitted& done) { field("jobs", done.jobs)("warnings", done.warnings); }
+void fields(auto& field, JobList& list) { field("jobs", list.jobs); }
+void fields(auto& field, JobCount& count) {
+  field("tally", count.tally)("problem", count.problem)("warning", count.warning);
+}
+void fields(auto& field, JobDetails& job) {
+  field("folder", job.folder)("arguments", job.arguments)("log", job.log)("request",
+                                                                          AsLine<Acquire>{job.request});
+}
+void fields(auto& field, Acted& acted) {
+  field("count", acted.count)("before", acted.before)("running", acted.running);
+  field("concerns_slurm", acted.concerns_slurm);
+}
+void fields(auto& /*field*/, Agreed& /*agreed*/) {}
+void fields(auto& field, SlurmSeen& seen) {
+  field("problem", seen.problem)("is_unanswered", seen.is_unanswered);
+}
+
+}  // namespace berth

@@ -1,0 +1,68 @@
+#include "queue/runner/conclusion.hpp"
+
+namespace berth {
+
+namespace {
+
+Verdict verdict_on(const StoredJob& stored, const Evidence& evidence, std::uint32_t retries) {
+  const bool has_retries_left = stored.retries_used < retries;
+  if (evidence.was_seen_to_end()) {
+    return judge(evidence.record->outcome,
+                 {stored.job.granted_bytes.value_or(0), evidence.attempt.has_whole_device, has_retries_left,
+                  stored.job.auto_size, stored.enlargements});
+  }
+  return {.ending = Ending::lost,
+          .reason = Cause::unseen,
+          .detail = evidence.is_from_earlier_boot ? "the host restarted while it ran, so nobody saw its end"
+                                                  : "its keeper was killed, so nobody saw its end",
+          .uses_a_retry = has_retries_left};
+}
+
+// The monotonic clock gives the run time, so that setting the date does not change it.
+std::int64_t end_time_ms(const Job& job, const Evidence& evidence) {
+  const AttemptRecord& record = *evidence.record;
+  if (record.ended_at == Time() || evidence.attempt.started == Time()) return record.ended_ms;
+  return job.started_ms.value_or(0) +
+         (record.ended_at - evidence.attempt.started) / std::chrono::milliseconds(1);
+}
+
+void queue_again(Job& job) {
+  job.state = JobState::queued;
+  job.started_ms = job.ended_ms = std::nullopt;
+  job.exit_code.reset();
+  job.granted_bytes.reset();
+}
+
+}  // namespace
+
+Conclusion conclude(StoredJob stored, const Evidence& evidence, std::uint32_t retries, std::int64_t now_ms) {
+  Job& job = stored.job;
+  if (evidence.never_started()) {
+    --job.attempts;
+    queue_again(job);
+    if (!evidence.attempt.is_cancelled) return {std::move(stored)};
+    job.state = JobState::cancelled;
+    job.ended_ms = now_ms;
+    job.explain(Cause::cancelled, "while it waited");
+    return {std::move(stored)};
+  }
+  Verdict verdict = verdict_on(stored, evidence, retries);
+  if (evidence.attempt.is_cancelled && verdict.ending != Ending::succeeded)
+    verdict = {Ending::cancelled, Cause::cancelled, "while it ran", verdict.exit_code};
+  job.state = state_after(verdict.ending);
+  job.explain(verdict.reason, verdict.detail);
+  job.exit_code = verdict.exit_code;
+  job.ended_ms = evidence.was_seen_to_end() ? end_time_ms(job, evidence) : now_ms;
+  if (evidence.was_seen_to_end()) job.peak_bytes = evidence.record->outcome.peak;
+  Job at_its_end = job;
+  if (verdict.runs_again_at) {
+    ++stored.enlargements;
+    job.size = verdict.runs_again_at->size;
+    job.size_from = verdict.runs_again_at->origin;
+  }
+  if (verdict.uses_a_retry) ++stored.retries_used;
+  if (verdict.runs_again_at || verdict.uses_a_retry) queue_again(job);
+  return {std::move(stored), std::move(at_its_end)};
+}
+
+}  // namespace berth

@@ -1,0 +1,314 @@
+#include "queue/runner/dispatcher.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "os/log.hpp"
+#include "os/mark.hpp"
+
+namespace berth {
+
+namespace {
+
+constexpr Duration kPauseAfterFalseStart = std::chrono::milliseconds(20);
+constexpr Duration kLongestHostPause = std::chrono::seconds(4);
+
+std::string device_names(const LeaseRecord& lease) {
+  std::string names;
+  for (const GrantedDevice& device : lease.devices)
+    names += (names.empty() ? "" : ",") +
+             (device.kind == DeviceKind::pool ? device.id : std::to_string(device.index));
+  return names;
+}
+
+SuspectCards::End what_it_says_of_the_card(const Evidence& evidence) {
+  using End = SuspectCards::End;
+  if (!evidence.was_seen_to_end()) return End::other;
+  const Outcome& outcome = evidence.record->outcome;
+  if (outcome.succeeded()) return End::succeeded;
+  const bool has_other_cause = outcome.start_error != 0 || outcome.ended_by != EndedBy::itself ||
+                               outcome.told_of_out_of_memory || outcome.found_gpu_in_use;
+  return has_other_cause ? End::other : End::failed;
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(EventLoop& loop, const QueuePaths& paths, JobStore& store)
+    : paths_(paths),
+      store_(store),
+      running_(loop, paths),
+      asker_(loop, store, peaks_,
+             {[this](const JobGrant& grant) { start(grant); },
+              [this](JobId job, const Error& error) { refuse(job, error); },
+              [this](JobId submission) { return running_.count_of_submission(submission); }}),
+      can_mark_(mark_of(getpid()) == kDaemonMark) {}
+
+void Dispatcher::adopt_attempts() {
+  running_.forget_all();
+  for (Attempt attempt : store_.attempts.under_way()) {
+    attempt.is_cancelled = attempt.is_cancelled || to_cancel_.contains(attempt.job);
+    const JobId submission = store_.jobs.get(attempt.job).job.submission;
+    running_.adopt(attempt, submission,
+                   store_.submissions.get(submission)->request.extras.mps_pipe_directory);
+  }
+}
+
+void Dispatcher::load() {
+  if (is_loaded_) return;
+  adopt_attempts();
+  asker_.note_queued(JobRange());
+  is_loaded_ = true;
+}
+
+void Dispatcher::start_afresh_at(Time resumes) {
+  resumes_ = resumes;
+  is_loaded_ = false;
+  // The records of what was settled are still there, to be read again.
+  settled_.clear();
+  asker_.start_afresh_at(resumes);
+  try {
+    adopt_attempts();
+  } catch (const std::runtime_error&) {
+    running_.forget_all();
+  }
+}
+
+void Dispatcher::take_news(Time now) {
+  if (now < resumes_) return;
+  load();
+  for (const Evidence& evidence : running_.take_ended(now)) settle(evidence);
+  asker_.listen();
+}
+
+// The end of one job is mostly followed by the start of the next, and one write to the disk can serve both.
+// So an end waits for a moment if the broker has been asked for more.
+bool Dispatcher::awaits_commit() {
+  return running_.keepers().has_prepared() || store_.transitions.has_queued_jobs() || !asker_.has_asked();
+}
+
+void Dispatcher::on_committed(const std::vector<JobEvent>& events) {
+  running_.keepers().let_go();
+  for (const Attempt& attempt : std::exchange(settled_, {})) {
+    running_.dispose_of(attempt);
+    to_cancel_.erase(attempt.job);
+  }
+  for (const JobEvent& event : events) {
+    if (event.to == JobState::queued) asker_.note_queued(event.jobs);
+  }
+}
+
+void Dispatcher::ask_for_more(Time now) {
+  if (is_loaded_) asker_.advance(now);
+}
+
+void Dispatcher::tidy_up(Time now) {
+  running_.keepers().dismiss_spares(now);
+  suspects_.advance(now);
+  steer_clear_of_suspects();
+  if (now > host_fault_at_ + 2 * host_pause_ + std::chrono::seconds(1)) {
+    host_fault_.clear();
+    host_pause_ = {};
+  }
+}
+
+Time Dispatcher::next_deadline() const {
+  return std::max(is_loaded_ ? std::min(running_.next_deadline(), asker_.next_deadline()) : kLongAgo,
+                  resumes_);
+}
+
+// `berth clean` cannot remove that one, as its job's end cannot be recorded.
+std::string Dispatcher::largest_running_log() {
+  std::pair<Bytes, std::string> largest;
+  for (const Attempt& attempt : running_.among({JobRange()})) {
+    struct stat file {};
+    std::string path = paths_.log_of(attempt.job);
+    if (stat(path.c_str(), &file) == 0) largest = std::max(largest, {static_cast<Bytes>(file.st_size), path});
+  }
+  if (largest.first < kMiB) return "";
+  return formatted("; or empty {}, which takes {}", largest.second, format_bytes(largest.first));
+}
+
+// As above, the grant may be of a card that a job has just failed on, and this process has yet to hear of it.
+bool Dispatcher::has_card_become_suspect(const LeaseRecord& lease) {
+  if (!suspects_.has_doubts_about(lease.devices)) return false;
+  for (const Attempt& attempt : running_.among({JobRange()})) {
+    const Evidence evidence = running_.gather(attempt);
+    if (evidence.was_seen_to_end())
+      suspects_.note_end(attempt.job, what_it_says_of_the_card(evidence), monotonic_now());
+  }
+  return steer_clear_of_suspects();
+}
+
+bool Dispatcher::steer_clear_of_suspects() {
+  if (!asker_.avoid(suspects_.avoided())) return false;
+  const std::string suspects = suspects_.describe();
+  if (std::exchange(logged_suspects_, suspects) != suspects && !suspects.empty()) log_line(suspects);
+  return true;
+}
+
+// The grant may be of the memory that a job of the same sweep has just left, whose peak has yet to be
+// learned.
+bool Dispatcher::is_size_outdated(const Job& job, const JobGrant& grant) {
+  if (!job.auto_size) return false;
+  for (const Attempt& attempt : running_.among({JobRange()}))
+    learn(store_.jobs.get(attempt.job).job, running_.gather(attempt));
+  return size_to_ask_for(job, peaks_.find(store_.submissions.get(job.submission)->command_key)).size !=
+         grant.asked.size;
+}
+
+void Dispatcher::learn(const Job& job, const Evidence& evidence) {
+  if (!job.auto_size || !evidence.was_seen_to_end()) return;
+  const CommandKey command = store_.submissions.get(job.submission)->command_key;
+  const Measurement run =
+      evidence.record->outcome.measurement(job.granted_bytes.value_or(0), evidence.attempt.has_whole_device);
+  if (peaks_.learn(command, run)) asker_.withdraw_sized_by(command);
+}
+
+void Dispatcher::start(const JobGrant& grant) {
+  const LeaseRecord& lease = grant.granted.lease;
+  // It must not find its last attempt's BERTH_RESULT.
+  if (std::ranges::count(settled_, grant.job, &Attempt::job) > 0) store_.commit();
+  StoredJob stored = store_.jobs.get(grant.job);
+  Job& job = stored.job;
+  if (job.state != JobState::queued || is_size_outdated(job, grant) || has_card_become_suspect(lease))
+    return asker_.give_back(lease.token);
+  const Time now = monotonic_now();
+  job.state = JobState::running;
+  ++job.attempts;
+  job.started_ms = wall_clock_ms(now);
+  job.granted_bytes = lease.bytes_on_each();
+  job.peak_bytes.reset();
+  job.devices = device_names(lease);
+  job.size_from = grant.asked.origin;
+
+  JobOrder order{static_cast<const JobSpec&>(*store_.submissions.get(job.submission)),
+                 {grant.job, job.attempts, job.index, paths_.result_of(grant.job)},
+                 grant.granted,
+                 grant.broker_pid,
+                 running_.take_slot()};
+  order.spec.command.arguments = store_.submissions.arguments_of(job);
+  const auto keeper = running_.keepers().prepare(order, grant.broker);
+  if (!keeper) {
+    running_.return_slot(order.record_slot);
+    return back_off(keeper.error().message);
+  }
+  const Attempt attempt{grant.job,
+                        boot_,
+                        *keeper,
+                        lease.token,
+                        grant.asked.size == Size(),
+                        lease.time_limit_ends(),
+                        grant.granted.kill_grace,
+                        order.record_slot,
+                        false,
+                        now};
+  if (!can_mark_) asker_.vouch_for(lease.id, keeper->pid);
+  running_.add(attempt, job.submission, lease.extras.mps_pipe_directory);
+  store_.save(stored);
+  store_.attempts.save(attempt);
+  suspects_.note_start(job, order.spec.folder + ' ' + program_of(order.spec.command.arguments), lease.devices,
+                       now);
+  steer_clear_of_suspects();
+}
+
+// Hanging up gives back the leases that no keeper has taken.
+void Dispatcher::back_off(const std::string& host_fault) {
+  const Time now = monotonic_now();
+  if (!host_fault.empty()) {
+    if (host_fault_.empty()) log_line("queued jobs cannot start: " + host_fault);
+    // Jobs that were started together fail together, which counts once.
+    if (now >= host_fault_at_ + host_pause_)
+      host_pause_ = std::clamp(2 * host_pause_, 5 * kPauseAfterFalseStart, kLongestHostPause);
+    host_fault_ = host_fault;
+    host_fault_at_ = now;
+  }
+  asker_.hang_up_until(now + std::max(host_pause_, kPauseAfterFalseStart));
+}
+
+void Dispatcher::refuse(JobId id, const Error& error) {
+  StoredJob stored = store_.jobs.get(id);
+  Job& job = stored.job;
+  if (error.code == ErrorCode::never_fits) {
+    job.size = Size();
+    job.size_from = {SizeOrigin::Kind::whole, "its peak and a margin would not fit"};
+  } else {
+    job.state = JobState::cancelled;
+    job.ended_ms = wall_now_ms();
+    job.explain(error.code, error.message);
+  }
+  store_.save(stored);
+  // Its lane has changed with its size.
+  asker_.note_queued(job.ids);
+}
+
+void Dispatcher::settle(const Evidence& evidence) {
+  const JobId id = evidence.attempt.job;
+  const StoredJob before = store_.jobs.get(id);
+  learn(before.job, evidence);
+  if (evidence.never_started()) back_off(evidence.record->outcome.why);
+  auto [stored, at_its_end] =
+      conclude(before, evidence, store_.submissions.get(before.job.submission)->retries, wall_now_ms());
+  if (at_its_end) {
+    store_.attempts.keep_end_of(*at_its_end);
+    stored.ready_ms = store_.clock.now_ms();
+  }
+  store_.attempts.erase(id);
+  store_.save(stored);
+  settled_.push_back(evidence.attempt);
+  suspects_.note_end(id, what_it_says_of_the_card(evidence), monotonic_now());
+  steer_clear_of_suspects();
+  asker_.note_ended(stored.lane.shape);
+}
+
+JobRanges Dispatcher::mark_cancelled(const JobRanges& jobs) {
+  std::vector<Attempt> attempts = running_.among(jobs);
+  JobRanges cancelled;
+  for (const Attempt& attempt : attempts) {
+    to_cancel_.insert(attempt.job);
+    cancelled.push_back({attempt.job, attempt.job});
+  }
+  for (Attempt& attempt : attempts) {
+    attempt.is_cancelled = true;
+    store_.attempts.save(attempt);
+  }
+  return cancelled;
+}
+
+void Dispatcher::note_action(const ActOnJobs& act) {
+  // The waiting ones go first, so that none starts in the place of one that is cancelled with it.
+  asker_.withdraw(act.jobs);
+  for (const Attempt& attempt : running_.among(act.jobs)) {
+    if (to_cancel_.erase(attempt.job) > 0) running_.cancel(attempt.job);
+  }
+  if (act.action == ActOnJobs::Action::retry) suspects_.try_again();
+  steer_clear_of_suspects();
+  if (act.may_queue_jobs()) asker_.allow_broker_start();
+  if (!act.changes_request()) return;
+  for (const JobRange& jobs : act.jobs) asker_.note_queued(jobs);
+}
+
+void Dispatcher::note_submission() {
+  asker_.allow_broker_start();
+  suspects_.note_submission();
+}
+
+std::string Dispatcher::problem() const {
+  if (host_fault_.empty() || !asker_.has_work()) return asker_.problem();
+  return formatted("queued jobs cannot start: {}; they start when that is mended", host_fault_);
+}
+
+void Dispatcher::explain(Job& job) const {
+  if (job.auto_size && is_in(job.state, kUnstarted)) {
+    ChosenSize chosen =
+        size_to_ask_for(job, peaks_.find(store_.submissions.get(job.submission)->command_key));
+    job.size = chosen.size;
+    job.size_from = std::move(chosen.origin);
+  }
+  if (job.state != JobState::queued) return;
+  if (!host_fault_.empty()) return job.explain(Cause::host, host_fault_);
+  asker_.explain(job, store_.jobs.get(job.ids.first).lane);
+}
+
+}  // namespace berth

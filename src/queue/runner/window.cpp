@@ -1,0 +1,154 @@
+#include "queue/runner/window.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <climits>
+
+namespace berth {
+
+Window::GroupKey Window::group_of(const JobLane& lane) {
+  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(std::abs(lane.size))));
+  return {lane.shape, lane.size < 0 ? -bits : bits};
+}
+
+void Window::update(JobLane key, const std::function<void(Lane&)>& change) {
+  Lane& lane = lanes_[key];
+  Group& group = groups_[group_of(key)];
+  Rank rank{-key.priority, lane.next, key};
+  wanting_.erase(rank);
+  group.by_rank.erase(rank);
+  group.by_size.erase({std::abs(key.size), rank});
+  at_limit_.erase(key);
+  if (lane.paused_until) paused_.erase({*lane.paused_until, key});
+
+  change(lane);
+
+  rank = {-key.priority, lane.next, key};
+  if (lane.can_ask() && lane.asked < limits_.per_lane) wanting_.insert(rank);
+  if (lane.can_ask() || lane.asked > 0) {
+    group.by_rank.insert(rank);
+    group.by_size.insert({std::abs(key.size), rank});
+  }
+  if (!std::exchange(group.awaits_scouts, true)) awaiting_scouts_.push_back(group_of(key));
+  has_news_ = true;
+  if (lane.asked == 0 && !lane.may_have_more) {
+    lanes_.erase(key);
+    return;
+  }
+  if (lane.is_at_limit) at_limit_.insert(key);
+  if (lane.paused_until) paused_.insert({*lane.paused_until, key});
+}
+
+void Window::note_queued(const JobLane& lane, JobId first) {
+  update(lane, [&](Lane& state) {
+    state.next = state.may_have_more ? std::min(state.next, first) : first;
+    state.may_have_more = true;
+    state.is_at_limit = false;
+  });
+}
+
+void Window::note_answered(JobId job) {
+  const JobLane lane = asked_.extract(job).mapped();
+  if (std::erase(scouts_, job) == 0) front_.erase(front_.find(lane.priority));
+  note_queued(lane, job);
+  update(lane, [](Lane& state) { --state.asked; });
+  note_ended(lane.shape);
+}
+
+void Window::note_ended(std::uint64_t shape) {
+  const JobLane lowest{shape, INT_MIN, INT64_MIN};
+  for (auto lane = at_limit_.lower_bound(lowest); lane != at_limit_.end() && lane->shape == shape;
+       lane = at_limit_.lower_bound(lowest))
+    update(*lane, [](Lane& state) { state.is_at_limit = false; });
+}
+
+void Window::pause(const JobLane& lane, Time until) {
+  update(lane, [&](Lane& state) { state.paused_until = until; });
+}
+
+void Window::set_explanation(const JobLane& lane, Explanation explanation) {
+  lanes_.at(lane).explanation = std::move(explanation);
+}
+
+const Window::Explanation* Window::explanation_of(const JobLane& lane) const {
+  const auto found = lanes_.find(lane);
+  return found == lanes_.end() ? nullptr : &found->second.explanation;
+}
+
+bool Window::waits_for_own_limit(const JobLane& lane) const {
+  return at_limit_.contains(lane) && lanes_.at(lane).asked == 0;
+}
+
+void Window::ask_in(JobLane key, size_t wanted, bool as_scout) {
+  const std::vector<JobId> jobs = hooks_.front_of(key, lanes_.at(key).asked + wanted + 1);
+  update(key, [&](Lane& lane) {
+    for (const JobId job : jobs) {
+      if (asked_.contains(job)) continue;
+      lane.next = job;
+      if (lane.asked >= wanted) return;
+      const Asked asked = hooks_.ask(job);
+      lane.is_at_limit = asked == Asked::at_limit;
+      if (asked != Asked::yes) return;
+      ++lane.asked;
+      asked_.emplace(job, key);
+      if (as_scout) scouts_.push_back(job);
+      if (!as_scout) front_.insert(key.priority);
+    }
+    lane.may_have_more = false;
+  });
+}
+
+void Window::fill_front() {
+  while (!wanting_.empty()) {
+    const JobLane lane = std::get<JobLane>(*wanting_.begin());
+    const bool is_urgent = !front_.empty() && lane.priority > *front_.begin();
+    if (front_.size() >= (is_urgent ? limits_.urgent_front : limits_.front)) return;
+    ask_in(lane, limits_.per_lane, false);
+  }
+}
+
+void Window::send_scouts() {
+  while (!awaiting_scouts_.empty()) {
+    const auto entry = groups_.find(awaiting_scouts_.front());
+    Group& group = entry->second;
+    if (!group.by_rank.empty()) {
+      const JobLane smallest = std::get<JobLane>(group.by_size.begin()->second);
+      const JobLane lane =
+          lanes_.at(smallest).asked == 0 ? smallest : std::get<JobLane>(*group.by_rank.begin());
+      if (lanes_.at(lane).asked == 0) {
+        if (scouts_.size() >= limits_.scouts) return;
+        ask_in(lane, 1, true);
+        continue;
+      }
+    }
+    group.awaits_scouts = false;
+    awaiting_scouts_.pop_front();
+    if (group.by_rank.empty()) groups_.erase(entry);
+  }
+}
+
+// Their groups then wait behind those that have had no turn yet.
+void Window::recall_oldest_scouts() {
+  for (size_t count = std::min((scouts_.size() + 3) / 4, 2 * awaiting_scouts_.size()); count > 0; --count) {
+    const JobId job = scouts_.front();
+    hooks_.withdraw(job);
+    note_answered(job);
+  }
+}
+
+void Window::fill(Time now) {
+  while (!paused_.empty() && paused_.begin()->first <= now)
+    update(paused_.begin()->second, [](Lane& state) { state.paused_until.reset(); });
+  if (now >= next_turn_) recall_oldest_scouts();
+  fill_front();
+  send_scouts();
+  has_news_ = false;
+  if (awaiting_scouts_.empty() || now >= next_turn_) next_turn_ = kNever;
+  if (!awaiting_scouts_.empty()) next_turn_ = std::min(next_turn_, now + limits_.turn);
+}
+
+Time Window::next_deadline() const {
+  return has_news_ ? kLongAgo : std::min(next_turn_, paused_.empty() ? kNever : paused_.begin()->first);
+}
+
+}  // namespace berth

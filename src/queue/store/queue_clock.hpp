@@ -1,0 +1,31 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "os/clock.hpp"
+
+namespace berth {
+
+[[nodiscard]] inline std::int64_t wall_now_ms() { return wall_clock_ms(monotonic_now()); }
+
+/// The clock that orders the queue. It starts at the wall clock's time, but never jumps and never goes back,
+/// so that setting the date cannot put a later job first.
+class QueueClock {
+ public:
+  /// `not_before_ms` is the latest time that an earlier runner stored.
+  explicit QueueClock(std::int64_t not_before_ms)
+      : zero_(monotonic_now() - std::chrono::milliseconds(std::max(wall_now_ms(), not_before_ms + 1))) {}
+
+  [[nodiscard]] std::int64_t now_ms() const {
+    return (monotonic_now() - zero_) / std::chrono::milliseconds(1);
+  }
+  [[nodiscard]] Time monotonic(std::int64_t time_ms) const {
+    return zero_ + std::chrono::milliseconds(time_ms);
+  }
+
+ private:
+  Time zero_;
+};
+
+}  // namespace berth

@@ -1,0 +1,202 @@
+#include "queue/store/transitions.hpp"
+
+#include <algorithm>
+
+#include "base/hash.hpp"
+#include "job/command_reading.hpp"
+#include "protocol/lines.hpp"
+#include "queue/store/submissions.hpp"
+
+namespace berth {
+
+namespace {
+
+std::uint64_t shape_of(const Submission& submission, JobId first_job) {
+  Acquire request = submission.request;
+  request.name.clear();
+  request.priority = 0;
+  request.terms.size = Size();
+  // Those that are held back by their own number, or sized by their own command, must not hold back others.
+  return StableHash()
+      .add(encode(request))
+      .add(submission.at_once != 0 ? std::to_string(first_job) : "")
+      .add(submission.auto_size ? std::to_string(submission.command_key) : "")
+      .value();
+}
+
+bool may_name_cards(std::string_view text) {
+  return text.find("_VISIBLE_DEVICES=") != std::string_view::npos;
+}
+
+}  // namespace
+
+void Transitions::record(const JobEvent& event) {
+  database_.change(
+      "INSERT INTO job_events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+      {event.jobs.first, event.jobs.last, event.from, event.to, to_string(event.reason), wall_now_ms()});
+  if (auto& tally = table_.whole_tally_) {
+    if (event.from) (*tally)[*event.from] -= event.jobs.count();
+    (*tally)[event.to] += event.jobs.count();
+  }
+  events_.push_back(event);
+}
+
+bool Transitions::has_queued_jobs() const {
+  return std::ranges::count(events_, JobState::queued, &JobEvent::to) > 0;
+}
+
+std::int64_t Transitions::note_arrival() {
+  const std::int64_t now_ms = clock_.now_ms();
+  database_.change("UPDATE counter SET latest_arrival_ms = ?", {now_ms});
+  return now_ms;
+}
+
+void Transitions::create(JobRange jobs, const Submit& submit) {
+  const Submission& given = submit.submission;
+  const auto slurm_start = given.slurm_folder.empty() ? std::nullopt : std::optional(0);
+  const JobState state = given.after.empty() && !slurm_start ? JobState::queued : JobState::blocked;
+  const std::uint64_t shape = shape_of(given, jobs.first);
+  // Jobs that wait for the card that they name must not hold back those that name another. A limit on how
+  // many run at once needs them all in one lane, though.
+  const bool command_may_name_cards = std::ranges::any_of(given.command.arguments, may_name_cards);
+  const auto shape_for = [&](std::optional<std::int64_t> index, std::string_view line) {
+    if (given.at_once != 0 || (!command_may_name_cards && !may_name_cards(line))) return shape;
+    const CommandReading reading = read_command(arguments_for(given.command, index, line));
+    return StableHash().add(std::to_string(shape)).add(reading.choice_of_cards()).value();
+  };
+  const std::int64_t size = given.auto_size ? 0 : stored_size(given.request.terms.size);
+  const std::int64_t queued_ms = wall_now_ms();
+  const std::int64_t arrived_ms = note_arrival();
+  JobId id = jobs.first;
+  std::string_view lines = submit.lines;
+  const auto add_job = [&](std::optional<std::int64_t> index) {
+    std::optional<std::string_view> line;
+    if (!lines.empty()) line = lines.substr(0, lines.find('\n'));
+    if (line) lines.remove_prefix(std::min(line->size() + 1, lines.size()));
+    database_.change(
+        "INSERT INTO jobs (id, submission, array_index, state, shape, priority, size, auto_size, queued_ms, "
+        "arrived_ms, line, slurm_order, slurm_round) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ?9), ?, ?, "
+        "?12)",
+        {id++, jobs.first, index, state, shape_for(index, line.value_or("")), given.request.priority, size,
+         given.auto_size, queued_ms, arrived_ms, line, slurm_start});
+  };
+  if (given.array.empty()) add_job(std::nullopt);
+  for (const IndexRun& run : given.array) {
+    table_.alike_.add({{id, id + run.count - 1}, run.step});
+    for (std::uint64_t place = 0; place < run.count; ++place)
+      add_job(run.first + static_cast<std::int64_t>(place) * run.step);
+  }
+  record({jobs, std::nullopt, state});
+}
+
+std::uint64_t Transitions::transit(const Selection& selection, JobState to, Reason reason,
+                                   const std::function<void(JobRange)>& also) {
+  std::vector<JobEvent> runs;
+  for (const JobState from : each_of(selection.states & ~any_of(to))) {
+    for (auto rows = database_.query(
+             "SELECT id FROM jobs INDEXED BY jobs_by_state WHERE state = ? AND id BETWEEN ? AND ? "
+             "AND (? OR slurm_order IS NULL) ORDER BY id",
+             {from, selection.jobs.first, selection.jobs.last, selection.includes_slurm});
+         rows.next();) {
+      const auto id = rows.number<JobId>();
+      if (runs.empty() || runs.back().from != from || runs.back().jobs.last + 1 != id)
+        runs.push_back({{id, id}, from, to, reason});
+      runs.back().jobs.last = id;
+    }
+  }
+  std::uint64_t count = 0;
+  for (const JobEvent& run : runs) {
+    table_.alike_.cut(run.jobs);
+    count += database_.change("UPDATE jobs SET state = ? WHERE id BETWEEN ? AND ?",
+                              {to, run.jobs.first, run.jobs.last});
+    if (also) also(run.jobs);
+    record(run);
+  }
+  return count;
+}
+
+void Transitions::save(const StoredJob& stored) {
+  const Job& job = stored.job;
+  const auto before = database_.number("SELECT state FROM jobs WHERE id = ?", {job.ids.first}).value();
+  table_.alike_.remove(job.ids);
+  transit({job.ids, any_of(before), true}, job.state, job.reason);
+  database_.change(
+      "UPDATE jobs SET size = ?, attempts = ?, retries_used = ?, enlargements = ?, started_ms = ?, ended_ms "
+      "= ?, "
+      "exit_code = ?, granted = ?, peak = ?, devices = ?, size_from = ?, reason = ?, detail = ?, ready_ms = "
+      "? WHERE id = ?",
+      {stored_size(job.size), job.attempts, stored.retries_used, stored.enlargements, job.started_ms,
+       job.ended_ms, job.exit_code, job.granted_bytes, job.peak_bytes, job.devices, to_string(job.size_from),
+       to_string(job.reason), job.detail, stored.ready_ms, job.ids.first});
+}
+
+std::uint64_t Transitions::move(const Selection& selection, JobState to) {
+  return transit(selection, to, {}, [&](JobRange jobs) {
+    if (to == JobState::queued)
+      database_.change("UPDATE jobs SET ready_ms = ? WHERE id BETWEEN ? AND ?",
+                       {clock_.now_ms(), jobs.first, jobs.last});
+  });
+}
+
+std::uint64_t Transitions::end(const Selection& selection, JobState to, Reason reason,
+                               const std::string& detail) {
+  const std::int64_t now_ms = wall_now_ms();
+  return transit(selection, to, reason, [&](JobRange jobs) {
+    database_.change("UPDATE jobs SET ended_ms = ?, reason = ?, detail = ? WHERE id BETWEEN ? AND ?",
+                     {now_ms, to_string(reason), detail, jobs.first, jobs.last});
+  });
+}
+
+std::uint64_t Transitions::begin_again(const Selection& selection) {
+  const std::int64_t queued_ms = wall_now_ms();
+  const std::int64_t arrived_ms = note_arrival();
+  return transit(selection, JobState::blocked, {}, [&](JobRange jobs) {
+    database_.change(
+        "UPDATE jobs SET queued_ms = ?, arrived_ms = ?, retries_used = 0, enlargements = 0, "
+        "started_ms = NULL, ended_ms = NULL, exit_code = NULL, granted = NULL, peak = NULL, "
+        "devices = NULL, size_from = NULL, reason = NULL, detail = NULL, "
+        "size = CASE WHEN auto_size THEN 0 ELSE size END, "
+        "slurm_order = slurm_order * 0, slurm_round = slurm_round + 1, slurm_job = NULL "
+        "WHERE id BETWEEN ? AND ?",
+        {queued_ms, arrived_ms, jobs.first, jobs.last});
+  });
+}
+
+std::uint64_t Transitions::change_request(const Selection& selection, const ActOnJobs& act) {
+  const JobRange jobs = selection.jobs;
+  table_.alike_.cut(jobs);
+  std::uint64_t count = 0;
+  if (act.priority) {
+    count = database_.change(
+        "UPDATE jobs SET priority = ?4 "
+        "WHERE id BETWEEN ?1 AND ?2 AND (?3 >> state) & 1 AND slurm_order IS NULL",
+        {jobs.first, jobs.last, selection.states, act.priority});
+  }
+  if (act.size || act.auto_size) {
+    count = database_.change(
+        "UPDATE jobs SET size = ?4, auto_size = (?4 = 0), size_from = NULL "
+        "WHERE id BETWEEN ?1 AND ?2 AND (?3 >> state) & 1 AND slurm_order IS NULL",
+        {jobs.first, jobs.last, selection.states, stored_size(act.size)});
+  }
+  return count;
+}
+
+std::uint64_t Transitions::remove(const Selection& selection, std::int64_t ended_before_ms) {
+  const JobRange jobs = selection.jobs;
+  const std::uint64_t count =
+      database_.change("DELETE FROM jobs WHERE id BETWEEN ?1 AND ?2 AND (?3 >> state) & 1 AND ended_ms < ?4",
+                       {jobs.first, jobs.last, selection.states, ended_before_ms});
+  if (count == 0) return 0;
+  table_.alike_.remove(jobs);
+  table_.whole_tally_.reset();
+  database_.change(
+      "DELETE FROM ended_attempts WHERE job BETWEEN ? AND ? AND job NOT IN (SELECT id FROM jobs)",
+      {jobs.first, jobs.last});
+  database_.change(
+      "DELETE FROM job_events WHERE last_job >= ? AND first_job <= ? AND NOT EXISTS "
+      "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN first_job AND last_job)",
+      {jobs.first, jobs.last});
+  return count;
+}
+
+}  // namespace berth

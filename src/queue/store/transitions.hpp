@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+
+#include "queue/store/job_table.hpp"
+#include "queue/store/queue_clock.hpp"
+
+namespace berth {
+
+/// Jobs with consecutive numbers have gone from one state to another.
+struct JobEvent {
+  JobRange jobs;
+  /// Empty for new jobs.
+  std::optional<JobState> from;
+  JobState to = JobState::queued;
+  Reason reason;
+};
+
+/// The only code that adds, changes or removes stored jobs. Every change of state is appended to the table of
+/// job events in the same transaction.
+class Transitions {
+ public:
+  /// Which of the jobs in a range a change is for.
+  struct Selection {
+    JobRange jobs;
+    JobStates states = kAnyState;
+    /// Jobs in Slurm are normally changed only by news from there.
+    bool includes_slurm = false;
+  };
+
+  Transitions(Database& database, JobTable& table, const QueueClock& clock)
+      : database_(database), table_(table), clock_(clock) {}
+
+  /// Makes the submission's jobs. With dependencies, or for Slurm, they are blocked.
+  void create(JobRange jobs, const Submit& submit);
+  /// Writes what has become of one job.
+  void save(const StoredJob& stored);
+
+  // Each of these returns how many jobs it changed.
+  std::uint64_t move(const Selection& selection, JobState to);
+  std::uint64_t end(const Selection& selection, JobState to, Reason reason, const std::string& detail);
+  /// They become blocked, and are as if they had just been submitted.
+  std::uint64_t begin_again(const Selection& selection);
+  std::uint64_t change_request(const Selection& selection, const ActOnJobs& act);
+  /// Also removes their events and attempts.
+  std::uint64_t remove(const Selection& selection, std::int64_t ended_before_ms);
+
+  /// The events since the last call.
+  [[nodiscard]] std::vector<JobEvent> take_events() { return std::exchange(events_, {}); }
+  [[nodiscard]] bool has_queued_jobs() const;
+
+ private:
+  /// The one function that changes a stored state. `also` makes the other changes to each run of jobs.
+  std::uint64_t transit(const Selection& selection, JobState to, Reason reason,
+                        const std::function<void(JobRange)>& also = {});
+  void record(const JobEvent& event);
+  [[nodiscard]] std::int64_t note_arrival();
+
+  Database& database_;
+  JobTable& table_;
+  const QueueClock& clock_;
+  std::vector<JobEvent> events_;
+};
+
+}  // namespace berth

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "scheduler/room_rules.hpp"
+#include "scheduler/wait_reason.hpp"
+
+namespace berth {
+
+struct Explanation {
+  WaitReason reason = WaitReason::reading;
+  /// The device that holds it up: where it needs one, the closest to fitting.
+  DeviceSlot device = 0;
+  Bytes wanted = 0;
+  /// For earlier_request and start_alone, and for ram that is kept for another request.
+  LeaseId behind = 0;
+};
+
+/// Says why a request waits.
+class Explainer {
+ public:
+  explicit Explainer(const SchedulerState& state) : state_(state) {}
+
+  [[nodiscard]] Explanation explain(LeaseId id, Time now) const;
+  /// For each device where nothing but memory is in a request's way, how much would have to be freed.
+  [[nodiscard]] std::vector<Hold> shortfalls(LeaseId id, Time now) const;
+
+ private:
+  void explain_ram(const Request& request, Explanation& explanation, Time now) const;
+
+  const SchedulerState& state_;
+  QuotaRules quota_{state_};
+  Precedence precedence_{state_};
+  RoomRules room_rules_{state_};
+};
+
+}  // namespace berth

@@ -1,0 +1,73 @@
+#include "scheduler/precedence.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace berth {
+
+// The oldest request of the lane, within its quota, that could start on `devices` once the leases that are
+// not lasting have ended.
+const Request* Precedence::oldest_viable(const Lane& lane, const DeviceSet& devices, Time now) const {
+  const Lane::Key& key = lane.key();
+  const DeviceSet open = quota_.plannable(key, devices);
+  if (state_.is_gated(lane) || open.count() < key.device_count || !is_ram_viable(key, now)) return nullptr;
+  const Allowance allowance = quota_.allowance_for(key);
+  std::array<std::uint64_t, kMaxDevices> rooms;  // NOLINT(*-member-init): only `count` are read
+  size_t count = 0;
+  size_t with_room_for_first = 0;
+  for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device) {
+    if (!open[device]) continue;
+    rooms[count] = std::min(quota_.quota_room(allowance, key, device),
+                            state_.ledgers_for(key)[device].eventual_room(
+                                key.unit, key.exclusive, state_.policy.protect_horizon, now));
+    if (rooms[count++] >= lane.first().terms.size.amount && ++with_room_for_first == key.device_count)
+      return &lane.first();
+  }
+  std::sort(rooms.begin(), rooms.begin() + count, std::greater{});
+  const std::uint64_t room = rooms[key.device_count - 1];
+  return lane.oldest([&](std::uint64_t amount, Duration) { return amount <= room; });
+}
+
+// The request of the lane that `request` would pass under strict order, on some device or other.
+const Request* Precedence::viable_ahead(const Request& request, const Lane& lane, Time now) const {
+  const Request* viable = oldest_viable(lane, lane.key().usable, now);
+  return viable != nullptr && would_pass(request, *viable) ? viable : nullptr;
+}
+
+DeviceSet Precedence::viable_devices(const Request& viable, const Lane::Key& key, const DeviceSet& devices,
+                                     Time now) const {
+  return worth_protecting(viable, quota_.plannable(key, devices & quota_.within_quota(viable)),
+                          state_.ledgers_for(key), state_.policy.protect_horizon, now);
+}
+
+// Under strict order: a request that `request` would pass by starting on `device`.
+const Request* Precedence::strictly_ahead(const Request& request, DeviceSlot device, Time now) const {
+  // Those ahead may be waiting for the very lease that has to grow before it can end.
+  if (request.grows != 0) return nullptr;
+  for (const Lane& lane : state_.queue.lanes()) {
+    if (!state_.devices_needed(lane.key()).test(device)) continue;
+    const Request* viable = viable_ahead(request, lane, now);
+    if (viable == nullptr) continue;
+    if (device == state_.ram_device ||
+        viable_devices(*viable, lane.key(), DeviceSet().set(device), now).any())
+      return viable;
+  }
+  return nullptr;
+}
+
+bool Precedence::is_ram_viable(const Lane::Key& key, Time now) const {
+  return key.ram == 0 || key.ram <= state_.ledgers[state_.ram_device].eventual_room(
+                                        Size::Unit::bytes, false, state_.policy.protect_horizon, now);
+}
+
+std::vector<LeaseId> Precedence::protectors(Time now) const {
+  std::vector<LeaseId> ids;
+  for (const Protection& protection : state_.protections) ids.push_back(protection.request);
+  if (state_.policy.max_overtakes != 0) return ids;
+  for (const Lane& lane : state_.queue.lanes()) {
+    if (const Request* viable = oldest_viable(lane, lane.key().usable, now)) ids.push_back(viable->id);
+  }
+  return ids;
+}
+
+}  // namespace berth

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "scheduler/quota_rules.hpp"
+
+namespace berth {
+
+/// Finds the waiters that others must not keep waiting for ever. A waiter is *viable* if it could start once
+/// the leases that are not lasting have ended. Holding memory back for any other waiter would only idle a
+/// device.
+class Precedence {
+ public:
+  explicit Precedence(const SchedulerState& state) : state_(state) {}
+
+  [[nodiscard]] const Request* oldest_viable(const Lane& lane, const DeviceSet& devices, Time now) const;
+  [[nodiscard]] const Request* viable_ahead(const Request& request, const Lane& lane, Time now) const;
+  /// Those of `devices` where `viable` could start in the end.
+  [[nodiscard]] DeviceSet viable_devices(const Request& viable, const Lane::Key& key,
+                                         const DeviceSet& devices, Time now) const;
+  [[nodiscard]] const Request* strictly_ahead(const Request& request, DeviceSlot device, Time now) const;
+  [[nodiscard]] bool is_ram_viable(const Lane::Key& key, Time now) const;
+  /// The waiters for whose sake others are kept out, under strict order too.
+  [[nodiscard]] std::vector<LeaseId> protectors(Time now) const;
+
+ private:
+  const SchedulerState& state_;
+  QuotaRules quota_{state_};
+};
+
+}  // namespace berth

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "scheduler/precedence.hpp"
+
+namespace berth {
+
+/// Protects viable waiters that have been passed too often, and ends protections that no longer help.
+class Protector {
+ public:
+  explicit Protector(SchedulerState& state) : state_(state) {}
+
+  void update_protections(Time now);
+
+ private:
+  bool protect_next(Time now);
+
+  SchedulerState& state_;
+  QuotaRules quota_{state_};
+  Precedence precedence_{state_};
+};
+
+}  // namespace berth

@@ -1,0 +1,45 @@
+#include "scheduler/room_rules.hpp"
+
+#include <algorithm>
+
+namespace berth {
+
+Room RoomRules::room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, Time now) const {
+  const Ledger& ledger = state_.ledgers_for(key)[device];
+  if (ledger.is_stale(now) && ledger.is_stale(now, state_.max_reading_age(key))) return {device, 0, 0, {}};
+  // Cooling bytes count as free while their reading is worth waiting for; schedule() then waits for it.
+  const Bytes withheld = now < ledger.patience_ends() ? 0 : ledger.cooling();
+  const std::uint64_t free = ledger.room(key.unit, key.exclusive, withheld);
+  const Protection* protection = free == 0 ? nullptr : state_.protection_on(device);
+  if (protection == nullptr || protection->request == asker) return {device, free, 0, {}};
+
+  // The protected request waits for its elders to end in any case, and one that cannot grow might never.
+  const Ledger::Account* grower =
+      key.alone == 0 ? nullptr : state_.ledgers[device].account(state_.queue.find(key.alone)->request.grows);
+  if (grower != nullptr && grower->admission < protection->first_newcomer) return {device, free, 0, {}};
+
+  const Request& starving = state_.queue.find(protection->request)->request;
+  const Ledger& as_seen = key.alone == 0 ? state_.ledgers_for(starving)[device] : ledger;
+  const Terms wanted =
+      device == state_.ram_device ? state_.ram_terms(starving.terms, starving.ram) : starving.terms;
+  const Bytes spare =
+      key.exclusive ? 0 : spare_bytes(*protection, wanted, as_seen, state_.policy.protect_horizon, now);
+  const std::uint64_t any =
+      key.unit == Size::Unit::bytes || spare == 0 ? spare : share_of(ledger.whole(), spare);
+  if (protection->start_by == kNever) return {device, std::min(any, free), 0, {}};
+  return {device, std::min(any, free), free, protection->start_by - now};
+}
+
+std::optional<Duration> RoomRules::longest_with_ram(const Lane::Key& key, const Request* asker,
+                                                    Time now) const {
+  if (key.ram == 0) return kForever;
+  if (state_.policy.max_overtakes == 0 && asker != nullptr &&
+      precedence_.strictly_ahead(*asker, state_.ram_device, now) != nullptr)
+    return std::nullopt;
+  const Room room =
+      room_on(state_.ram_device, {.unit = Size::Unit::bytes}, asker == nullptr ? 0 : asker->id, now);
+  if (key.ram <= room.any) return kForever;
+  return key.ram <= room.brief ? std::optional(room.window) : std::nullopt;
+}
+
+}  // namespace berth

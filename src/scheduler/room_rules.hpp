@@ -1,0 +1,35 @@
+#pragma once
+
+#include "scheduler/precedence.hpp"
+
+namespace berth {
+
+/// What one device offers to one lane.
+struct Room {
+  DeviceSlot device;
+  std::uint64_t any;
+  /// For a request whose time limit is within `window`.
+  std::uint64_t brief;
+  Duration window;
+
+  [[nodiscard]] bool fits(std::uint64_t amount, Duration time_limit) const {
+    return amount <= any || (amount <= brief && time_limit <= window);
+  }
+};
+
+/// How much of a device a request may have now, once its reading and any protection are allowed for.
+class RoomRules {
+ public:
+  explicit RoomRules(const SchedulerState& state) : state_(state) {}
+
+  [[nodiscard]] Room room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, Time now) const;
+  /// The longest time limit with which the lane can have its host memory now; empty if it cannot at all.
+  [[nodiscard]] std::optional<Duration> longest_with_ram(const Lane::Key& key, const Request* asker,
+                                                         Time now) const;
+
+ private:
+  const SchedulerState& state_;
+  Precedence precedence_{state_};
+};
+
+}  // namespace berth

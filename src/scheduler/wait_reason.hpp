@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/names.hpp"
+
+namespace berth {
+
+/// Why a request waits. The scheduler's own reasons come first, from the most to the least fundamental.
+enum class WaitReason : std::uint8_t {
+  gate,
+  drained,
+  unreachable,
+  compute_mode,
+  foreign_memory,
+  leases,
+  job_cap,
+  earlier_request,
+  start_alone,
+  ram,
+  quota,
+  /// Nothing is known to be in its way, but a new reading has to confirm that.
+  reading,
+  // Only the broker gives the rest.
+  starting,
+  paused,
+  on_demand,
+  on_demand_failed,
+  unknown,
+};
+constexpr auto names_of(WaitReason /*reason*/) {
+  return names("gate", "drained", "unreachable", "compute_mode", "foreign_memory", "leases", "job_cap",
+               "earlier_request", "start_alone", "ram", "quota", "reading", "starting", "paused", "on_demand",
+               "on_demand_failed", "unknown");
+}
+constexpr WaitReason if_unknown(WaitReason /*reason*/) { return WaitReason::unknown; }
+
+}  // namespace berth

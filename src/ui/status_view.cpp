@@ -1,0 +1,61 @@
+#include "ui/status_view.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace berth {
+
+std::string bytes_or_unknown(std::optional<Bytes> bytes) { return bytes ? format_bytes(*bytes) : "?"; }
+
+std::string whole_seconds(Duration duration) {
+  return format_duration(std::chrono::floor<std::chrono::seconds>(duration));
+}
+
+DeviceView view_of(const DeviceStatus& device) {
+  DeviceView view{device.kind == DeviceKind::pool ? "pool " + device.id : formatted("GPU {}", device.index)};
+  if (device.state != DeviceState::open) {
+    view.state = {std::string(to_string(device.state)),
+                  device.state == DeviceState::drained ? Tone::caution : Tone::alarm};
+  }
+  if (const Pressure level = device.pressure.value_or(Pressure::normal); level != Pressure::normal)
+    view.pressure = {formatted("pressure: {}", to_string(level)),
+                     level == Pressure::warning ? Tone::caution : Tone::alarm};
+  if (const ComputeMode mode = device.compute_mode.value_or(ComputeMode::shared); mode != ComputeMode::shared)
+    view.compute_mode = {formatted("compute mode: {}", to_string(mode)), Tone::caution};
+  return view;
+}
+
+LeaseView view_of(const LeaseStatus& lease, const Status& status) {
+  std::vector<std::string> devices;
+  for (const std::string& id : lease.devices) {
+    const auto device = std::ranges::find(status.devices, id, &DeviceStatus::id);
+    devices.push_back(device == status.devices.end() || device->kind == DeviceKind::pool
+                          ? id
+                          : std::to_string(device->index));
+  }
+  std::string text(to_string(lease.state));
+  if (lease.overrun) text += ", OVERRUN";
+  if (lease.ram_bytes > 0)
+    text +=
+        formatted(", RAM {} of {}", bytes_or_unknown(lease.ram_used_bytes), format_bytes(lease.ram_bytes));
+  if (lease.exclusive) text += ", exclusive";
+  if (lease.starting_alone) text += ", starting alone";
+  if (lease.yielded) text += ", yielded";
+  if (lease.service) text += ", service";
+  if (lease.parent != 0) text += ", in " + format_lease_id(lease.parent);
+  if (lease.remaining != kForever) text += formatted(", {} left", whole_seconds(lease.remaining));
+  const bool is_odd = lease.state == LeaseState::lingering || lease.state == LeaseState::orphaned;
+  const Tone usual = is_odd ? Tone::caution : Tone::plain;
+  return {join(devices, ","),
+          {std::move(text), lease.overrun ? Tone::alarm : usual},
+          lease.overrun && (!lease.ram_overrun || lease.used_bytes > lease.bytes)};
+}
+
+std::string size_wanted(const WaiterStatus& waiter) {
+  return (waiter.gpus > 1 ? formatted("{} x ", waiter.gpus) : "") + bytes_or_unknown(waiter.bytes) +
+         (waiter.ram_bytes > 0 ? formatted(" + {} RAM", format_bytes(waiter.ram_bytes)) : "");
+}
+
+}  // namespace berth

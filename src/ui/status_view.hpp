@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "protocol/status.hpp"
+
+namespace berth {
+
+// The status in words. `berth status`, `berth top` and the web page share it, so that they agree.
+
+/// How much attention something needs.
+enum class Tone : std::uint8_t { plain, caution, alarm };
+constexpr auto names_of(Tone /*tone*/) { return names("plain", "caution", "alarm"); }
+
+struct Phrase {
+  /// Empty if there is nothing to say.
+  std::string text;
+  Tone tone = Tone::plain;
+};
+
+struct DeviceView {
+  /// "GPU 0", or "pool host".
+  std::string label;
+  /// These three are empty for a device that is as it should be.
+  Phrase state;
+  Phrase pressure;
+  Phrase compute_mode;
+};
+[[nodiscard]] DeviceView view_of(const DeviceStatus& device);
+
+struct LeaseView {
+  /// "0,1", or a pool's name.
+  std::string devices;
+  /// Its state, and all that is special about it.
+  Phrase state;
+  /// It is over its size on a device, as opposed to over its host memory.
+  bool uses_too_much = false;
+};
+[[nodiscard]] LeaseView view_of(const LeaseStatus& lease, const Status& status);
+
+/// "2 x 8G + 16G RAM"
+[[nodiscard]] std::string size_wanted(const WaiterStatus& waiter);
+[[nodiscard]] std::string bytes_or_unknown(std::optional<Bytes> bytes);
+[[nodiscard]] std::string whole_seconds(Duration duration);
+
+}  // namespace berth
