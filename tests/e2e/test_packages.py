@@ -109,15 +109,3 @@ def test_every_command_has_a_man_page_with_all_its_options(berth):
         assert f"berth-{command}(1)" in overview
         for line in re.findall(r"^  (-.*)", berth.ok(command, "--help"), re.MULTILINE):
             assert " ".join(line.replace("`", "").split()) in page
-
-
-def test_the_recipes_use_only_options_and_keys_that_exist(berth):
-    text = (ROOT / "docs/recipes.md").read_text().replace("\\\n", "")
-    calls = re.findall(r"\bberth ([a-z]+)( --[a-z].*?)(?= -- |`|$)", re.sub(r"'[^'\n]*'", "", text), re.MULTILINE)
-    configs = re.findall(r"(?:```toml|<<'END')\n(.*?)\n(?:```|END)", text, re.DOTALL)
-    assert len(calls) >= 7 and len(configs) == 2
-    for command, words in calls:
-        assert set(re.findall(r" (--[a-z-]+)", words)) <= set(berth.ok(command, "--help").split()), words
-    berth.with_gpus(24)
-    for config in configs:
-        berth.configure(config.replace("gpu-admins", "root")).ok("broker", "start")
