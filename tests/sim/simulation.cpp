@@ -51,6 +51,7 @@ class Run {
         any_card().compute_mode =
             pick({ComputeMode::shared, ComputeMode::exclusive_process, ComputeMode::prohibited});
       });
+      repeat(5s, faults_end, "looks for who makes way", [this] { check_eviction(); });
       repeat(150s, faults_end, "restarts", [this] { restart(); });
     }
     at(faults_end, "healings", [this] { heal(); });
@@ -129,6 +130,43 @@ class Run {
         std::next(world_.waiting.begin(), static_cast<int>(between(0, world_.waiting.size() - 1)));
     scheduler_.withdraw(waiter->first);
     world_.waiting.erase(waiter);
+  }
+
+  // Half of the jobs have agreed to make way. Those chosen must be such jobs, free enough on as many devices
+  // as the waiter needs, and not be more than it takes.
+  void check_eviction() {
+    const auto is_on = [&](LeaseId id, DeviceSlot device) {
+      return std::ranges::count(world_.jobs.at(id).lease.holds, device, &Hold::device) > 0;
+    };
+    const auto eviction = scheduler_.choose_who_makes_way(
+        [&](LeaseId /*waiter*/, DeviceSlot device) {
+          std::vector<Candidate> willing;
+          for (const auto& [id, job] : world_.jobs) {
+            if (id % 2 == 0 && is_on(id, device)) willing.push_back({id});
+          }
+          return willing;
+        },
+        world_.now);
+    if (!eviction) return;
+    ++tally_.by_kind["evictions"];
+    const Request& waiter = world_.waiting.at(eviction->waiter);
+    const auto devices_with_room = [&](std::span<const Candidate> leaving) {
+      return std::ranges::count_if(scheduler_.shortfalls(waiter.id, world_.now), [&](const Hold& lack) {
+        std::set<LeaseId> counted;
+        Bytes freed = 0;
+        for (const Candidate& each : leaving) {
+          if (is_on(each.lease, lack.device) && counted.insert(each.lease).second)
+            freed += scheduler_.ledgers()[lack.device].account(each.lease)->charge();
+        }
+        return freed >= lack.bytes;
+      });
+    };
+    const std::span<const Candidate> chosen = eviction->chosen;
+    if (std::ranges::any_of(chosen, [](const Candidate& each) { return each.lease % 2 != 0; }))
+      throw Violation("a job that did not agree to it makes way");
+    if (devices_with_room(chosen) < waiter.device_count) throw Violation("jobs make way in vain");
+    if (waiter.device_count == 1 && devices_with_room(chosen.first(chosen.size() - 1)) > 0)
+      throw Violation("more jobs make way than it takes");
   }
 
   void change_foreign_use() {

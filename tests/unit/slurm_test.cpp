@@ -146,7 +146,7 @@ TEST(SlurmVerdict, ARecordedEndStandsAndAnUnrecordedOneIsNeverASuccess) {
   EXPECT_EQ(verdict_on(Stage::running, "NODE_FAIL"), "lost unseen");
   EXPECT_EQ(verdict_on(Stage::running, nullptr), "lost unseen");
   EXPECT_EQ(verdict_on(Stage::interrupted, "TIMEOUT"), "failed time_limit");
-  EXPECT_EQ(verdict_on(Stage::interrupted, "OUT_OF_MEMORY"), "failed out_of_memory");
+  EXPECT_EQ(verdict_on(Stage::interrupted, "OUT_OF_MEMORY"), "failed out_of_ram");
   EXPECT_EQ(verdict_on(Stage::interrupted, nullptr), "cancelled cancelled");
   EXPECT_EQ(verdict_on(std::nullopt, "FAILED"), "failed cannot_run");
   EXPECT_EQ(verdict_on(std::nullopt, nullptr, true), "cancelled cancelled");
