@@ -10,9 +10,9 @@ function __berth_complete
         case files
             __fish_complete_path (string replace -r -- '^--[a-z-]+=' '' "$current")
         case 'command *'
-            set -l count (string split ' ' -- $answer[1])[2]
+            set -l start (math (count $words) + 2 - (string split " " -- $answer[1])[2])
             set -l rest (string escape -- $words) "$current"
-            complete -C (string join ' ' -- $rest[-$count..-1])
+            complete -C (string join ' ' -- $rest[$start..-1])
         case words
             string join \n -- $answer[2..-1]
     end

@@ -224,7 +224,7 @@ def test_a_full_disk_is_a_clear_error_that_damages_nothing(queue, small_disk):
 def test_a_store_that_cannot_be_used_is_refused_untouched(queue, harm, said):
     queue.ok("wait", submit(queue, "--", "true"))
     queue.ok("runner", "stop")
-    edit_store(queue, "PRAGMA user_version = 2")
+    edit_store(queue, "PRAGMA user_version = 99")
     if harm == "damaged":
         store_of(queue).write_bytes(b"not a database" * 500)
     before = store_of(queue).read_bytes()

@@ -71,7 +71,7 @@ def test_faults_overruns_and_the_gate_show(berth):
     top = Top(berth)
     berth.job("--vram", "2G", "--device", "0", "--ignore-gate").allocate(23 * GIB)
     top.shows(r"gate closed\nGate: the gate is closed until")
-    top.shows("^GPU 0 .* pressure critical")
+    top.shows("^GPU 0 .* pressure: critical")
     top.shows("23G +2G +23G .* OVERRUN")
     berth.driver.raise_xid(1, 79)
     top.shows("^GPU 1  fenced: .*Xid 79")
