@@ -1,6 +1,7 @@
 #include "keeper/keeper.hpp"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -24,6 +25,7 @@ using Kind = Note::Kind;
 constexpr const char* kKeeperName = "berth-keeper";
 // `docker stop` alone may take the whole grace period.
 constexpr Duration kHookAllowance = std::chrono::seconds(30);
+constexpr Duration kLongerThanAPromptGrant = std::chrono::milliseconds(5);
 constexpr Duration kUsagePatience = std::chrono::seconds(2);
 
 // A key pressed before the command existed reached only the front and the keeper.
@@ -71,6 +73,15 @@ Launch launch(Spawn& job, const JobSpec& spec, const Granted& granted, AttemptFa
   return pid ? Launch{{Kind::started, *pid, {}}, std::move(port->claim)} : not_started(pid.error());
 }
 
+// A fresh fork has none of its code mapped, and faulting that in would delay the job's start. So a keeper
+// that has to wait anyway goes through the steps of a start once, with a grant of its own making.
+void rehearse(const JobSpec& spec, const AttemptFacts& facts, const Environment& environment) {
+  const Granted sample{
+      {.terms = spec.request.terms, .devices = {{"GPU-0", 0, DeviceKind::nvidia, kGiB, kGiB}}}};
+  const auto read_back = decode_broker_message(encode(BrokerMessage(sample)));
+  if (read_back) std::ignore = plan_launch(spec, std::get<Granted>(*read_back), environment, facts);
+}
+
 class Keeper {
  public:
   Keeper(Tether tether, Channel& front, const Tell& tell, const Command& command, Spawn job, Granted granted,
@@ -111,7 +122,10 @@ class Keeper {
     tell_usage();
     if (!has_front) tell_(note);
     tether_.finish();
-    if (has_front) tell_(note);
+    if (!has_front) return;
+    // The kernel tends to wake the broker on this core, where it would wait while this process is torn down.
+    if (monotonic_now() > granted_.lease.started + kLongerThanAPromptGrant) sched_yield();
+    tell_(note);
   }
 
   void tell_usage() {
@@ -293,6 +307,8 @@ void keep(const Paths& paths, BrokerLink link, Channel front, const JobSpec& spe
             .blocked_signals = signals.blocked,
             .ignore_children = signals.ignores_children};
 
+  const bool has_to_wait = !wait_readable(front.descriptor(), monotonic_now() + kLongerThanAPromptGrant);
+  if (has_to_wait) rehearse(spec, facts, job.environment);
   const auto note = front.receive();
   if (!note || note->kind != Kind::start) _exit(0);
   Granted granted = std::get<Granted>(decode_broker_message(note->text).value());
@@ -300,6 +316,8 @@ void keep(const Paths& paths, BrokerLink link, Channel front, const JobSpec& spe
   const Launch launched =
       interrupt != 0 ? Launch{{Kind::exited, interrupt, {}}} : launch(job, spec, granted, facts);
   if (launched.note.kind == Kind::started) front.send(launched.note);
+  // The command shares this core for a moment, and after a hand-over the GPU is idle until it runs.
+  if (has_to_wait) sched_yield();
   // The command keeps the caller's process group and terminal; the keeper must outlive both.
   setsid();
 

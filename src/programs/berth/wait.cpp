@@ -26,7 +26,7 @@ class ProgressBar {
     const Display display = Display::of(STDERR_FILENO);
     const std::uint64_t done = tally.of(kFinished);
     const std::uint64_t total = std::max<std::uint64_t>(done + tally.of(kUnfinished), 1);
-    if (!done_at_first_) done_at_first_ = done;
+    done_at_first_ = std::min(done_at_first_, done);
     if (std::exchange(done_, done) != done) last_end_ = now;
     const size_t width = std::clamp<size_t>(display.columns / 4, 4, 30);
     const auto cells = [&](JobStates states) {
@@ -54,7 +54,7 @@ class ProgressBar {
 
   // By the pace of those that ended while it watched.
   [[nodiscard]] std::string estimate(std::uint64_t left, Time now) const {
-    const std::uint64_t seen = less(done_, *done_at_first_);
+    const std::uint64_t seen = less(done_, done_at_first_);
     if (seen < 3 || left == 0) return "";
     const double pace = std::chrono::duration<double>(last_end_ - began_).count() / static_cast<double>(seen);
     const double seconds = std::min(pace * static_cast<double>(left), 1e8);
@@ -65,7 +65,8 @@ class ProgressBar {
   bool is_shown_;
   Time began_ = monotonic_now();
   Time last_end_ = began_;
-  std::optional<std::uint64_t> done_at_first_;
+  /// It is the least count seen, since jobs that are retried become undone again.
+  std::uint64_t done_at_first_ = UINT64_MAX;
   std::uint64_t done_ = 0;
 };
 
