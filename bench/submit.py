@@ -5,6 +5,7 @@ Usage: bench/submit.py [BUILD_FOLDER] [MEASURE...]      Exits with 1 if a "must"
 """
 
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -118,7 +119,68 @@ def large_sweep() -> Iterator[Row]:
             quietly(bench, BERTH, "runner", "stop")
 
 
-MEASURES: list[Callable[[], Iterator[Row]]] = [drain, one_submit, large_sweep]
+def costs_beside(queued: int) -> dict[str, float]:
+    """Milliseconds for each operation, while that many jobs wait for a pool that is held."""
+    with fresh_queue() as bench:
+        (bench.folder / "config.toml").write_text('[[pool]]\nname = "held"\nsize = "1G"\n')
+        lease = bench.output(BERTH, "reserve", "--quiet", "--device", "held", "--vram", "1G").strip()
+        bench.output(BERTH, "submit", "--device", "held", "--vram", "1G", "--array", f"1-{queued}", "--", "true")
+        os.sync()
+
+        def each_of_200(submit: Callable[[], str]) -> float:
+            with blocked(bench, "berth"):
+                last = submit().strip()
+                waiter = subprocess.Popen([BERTH, "wait", "--quiet", last], env=bench.env)
+                time.sleep(0.2)
+                began = time.monotonic()
+            assert waiter.wait() == 0
+            return (time.monotonic() - began) * 1000 / 200
+
+        def chain() -> str:
+            last = bench.output(BERTH, "submit", "--", "true").strip()
+            for _ in range(199):
+                last = bench.output(BERTH, "submit", "--after", last, "--", "true").strip()
+            return last
+
+        costs = {"a start": each_of_200(lambda: bench.output(BERTH, "submit", "--array", "1-200", "--", "true")),
+                 "a step of a chain": each_of_200(chain),
+                 "a cancel": statistics.median(quietly(bench, BERTH, "cancel", str(job)) for job in range(5000, 5050)) * 1000,
+                 "`berth jobs`": statistics.median(quietly(bench, BERTH, "jobs") for _ in range(51)) * 1000}
+        quietly(bench, BERTH, "cancel", "--all", lease)
+        return costs
+
+
+def growth() -> Iterator[Row]:
+    runs = [(costs_beside(10_000), costs_beside(1_000_000)) for _ in range(3)]
+    for operation in runs[0][0]:
+        few, many = (statistics.median(run[side][operation] for run in runs) for side in (0, 1))
+        yield Row(f"{operation} beside 10,000 / 1,000,000 queued", f"{few:.2f} / {many:.2f} ms: {many / few:.2f} x",
+                  many <= 2 * few)
+
+
+def killed_keepers() -> Iterator[Row]:
+    def own_cpu_ns(pid: int) -> int:
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in Path(f"/proc/{pid}/task").iterdir())
+    with fresh_queue() as bench, subprocess.Popen([f"{BERTH}-runner", "--foreground"], env=bench.env) as runner:
+        while not (bench.folder / "runner.sock").exists():
+            time.sleep(0.01)
+        quietly(bench, BERTH, "submit", "--array", "1-300", "--vram", "10M", "--", "sleep", "600")
+        while "300 running" not in bench.output(BERTH, "jobs"):
+            time.sleep(0.2)
+        time.sleep(1)
+        for keeper in Path(f"/proc/{runner.pid}/task/{runner.pid}/children").read_text().split():
+            os.kill(int(keeper), signal.SIGKILL)
+        time.sleep(3)
+        before = [own_cpu_ns(pid) for pid in (runner.pid, bench.broker_pid)]
+        time.sleep(10)
+        shares = [(own_cpu_ns(pid) - used) / 1e8 for pid, used in zip((runner.pid, bench.broker_pid), before)]
+        quietly(bench, BERTH, "cancel", "--all")
+        quietly(bench, BERTH, "runner", "stop")
+    yield Row("CPU with 300 jobs whose keepers were killed (runner + broker)",
+              f"{shares[0]:.1f}% + {shares[1]:.1f}% of a core", sum(shares) < 10)
+
+
+MEASURES: list[Callable[[], Iterator[Row]]] = [drain, one_submit, large_sweep, growth, killed_keepers]
 
 if __name__ == "__main__":
     sys.exit(report(MEASURES))

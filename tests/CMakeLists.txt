@@ -33,6 +33,11 @@ add_executable(simulation ${simulation_sources})
 target_link_libraries(simulation PRIVATE berth_scheduler berth_guards)
 add_test(NAME simulation COMMAND simulation)
 
+add_executable(fuzz_seeds fuzz/targets.cpp fuzz/replay.cpp)
+target_link_libraries(fuzz_seeds PRIVATE berth_programs_replay)
+target_compile_options(fuzz_seeds PRIVATE -O0)
+add_test(NAME fuzz-seeds COMMAND fuzz_seeds ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/seeds)
+
 add_test(NAME end-to-end COMMAND ${BERTH_PYTHON} -B -m pytest -q -n 3 --dist loadgroup
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(end-to-end PROPERTIES ENVIRONMENT BERTH_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 1200)

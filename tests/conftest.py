@@ -25,7 +25,8 @@ def berth():
     crashed = instance.close()
     text = "".join(log.read_text() for log in (instance.home / "broker.log", instance.home / "queue/runner.log")
                    if log.exists())
+    reports = [report.read_text() for report in folder.glob("sanitizer.*")]
     shutil.rmtree(folder)
     print(text)
     unexpected = [line for line in text.splitlines() if "broker failed" in line or "runner failed" in line]
-    assert not unexpected and not crashed
+    assert not unexpected and not crashed and not reports

@@ -14,6 +14,7 @@ namespace {
 
 // So that an upgrade takes effect by itself, and nothing is left running for a user who has gone.
 constexpr Duration kIdleExit = std::chrono::minutes(15);
+constexpr Duration kFileCheckInterval = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -35,7 +36,7 @@ void Broker::on_client_closed(ClientId client) {
   parts_.leases.on_client_closed(client);
   parts_.events.on_client_closed(client);
   parts_.gate.on_client_closed(client);
-  desk_.on_client_closed(client);
+  parts_.reporter.on_client_closed(client);
   admissions_.on_client_closed(client);
 }
 
@@ -62,26 +63,39 @@ void Broker::on_message(const Client& client, ClientMessage message) {
   parts_.server.send(client.id, Refused{0, std::move(handled.error())});
 }
 
-// With its socket or lock removed, the next client would start a second broker. Ending lets that one take
-// over.
+void Broker::check_own_files(Time now) {
+  files_checked_ = now;
+  own_files_.keep_fresh(now);
+  if (is_displaced_ || own_files_.are_all_own()) return;
+  is_displaced_ = true;
+  running_ = false;
+}
+
 void Broker::watch_for_the_end() {
+  for (const std::string& path : {parts_.paths.socket, parts_.paths.lock(), parts_.paths.store()})
+    own_files_.claim(path);
   signals_.emplace(parts_.loop, open_signal_reader(signal_set({SIGTERM, SIGINT})),
                    [this] { running_ = false; });
   Fd changes(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
   if (!changes || inotify_add_watch(changes.get(), parts_.paths.runtime_folder.c_str(),
-                                    IN_DELETE | IN_MOVED_FROM | IN_MOVE_SELF) < 0) {
+                                    IN_DELETE | IN_MOVED_TO | IN_MOVED_FROM | IN_MOVE_SELF) < 0) {
     return log_line(system_failure("watch " + parts_.paths.runtime_folder).value().message);
   }
   folder_changes_.emplace(parts_.loop, std::move(changes), [this] {
     LineBuffer().fill_from(folder_changes_->descriptor());
-    if (!exists(parts_.paths.socket) || !exists(parts_.paths.lock())) running_ = false;
+    check_own_files(monotonic_now());
   });
 }
 
 void Broker::run() {
   for (;;) {
     const Time now = monotonic_now();
+    // inotify may be unavailable, and it does not watch the store's folder.
+    if (now - files_checked_ > kFileCheckInterval) check_own_files(now);
     turn(now);
+    // If this process was stopped during the turn, another broker may have granted the same memory since.
+    if (const Time later = monotonic_now(); later - now > kFileCheckInterval) check_own_files(later);
+    if (is_displaced_) break;
     if (parts_.server.flush(now)) parts_.has_news = true;
     // After the answers, which must not wait for it.
     if (!parts_.store_problem.empty() || !parts_.leases.has_unerased()) parts_.history.flush();
@@ -89,6 +103,12 @@ void Broker::run() {
     parts_.loop.run_once(std::exchange(parts_.has_news, false) ? now : next_deadline(now));
   }
   parts_.gate.close();
+  if (!exists(parts_.paths.store()) && exists(parts_.paths.state_folder)) {
+    const auto saved = parts_.leases.commit(monotonic_now(), true).and_then([&] {
+      return parts_.leases.store().write_again();
+    });
+    if (!saved) log_line(saved.error().message);
+  }
   parts_.leases.close(monotonic_now());
   parts_.history.flush();
 }
@@ -102,10 +122,12 @@ void Broker::turn(Time now) {
   }
   parts_.gate.advance(now);
   const bool can_match = recovered && running_ && parts_.monitor.is_ready();
+  if (can_match) parts_.recovery->hold_devices_for_unknown_jobs(parts_.devices, now);
   if (can_match) parts_.room.match_devices();
   parts_.room.advance(now, can_match && parts_.monitor.knows_health(now));
   const bool interested = !parts_.leases.all().empty() || !parts_.room.all().empty() ||
-                          desk_.has_questions() || parts_.events.has_watchers() || parts_.config.gate.enabled;
+                          desk_.has_questions() || parts_.events.has_watchers() ||
+                          parts_.config.gate.enabled || parts_.recovery->may_have_unknown_jobs();
   parts_.monitor.advance(now, interested);
   announcer_.record_and_announce(now);
   desk_.answer_questions(now);
@@ -118,7 +140,7 @@ Time Broker::next_deadline(Time now) const {
   return std::min({parts_.leases.next_deadline(), parts_.recovery->next_deadline(),
                    parts_.monitor.next_deadline(now), parts_.gate.next_deadline(),
                    parts_.room.next_deadline(now), parts_.scheduler.next_deadline(now),
-                   parts_.server.next_deadline(), desk_.next_deadline(),
+                   parts_.server.next_deadline(), desk_.next_deadline(), own_files_.next_refresh(),
                    ends_when_idle_ && idle_since_ != kNever ? idle_since_ + kIdleExit : kNever});
 }
 

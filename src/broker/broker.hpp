@@ -3,6 +3,7 @@
 #include "broker/handlers/admissions.hpp"
 #include "broker/handlers/guard_handler.hpp"
 #include "broker/handlers/lease_handler.hpp"
+#include "os/own_files.hpp"
 
 namespace berth {
 
@@ -18,6 +19,8 @@ class Broker {
   void turn(Time now);
   [[nodiscard]] Time next_deadline(Time now) const;
   void watch_for_the_end();
+  /// Ends this broker if its socket, lock or store is no longer its own, so that the next one can take over.
+  void check_own_files(Time now);
   /// Gives the message to the handler that takes its type. An error is sent as a refusal.
   void on_message(const Client& client, ClientMessage message);
   void on_client_closed(ClientId client);
@@ -34,6 +37,9 @@ class Broker {
 
   std::optional<EventLoop::Watch> signals_;
   std::optional<EventLoop::Watch> folder_changes_;
+  OwnFiles own_files_;
+  Time files_checked_ = kLongAgo;
+  bool is_displaced_ = false;
   Time idle_since_ = kNever;
   bool running_ = true;
 };

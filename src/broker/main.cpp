@@ -55,10 +55,7 @@ Result<BrokerSetup> prepare(const Paths& paths, const Options& options) {
                 files.rlim_max, kLeastOpenFiles);
   }
   if (auto folder = make_folder(paths.state_folder); !folder) return fail(std::move(folder.error()));
-  if (options.detach) {
-    const Fd log(open(paths.log().c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600));
-    if (log) dup2(log.get(), STDERR_FILENO);
-  }
+  if (options.detach) log_to(paths.log());
   LeaseStore::Contents stored;
   auto store = LeaseStore::open(paths.store(), boot_id(), stored);
   if (!store) return fail(std::move(store.error()));

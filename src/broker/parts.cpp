@@ -1,6 +1,7 @@
 #include "broker/parts.hpp"
 
 #include "base/text.hpp"
+#include "broker/leases/findings.hpp"
 #include "broker/waiting/start_watch.hpp"
 #include "os/log.hpp"
 
@@ -38,7 +39,8 @@ BrokerParts::BrokerParts(BrokerSetup setup, const Hooks& hooks)
   for (LeaseRecord& record : setup.stored.leases) {
     if (auto restored = leases.restore(std::move(record), 0); !restored) log_line(restored.error().message);
   }
-  recovery.emplace(leases, paths.socket, damage_notice.has_value(), monotonic_now());
+  on_demand.restore_yields();
+  recovery.emplace(leases, paths.socket, setup.stored, monotonic_now());
 }
 
 void BrokerParts::connect_parts() {
@@ -84,8 +86,25 @@ void BrokerParts::connect_parts() {
     room.report_new_reasons(now);
     if (check_starts(leases, config.settle_time, now)) has_news = true;
     if (leases.check_processes(now)) has_news = true;
+    if (!room.all().empty() && leases.check_stopped_holders(now)) has_news = true;
+    store_findings(leases, config.sample_interval, now);
+    report_overdue_leases(now);
     on_demand.on_tick(now);
   };
+}
+
+// berth did not start a program that holds a lease through the library, so it cannot end it either.
+void BrokerParts::report_overdue_leases(Time now) {
+  for (auto& [id, holding] : leases.all()) {
+    LeaseRecord& record = holding.record;
+    if (record.holder != Holder::process || now < after(record.started, config.max_time_limit)) continue;
+    if (std::exchange(record.findings.is_overdue, true)) continue;
+    events.publish(lease_event(
+        EventKind::overdue, record,
+        formatted("has been held by pid {} for longer than max_time_limit, {}; end that process, or run "
+                  "`berth release --force {}`",
+                  record.owner.pid, format_duration(config.max_time_limit), format_lease_id(id))));
+  }
 }
 
 void BrokerParts::reload_config() {

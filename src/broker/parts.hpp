@@ -61,10 +61,13 @@ struct BrokerParts {
   /// Every device has been read since the config last named others.
   bool knows_sizes = false;
   std::string store_problem;
+  /// When all that a user had queued was last cancelled. Their runner may not have heard of it yet.
+  std::map<Uid, Time> cancelled_queues;
   std::optional<std::string> damage_notice;
 
  private:
   void connect_parts();
+  void report_overdue_leases(Time now);
 };
 
 }  // namespace berth

@@ -33,6 +33,9 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   for (const GrantedDevice& device : record.devices) status.devices.push_back(device.id);
   status.bytes = holding.record.bytes_on_each();
   status.job = job_number(record.extras);
+  status.queue = queue_id(record.extras);
+  status.peak_is_partial = record.findings.peak_is_partial;
+  status.is_overdue = record.findings.is_overdue;
   status.ram_bytes = record.ram_bytes;
   status.used_bytes = holding.used();
   if (status.used_bytes) status.peak_bytes = holding.peak.value_or(0);
@@ -88,7 +91,7 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
     return because(WaitReason::paused, "its process is stopped; it keeps its place");
 
   const Scheduler& scheduler = leases_.scheduler_for(asked.parent);
-  const Explanation why = scheduler.explain(asked.id, now);
+  const Explanation why = scheduler.explain(asked.id, now, Explainer::Readings::last);
   const Ledger& ledger = scheduler.ledgers()[why.device];
   const WaitReason reason = why.reason;
   const auto held_by = [&](DeviceSlot slot) {
@@ -109,6 +112,12 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
     case WaitReason::drained: return because(reason, formatted("{} is drained", ledger.name()));
     case WaitReason::start_alone: {
       const Holding* starting = leases_.find(why.behind);
+      if (starting != nullptr && starting->record.findings.size_is_unknown) {
+        return because(reason,
+                       formatted("{0} is a job whose size was lost with the lease store; nothing starts "
+                                 "until it is measured or ends, or its owner runs `berth release {0}`",
+                                 format_lease_id(why.behind)));
+      }
       return because(reason, formatted("{} ({}) is starting alone on {}",
                                        starting == nullptr ? "a job" : starting->record.name,
                                        format_lease_id(why.behind), ledger.name()));
@@ -127,6 +136,9 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
                      formatted("{} has its max_jobs_per_device, {}", ledger.name(), ledger.max_jobs()));
     case WaitReason::earlier_request: return because(reason, kept_for(ledger, why.behind));
     case WaitReason::quota:
+      if (why.behind != 0)
+        return because(reason, formatted("the quota of its user is kept for {}, which came first",
+                                         format_lease_id(why.behind)));
       return because(reason, formatted("it would exceed the quota of its user, who holds {}",
                                        scheduler.quota_book().describe_use(asked.terms.uid)));
     case WaitReason::ram: {
@@ -176,7 +188,12 @@ Waiting Reporter::waiting(const Ticket& ticket, Time now) {
   if (length <= kExactPlaces ? now != places_made_ : now - places_made_ >= 1s) {
     places_made_ = now;
     places_.clear();
-    for (const LeaseId id : order_of_service(length)) places_.emplace(id, places_.size() + 1);
+    last_places_.clear();
+    for (const LeaseId id : order_of_service(length)) {
+      places_.emplace(id, places_.size() + 1);
+      if (const Ticket& other = room_.all().at(id); other.request.extras.job != 0)
+        last_places_[other.client] = static_cast<std::uint32_t>(places_.size());
+    }
   }
   HolderTexts texts;
   Waiting waiting = explain(ticket, now, texts);
@@ -184,7 +201,36 @@ Waiting Reporter::waiting(const Ticket& ticket, Time now) {
   const auto place = places_.find(ticket.request.id);
   waiting.place =
       place == places_.end() ? waiting.queue_length : std::min(place->second, waiting.queue_length);
+  if (ticket.request.extras.job == 0) add_backlogs(ticket, waiting);
   return waiting;
+}
+
+// A runner's other jobs come after the last that it has shown, so they are ahead of whoever is behind that
+// one.
+void Reporter::add_backlogs(const Ticket& ticket, Waiting& waiting) const {
+  const std::uint32_t shown_place = waiting.place;
+  for (const auto& [runner, entry] : backlogs_) {
+    const auto& [uid, backlog] = entry;
+    const auto count =
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(backlog.ready, UINT32_MAX - waiting.queue_length));
+    waiting.queue_length += count;
+    const auto last = last_places_.find(runner);
+    if (last == last_places_.end() || last->second >= shown_place || count == 0) continue;
+    waiting.place += count;
+    if (uid != ticket.request.terms.uid || !waiting.advice.empty()) continue;
+    waiting.advice = "your submitted jobs go first, unless you give this a higher --priority";
+    waiting.detail += "; " + waiting.advice;
+  }
+}
+
+std::vector<UserBacklog> Reporter::backlog_by_user() const {
+  std::map<Uid, std::uint64_t> sums;
+  for (const auto& [client, backlog] : backlogs_) sums[backlog.first] += backlog.second.jobs;
+  std::vector<UserBacklog> backlogs;
+  for (const auto& [uid, jobs] : sums) {
+    if (jobs > 0) backlogs.push_back({uid, jobs});
+  }
+  return backlogs;
 }
 
 DeviceStatus Reporter::device_status(DeviceSlot slot) const {
@@ -226,6 +272,7 @@ Status Reporter::status(Time now, size_t max_waiting) {
   }
   status.reclaimed.assign(leases_.reclaimed().begin(), leases_.reclaimed().end());
   status.gate = gate_.report(now);
+  status.backlog = backlog_by_user();
   HolderTexts texts;
   status.waiting_count = room_.all().size();
   for (const LeaseId id : order_of_service(max_waiting)) {
@@ -234,7 +281,8 @@ Status Reporter::status(Time now, size_t max_waiting) {
     Waiting why = explain(ticket, now, texts);
     status.waiting.push_back({id, asked.name, asked.terms.uid, known_pid(ticket.owner), why.wanted_bytes,
                               asked.gpus, asked.priority, asked.parent, why.reason, std::move(why.detail),
-                              ticket.waited(now), job_number(asked.extras), asked.ram_bytes});
+                              ticket.waited(now), job_number(asked.extras), asked.ram_bytes,
+                              queue_id(asked.extras)});
   }
   return status;
 }

@@ -15,7 +15,15 @@ class Reporter {
   [[nodiscard]] Status status(Time now, size_t max_waiting);
   [[nodiscard]] Waiting waiting(const Ticket& ticket, Time now);
 
+  void note_backlog(const Client& runner, const Backlog& backlog) {
+    backlogs_[runner.id] = {runner.peer.uid, backlog};
+  }
+  void on_client_closed(ClientId client) { backlogs_.erase(client); }
+
  private:
+  [[nodiscard]] std::vector<UserBacklog> backlog_by_user() const;
+  /// Counts the jobs that runners have yet to show to the broker.
+  void add_backlogs(const Ticket& ticket, Waiting& waiting) const;
   /// Who holds a device, by the lease that is being divided and the slot.
   using HolderTexts = std::map<std::pair<LeaseId, DeviceSlot>, std::string>;
 
@@ -34,6 +42,9 @@ class Reporter {
   const PressureWatch& pressure_;
   const Gatekeeper& gate_;
   std::unordered_map<LeaseId, std::uint32_t> places_;
+  std::map<ClientId, std::pair<Uid, Backlog>> backlogs_;
+  /// The place of each runner's last request.
+  std::map<ClientId, std::uint32_t> last_places_;
   Time places_made_ = kLongAgo;
 };
 

@@ -6,6 +6,35 @@
 
 namespace berth {
 
+namespace {
+
+/// Reads MessagePack only to see how deep it goes. The library's reader calls itself for each level.
+class DepthCheck {
+ public:
+  static bool null() { return true; }
+  static bool boolean(bool /*value*/) { return true; }
+  static bool number_integer(std::int64_t /*value*/) { return true; }
+  static bool number_unsigned(std::uint64_t /*value*/) { return true; }
+  static bool number_float(double /*value*/, const std::string& /*text*/) { return true; }
+  static bool string(std::string& /*value*/) { return true; }
+  static bool binary(nlohmann::json::binary_t& /*value*/) { return true; }
+  static bool key(std::string& /*name*/) { return true; }
+  static bool parse_error(size_t /*at*/, const std::string& /*token*/,
+                          const nlohmann::json::exception& /*why*/) {
+    return false;
+  }
+  bool start_object(size_t /*size*/) { return ++depth_ <= kMaxDepth; }
+  bool end_object() { return --depth_ >= 0; }
+  bool start_array(size_t size) { return start_object(size); }
+  bool end_array() { return end_object(); }
+
+ private:
+  static constexpr int kMaxDepth = 32;
+  int depth_ = 0;
+};
+
+}  // namespace
+
 struct Source::Document {
   nlohmann::json root;
   std::string bad_field;
@@ -13,6 +42,9 @@ struct Source::Document {
 
 std::optional<Source> Source::parse(std::string_view bytes, Format format) {
   using Json = nlohmann::json;
+  if (DepthCheck check;
+      format == Format::message_pack && !Json::sax_parse(bytes, &check, Json::input_format_t::msgpack, false))
+    return std::nullopt;
   const auto document = std::make_shared<Document>(Document{
       format == Format::json ? Json::parse(bytes, nullptr, false) : Json::from_msgpack(bytes, false, false)});
   if (!document->root.is_object()) return std::nullopt;

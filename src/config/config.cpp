@@ -208,6 +208,7 @@ void read_top(Section& top, Config& config) {
   top.limit("max_time_limit", config.max_time_limit);
   if (config.max_time_limit == 0s)
     top.reject("max_time_limit", "zero would end every job at once; for no limit write \"none\"");
+  top.limit("max_start_alone", config.max_start_alone);
   top.duration("kill_grace", config.kill_grace, 0s, 1h);
   top.duration("sample_interval", config.sample_interval, 1ms, 1h);
   Duration driver_linger{};

@@ -47,6 +47,7 @@ struct Config {
   DeviceSettings devices;
   Duration wait_timeout = std::chrono::hours(1);
   Duration max_time_limit = kForever;
+  Duration max_start_alone = std::chrono::hours(1);
   Duration kill_grace = std::chrono::seconds(10);
   Duration sample_interval = std::chrono::milliseconds(250);
   /// If it is not set, it depends on the cards.

@@ -91,6 +91,19 @@ std::string unknown_key(const Section::State& state, std::string_view key) {
 
 Result<> Section::read(std::string_view text, const std::string& path, const Reader& reader) {
   Document document{path, split(text, '\n'), std::nullopt};
+  // Each dot in a key is a level of nesting, for which the parser calls itself.
+  constexpr std::ptrdiff_t kMaxDots = 2000;
+  std::ptrdiff_t dots = 0;
+  size_t number = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    ++number;
+    if (!trim(line).starts_with('#')) dots += std::ranges::count(line, '.');
+    if (dots <= kMaxDots) continue;
+    document.reject(
+        number,
+        "the file has over 2,000 dots outside its lines of comment; no key of berth's has more than one");
+    return fail(*document.problem);
+  }
   const toml::parse_result parsed = toml::parse(text);
   if (parsed) {
     read_table({document, parsed.table(), "", nullptr, {}}, reader);

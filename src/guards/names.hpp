@@ -20,12 +20,13 @@ enum class EventKind : std::uint8_t {
   gate,
   on_demand,
   regrowth,
+  overdue,
   /// A kind that only a later broker knows.
   unknown,
 };
 constexpr auto names_of(EventKind /*kind*/) {
   return names("granted", "released", "pressure", "overrun", "fault", "fenced", "drained", "resumed",
-               "unreachable", "reachable", "gate", "on_demand", "regrowth", "unknown");
+               "unreachable", "reachable", "gate", "on_demand", "regrowth", "overdue", "unknown");
 }
 constexpr EventKind if_unknown(EventKind /*kind*/) { return EventKind::unknown; }
 

@@ -26,6 +26,7 @@ void spec_fields(auto& field, JobSpec& spec) {
 void fields(auto& field, Outcome& outcome) {
   field("wait_status", outcome.wait_status)("ended_by", outcome.ended_by)("lingering", outcome.lingering);
   field("start_error", outcome.start_error)("peak", outcome.peak)("overran", outcome.overran);
+  field("peak_is_partial", outcome.peak_is_partial);
 }
 
 }  // namespace berth

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <thread>
 
 #include "base/hash.hpp"
 #include "os/file.hpp"
+#include "os/file_lock.hpp"
 #include "os/mark.hpp"
 #include "os/paths.hpp"
 
@@ -18,6 +20,16 @@ namespace {
 constexpr size_t kMaxPeaks = 10'000;
 // Listing the folder for every new command would be slow on NFS.
 constexpr CommandKey kCommandsPerCount = 256;
+
+// Of two jobs that end together, the lower peak must not be written last. A holder that is stuck is not
+// waited for.
+Fd lock_briefly(const std::string& path) {
+  for (int tries_left = 1000;; --tries_left) {
+    Result<Fd> lock = try_lock_file(path);
+    if (!lock || *lock || tries_left == 0) return lock ? std::move(*lock) : Fd();
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
 
 }  // namespace
 
@@ -40,8 +52,10 @@ std::optional<Bytes> LearnedPeaks::find(CommandKey command) const {
 }
 
 bool LearnedPeaks::learn(CommandKey command, const Measurement& run) {
+  if (!peak_to_learn(run, find(command)) || !make_folder(folder_)) return false;
+  const Fd lock = lock_briefly(folder_ + ".lock");
   const auto peak = peak_to_learn(run, find(command));
-  if (!peak || !make_folder(folder_)) return false;
+  if (!peak) return false;
   if (command % kCommandsPerCount == 0) forget_oldest();
   const std::string draft = formatted("{}.{:x}", path_of(command), new_token(""));
   Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));

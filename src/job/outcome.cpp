@@ -29,7 +29,8 @@ int Outcome::exit_status() const {
 
 Measurement Outcome::measurement(Bytes granted, bool had_whole_device) const {
   const bool died_of_it = told_of_out_of_memory && ended_by == EndedBy::itself;
-  return {granted, had_whole_device, peak, succeeded(), died_of_it || ended_by == EndedBy::overrun};
+  return {granted, had_whole_device, peak_is_partial ? std::nullopt : peak, succeeded(),
+          died_of_it || ended_by == EndedBy::overrun};
 }
 
 }  // namespace berth

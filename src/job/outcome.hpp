@@ -26,6 +26,8 @@ struct Outcome {
   std::string why;
   /// Only for a Command that is `measured`.
   std::optional<Bytes> peak;
+  /// It went unmeasured for a time, so `peak` is only a floor.
+  bool peak_is_partial = false;
   /// It used more than its lease, whether or not it was ended for that.
   bool overran = false;
   bool found_gpu_in_use = false;

@@ -25,6 +25,8 @@ bool take_note(Outcome& outcome, const Note& note) {
   } else if (note.kind == Note::Kind::usage) {
     outcome.peak = to_integer<Bytes>(note.text);
     outcome.overran = note.value != 0;
+  } else if (note.kind == Note::Kind::peak_is_partial) {
+    outcome.peak_is_partial = true;
   } else if (note.kind == Note::Kind::not_started) {
     outcome.start_error = note.value;
     outcome.why = note.text;

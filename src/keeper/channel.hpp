@@ -34,6 +34,10 @@ struct Note {
     ending,
     /// `text` is its peak in bytes, if that is known; `value` is whether it overran its lease.
     usage,
+    /// `value` is the command's wait status. Only a keeper with no front says this.
+    about_to_reap,
+    /// It follows `usage`, if that peak is only a floor.
+    peak_is_partial,
     /// `value` is the command's wait status, and it left processes behind.
     exited_lingering,
     /// The same, and the keeper is about to exit too.

@@ -21,6 +21,12 @@ Front::Front(const Paths& paths, const JobSpec& spec, const AttemptFacts& facts,
   inherited_.ignores_children = std::signal(SIGCHLD, SIG_DFL) == SIG_IGN;
 }
 
+void Front::wake_keeper() const {
+  siginfo_t stopped{};
+  if (waitid(P_PID, keeper_pid_, &stopped, WSTOPPED | WNOHANG) == 0 && stopped.si_pid != 0)
+    kill(keeper_pid_, SIGCONT);
+}
+
 void Front::dismiss_keeper() {
   if (keeper_pid_ == 0) return;
   kill(keeper_pid_, SIGKILL);
@@ -72,6 +78,7 @@ Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quie
   // Only the keeper may hold the connection, so that the broker notices if it dies.
   link.close();
   signals_ = open_signal_reader(all_signals());
+  wake_keeper();
   // Only the command may hold its pipes, or their other ends would not see it close them.
   close_all_except({STDERR_FILENO, keeper_->descriptor(), signals_.get()});
 
@@ -88,6 +95,8 @@ Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quie
       return outcome_;
     }
     const auto signal = read_signal(signals_.get());
+    // A keeper that stayed stopped would miss the time limit, a cancel and the job's end.
+    if (signal && signal->number == SIGCHLD) wake_keeper();
     if (signal && should_forward(*signal)) {
       keeper_->send(signal->number == SIGCONT ? Note{Kind::resume, stops_heard_, {}}
                                               : Note{Kind::signal, signal->number, {}});

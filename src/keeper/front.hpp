@@ -27,6 +27,7 @@ class Front {
   [[nodiscard]] Result<Outcome> run(BrokerLink link, const Granted& granted, bool is_quiet);
 
  private:
+  void wake_keeper() const;
   void dismiss_keeper();
   [[nodiscard]] Result<> hand_over(BrokerLink& link, Token token);
   [[nodiscard]] std::vector<ProcessId> find_members(const LeaseRecord& lease) const;

@@ -22,7 +22,6 @@ namespace {
 
 using Kind = Note::Kind;
 
-constexpr const char* kKeeperName = "berth-keeper";
 // `docker stop` alone may take the whole grace period.
 constexpr Duration kHookAllowance = std::chrono::seconds(30);
 constexpr Duration kLongerThanAPromptGrant = std::chrono::milliseconds(5);
@@ -130,9 +129,10 @@ class Keeper {
 
   void tell_usage() {
     if (!command_.measured) return;
-    if (const auto usage = tether_.ask_for_usage(monotonic_now() + kUsagePatience))
-      tell_(
-          {Kind::usage, usage->overrun ? 1 : 0, usage->peak_bytes ? std::to_string(*usage->peak_bytes) : ""});
+    const auto usage = tether_.ask_for_usage(monotonic_now() + kUsagePatience);
+    if (!usage) return;
+    tell_({Kind::usage, usage->overrun ? 1 : 0, usage->peak_bytes ? std::to_string(*usage->peak_bytes) : ""});
+    if (usage->peak_is_partial) tell_({Kind::peak_is_partial, 0, {}});
   }
 
   // False once there is nothing left to keep.
@@ -168,10 +168,25 @@ class Keeper {
     if (const auto* demand = std::get_if<Demand>(&message)) hooks_.on_demand(*demand, now);
   }
 
+  // With no front, the command's status is told before it is reaped. If this process is killed in between,
+  // the runner inherits the command, so the status is never lost.
+  pid_t reap_one(int& status) {
+    constexpr int kChanges = WNOHANG | WUNTRACED | WCONTINUED;
+    if (front_.descriptor() >= 0 || command_pid_ == 0) return waitpid(-1, &status, kChanges);
+    siginfo_t child{};
+    if (waitid(P_ALL, 0, &child, kChanges | WEXITED | WNOWAIT) != 0) return -1;
+    if (child.si_pid == 0) return 0;
+    const bool has_exited = child.si_code == CLD_EXITED;
+    if (child.si_pid == command_pid_ &&
+        (has_exited || child.si_code == CLD_KILLED || child.si_code == CLD_DUMPED))
+      tell_({Kind::about_to_reap, has_exited ? W_EXITCODE(child.si_status, 0) : child.si_status, {}});
+    return waitpid(child.si_pid, &status, kChanges);
+  }
+
   bool reap() {
     int status = 0;
     pid_t pid = 0;
-    while ((pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0) {
+    while ((pid = reap_one(status)) > 0) {
       hooks_.note_exit(pid, status);
       if (pid == command_pid_) on_command_change(status);
       if (pid == hook_pid_ && !WIFSTOPPED(status) && !WIFCONTINUED(status)) on_hook_exit(status);
@@ -331,12 +346,13 @@ void keep(const Paths& paths, BrokerLink link, Channel front, const JobSpec& spe
 
 std::optional<BrokerLink> keep_unattended(const Paths& paths, BrokerLink link, Granted granted,
                                           const JobSpec& spec, const AttemptFacts& facts, int log,
-                                          const Tell& tell, std::array<int, 2> kept) {
+                                          const Tell& tell, std::function<bool()> record_start,
+                                          std::array<int, 2> kept) {
   Fd signal_reader = become_keeper();
-  Spawn job{.own_process_group = true, .output = log, .errors = log};
+  Spawn job{.own_process_group = true, .output = log, .errors = log, .before_exec = std::move(record_start)};
   job.environment.entries() = spec.environment;
   const Launch launched = launch(job, spec, granted, facts);
-  if (launched.note.kind == Kind::started) tell(launched.note);
+
   Tether tether(paths, std::move(link), granted.lease);
   Channel nobody;
   Keeper keeper(std::move(tether), nobody, tell, spec.command, std::move(job), std::move(granted),

@@ -25,10 +25,13 @@ struct InheritedSignals {
                        const AttemptFacts& facts, const InheritedSignals& signals);
 
 /// Keeps one job that has no front, and whose output goes to `log`. Of the other descriptors, only `kept`
-/// stay open. Returns the connection to the broker, if there still is one.
+/// stay open. `record_start` is called in the command's own process just before it runs, which it does only
+/// if that returns true. Returns the connection to the broker, if there still is one.
 [[nodiscard]] std::optional<BrokerLink> keep_unattended(const Paths& paths, BrokerLink link, Granted granted,
                                                         const JobSpec& spec, const AttemptFacts& facts,
-                                                        int log, const Tell& tell, std::array<int, 2> kept);
+                                                        int log, const Tell& tell,
+                                                        std::function<bool()> record_start,
+                                                        std::array<int, 2> kept);
 
 /// Sets what `ps` calls this process.
 void name_as_keeper();

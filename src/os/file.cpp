@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -58,6 +59,16 @@ std::optional<std::string> read_file(const std::string& path, size_t limit) {
     if (count < 0 && errno != EINTR) return std::nullopt;
   }
   return text;
+}
+
+bool is_shortage(int error) {
+  return error == EAGAIN || error == ENOMEM || error == EMFILE || error == ENFILE;
+}
+
+bool is_among_last_descriptors(int descriptor, int spare) {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return static_cast<rlim_t>(descriptor) + static_cast<rlim_t>(spare) >= files.rlim_cur;
 }
 
 std::optional<std::uint64_t> read_number(const std::string& path, int base) {

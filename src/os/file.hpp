@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,6 +41,19 @@ class Fd {
 
 /// At most `limit` bytes of a file; on failure errno says why.
 [[nodiscard]] std::optional<std::string> read_file(const std::string& path, size_t limit = 64 << 10U);
+/// Something could not be looked at, so nothing may be concluded about it. Whoever catches this looks again
+/// later.
+struct CannotLook : std::runtime_error {
+  /// The cause is taken from errno.
+  explicit CannotLook(const std::string& path)
+      : std::runtime_error(system_failure("look at " + path).value().message) {}
+};
+/// Whether errno says that the host has run out of something, which says nothing of what was asked for.
+[[nodiscard]] bool is_shortage(int error);
+/// Descriptors are given out lowest first. So if this one is among the last `spare` that the limit allows,
+/// keeping it would leave too few for looking at files and processes.
+[[nodiscard]] bool is_among_last_descriptors(int descriptor, int spare);
+
 /// A file that holds one number, as in sysfs.
 [[nodiscard]] std::optional<std::uint64_t> read_number(const std::string& path, int base = 10);
 /// The number after `key` on the line that starts with it, as in /proc/meminfo.

@@ -8,13 +8,15 @@
 
 #include "os/clock.hpp"
 #include "os/file.hpp"
+#include "os/process.hpp"
 
 namespace berth {
 namespace {
 
-// From the top: 8 fixed bits, 12 for the broker, 44 random.
+// From the top: 8 fixed bits, 12 for the broker, one that is set for a submitted job, and 43 random.
 constexpr Token kTokenPrefix = 0x4B;
-constexpr unsigned kRandomBits = 44;
+constexpr unsigned kBrokerShift = 44;
+constexpr Token kSubmittedBit = Token{1} << 43U;
 
 Token prefix_for(std::string_view socket) {
   std::uint32_t hash = 0;
@@ -30,10 +32,18 @@ Token new_token(std::string_view socket) {
     random =
         static_cast<Token>(monotonic_now().time_since_epoch().count()) * static_cast<Token>(getpid() | 1);
   }
-  return prefix_for(socket) << kRandomBits | (random & ((Token{1} << kRandomBits) - 1));
+  return prefix_for(socket) << kBrokerShift | (random & (kSubmittedBit - 1));
 }
 
-bool is_token_for(Token token, std::string_view socket) { return token >> kRandomBits == prefix_for(socket); }
+Token new_token_for_submitted_job(std::string_view socket) { return new_token(socket) | kSubmittedBit; }
+
+bool is_stranger(std::optional<Token> mark, Token job) {
+  return mark && (*mark == kDaemonMark || (*mark != job && (*mark & kSubmittedBit) != 0));
+}
+
+bool is_token_for(Token token, std::string_view socket) {
+  return token >> kBrokerShift == prefix_for(socket);
+}
 
 bool is_token(Token token) { return token >> 56U == kTokenPrefix; }
 
@@ -51,7 +61,7 @@ std::optional<Token> mark_of(pid_t pid) {
   if (prlimit(pid, RLIMIT_LOCKS, nullptr, &limit) == 0) {
     value = limit.rlim_cur;
   } else if (errno != ESRCH) {
-    value = number_after(read_file(formatted("/proc/{}/limits", pid)).value_or(""), "Max file locks");
+    value = number_after(read_process_file(pid, "limits").value_or(""), "Max file locks");
   }
   if (value && (is_token(*value) || *value == kDaemonMark)) return value;
   return std::nullopt;

@@ -21,6 +21,10 @@ constexpr Token kDaemonMark = Token{0x4A} << 56U;
 
 /// `socket` is the broker's, so that a broker can tell its own jobs from another's.
 [[nodiscard]] Token new_token(std::string_view socket);
+[[nodiscard]] Token new_token_for_submitted_job(std::string_view socket);
+/// Whether a process with this mark is no part of the job, although it is below it. A job can start berth's
+/// daemons, and when such a runner exits, the jobs of its queue become children of that job's keeper.
+[[nodiscard]] bool is_stranger(std::optional<Token> mark, Token job);
 [[nodiscard]] bool is_token_for(Token token, std::string_view socket);
 [[nodiscard]] bool is_token(Token token);
 
@@ -28,5 +32,8 @@ constexpr Token kDaemonMark = Token{0x4A} << 56U;
 /// site has lowered the hard limit.
 Token set_mark(Token mark);
 [[nodiscard]] std::optional<Token> mark_of(pid_t pid);
+
+/// What `ps` calls a keeper, which carries the mark of its job.
+constexpr const char* kKeeperName = "berth-keeper";
 
 }  // namespace berth

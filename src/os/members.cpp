@@ -31,7 +31,8 @@ std::vector<ProcessId> Census::members(Token token, uid_t uid, std::span<const P
   for (size_t next = 0; next < found.size(); ++next) {  // NOLINT(modernize-loop-convert): it grows
     const ProcessId parent = found[next];
     for (auto [child, end] = children_.equal_range(parent.pid); child != end; ++child) {
-      if (child->second.start >= parent.start) add(child->second);
+      if (child->second.start >= parent.start && !is_stranger(mark_of(child->second.pid), token))
+        add(child->second);
     }
   }
   return found;

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <ctime>
 #include <map>
+#include <thread>
 #include <unordered_set>
 
 #include "base/text.hpp"
@@ -23,12 +24,20 @@ constexpr size_t kParentField = 1;
 constexpr size_t kThreadsField = 17;
 constexpr size_t kStartField = 19;
 
+std::vector<std::string> list_under_proc(const std::string& path) {
+  errno = 0;
+  std::vector<std::string> names = list_folder(path);
+  if (names.empty() && is_shortage(errno)) throw CannotLook(path);
+  return names;
+}
+
 std::vector<pid_t> listed_children(const Process& parent) {
   const std::string tasks = formatted("/proc/{}/task", parent.id.pid);
   std::vector<pid_t> children;
   for (const std::string& thread :
-       parent.threads == 1 ? std::vector{std::to_string(parent.id.pid)} : list_folder(tasks)) {
-    const std::string text = read_file(formatted("{}/{}/children", tasks, thread), 4 << 20U).value_or("");
+       parent.threads == 1 ? std::vector{std::to_string(parent.id.pid)} : list_under_proc(tasks)) {
+    const std::string text =
+        read_process_file(parent.id.pid, formatted("task/{}/children", thread), 4 << 20U).value_or("");
     for (const std::string_view word : split(text, ' ')) {
       if (const auto pid = to_integer<pid_t>(word)) children.push_back(*pid);
     }
@@ -38,8 +47,19 @@ std::vector<pid_t> listed_children(const Process& parent) {
 
 }  // namespace
 
+std::optional<std::string> read_process_file(pid_t pid, std::string_view name, size_t limit) {
+  const std::string path = formatted("/proc/{}/{}", pid, name);
+  for (int tries_left = 20;; --tries_left) {
+    auto text = read_file(path, limit);
+    if (text || !is_shortage(errno)) return text;
+    // A shortage of the whole host often passes in a moment. This process's own limit does not.
+    if (errno == EMFILE || tries_left == 0) throw CannotLook(path);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
 std::optional<Process> read_process(pid_t pid) {
-  const auto text = read_file(formatted("/proc/{}/stat", pid));
+  const auto text = read_process_file(pid, "stat");
   if (!text) return std::nullopt;
   // The name may itself hold spaces and parentheses.
   const size_t name_begin = text->find('(');
@@ -66,13 +86,13 @@ std::optional<Process> living(ProcessId id) {
 }
 
 std::optional<uid_t> owner_of(pid_t pid) {
-  const auto uid = number_after(read_file(formatted("/proc/{}/status", pid)).value_or(""), "Uid:");
+  const auto uid = number_after(read_process_file(pid, "status").value_or(""), "Uid:");
   if (!uid) return std::nullopt;
   return static_cast<uid_t>(*uid);
 }
 
 bool is_contained(pid_t pid) {
-  const std::string status = read_file(formatted("/proc/{}/status", pid)).value_or("");
+  const std::string status = read_process_file(pid, "status").value_or("");
   return std::ranges::any_of(split(status, '\n'), [](std::string_view line) {
     return line.starts_with("NSpid:") && std::ranges::count(line, '\t') > 1;
   });
@@ -93,7 +113,7 @@ void for_each_process(const std::function<void(const Process&)>& visit) {
   bool found_new = true;
   for (int listing = 0; found_new && listing < kMaxListings; ++listing) {
     found_new = false;
-    for (const std::string& name : list_folder("/proc")) {
+    for (const std::string& name : list_under_proc("/proc")) {
       const auto pid = to_integer<pid_t>(name);
       if (!pid || !seen.insert(*pid).second) continue;
       found_new = true;
@@ -111,12 +131,14 @@ std::vector<Process> descendants(pid_t root) {
   std::vector<Process> tree;
   if (auto process = read_process(root)) tree.push_back(std::move(*process));
   std::unordered_set<pid_t> members{root};
+  const Token own_mark = mark_of(root).value_or(0);
   for (size_t next = 0; next < tree.size(); ++next) {
     for (const pid_t pid :
          kernel_lists_children ? listed_children(tree[next]) : children_of[tree[next].id.pid]) {
       auto child = read_process(pid);
       // Its parent is checked again, since the pid may have been reused after it was listed.
-      if (!child || child->ended || !members.contains(child->parent) || mark_of(pid) == kDaemonMark) continue;
+      if (!child || child->ended || !members.contains(child->parent) || is_stranger(mark_of(pid), own_mark))
+        continue;
       if (members.insert(pid).second) tree.push_back(std::move(*child));
     }
   }

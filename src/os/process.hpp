@@ -28,6 +28,12 @@ struct Process {
   std::string name;
 };
 
+// The functions here throw CannotLook if the host is short of descriptors or memory. They never take that for
+// a process that has gone.
+
+/// A file in the process's folder under /proc. Empty if the process has gone, or is hidden from this user.
+[[nodiscard]] std::optional<std::string> read_process_file(pid_t pid, std::string_view name,
+                                                           size_t limit = 64 << 10U);
 [[nodiscard]] std::optional<Process> read_process(pid_t pid);
 /// Only if that very process still runs.
 [[nodiscard]] std::optional<Process> living(ProcessId id);
@@ -42,7 +48,7 @@ struct Process {
 /// listing leaves its child in the result.
 void for_each_process(const std::function<void(const Process&)>& visit);
 
-/// The living processes below `root`, parents first, without berth's own daemons and what is below them.
+/// The living processes below `root`, parents first, without those that are not its own: see is_stranger().
 [[nodiscard]] std::vector<Process> descendants(pid_t root);
 
 /// Readable once that very process has ended. Empty if it already has, or before Linux 5.3.

@@ -14,6 +14,10 @@ namespace {
 // Runs on the parent's memory, so it makes system calls and nothing else.
 [[noreturn]] void become(const Spawn& what, char* const* arguments, char* const* environment,
                          volatile int& failure) {
+  if (what.before_exec && !what.before_exec()) {
+    failure = EAGAIN;
+    _exit(127);
+  }
   if (what.reset_signals) {
     for (int number = 1; number < NSIG; ++number) signal(number, SIG_DFL);
   }

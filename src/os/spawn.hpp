@@ -1,6 +1,7 @@
 #pragma once
 
 #include <csignal>
+#include <functional>
 
 #include "os/environment.hpp"
 #include "os/file.hpp"
@@ -24,6 +25,9 @@ struct Spawn {
   int input = -1;
   int output = -1;
   int errors = -1;
+  /// Runs in the child, on the parent's memory, so only a parent with one thread may set it. If it returns
+  /// false, the start fails with EAGAIN.
+  std::function<bool()> before_exec;
 };
 
 /// The child's pid once it has been executed, else errno. Without `reset_signals`, this process must have

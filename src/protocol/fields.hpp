@@ -56,6 +56,7 @@ void fields(auto& field, HolderTraits& extras) {
   field("has_ready_command", extras.has_ready_command)("ready_timeout_ms", extras.ready_timeout);
   field("has_on_demand_command", extras.has_on_demand_command);
   field("mps_pipe_directory", extras.mps_pipe_directory)("reattaches", extras.reattaches)("job", extras.job);
+  if (std::is_same_v<decltype(field), FieldReader&> || extras.queue != 0) field("queue", extras.queue);
 }
 void fields(auto& field, GateSample& sample) {
   field("quns", sample.quns)("freeMiB", sample.free_mib)("util3d", sample.util3d);
@@ -77,6 +78,12 @@ void fields(auto& field, GrantedDevice& device) {
   field("total_bytes", ByteCount{device.total_bytes})("index_is_portable", device.index_is_portable);
   field("why_not_portable", device.why_not_portable);
 }
+void fields(auto& field, LeaseFindings& found) {
+  field("seen_ns", found.seen)("peak_bytes", found.peak)("ram_peak_bytes", found.ram_peak)("overran",
+                                                                                           found.overran);
+  field("peak_is_partial", found.peak_is_partial)("credits", found.credits)("yielded_to", found.yielded_to);
+  field("size_is_unknown", found.size_is_unknown)("overdue", found.is_overdue);
+}
 void fields(auto& field, LeaseRecord& lease) {
   field("id", LeaseName{lease.id})("token", lease.token)("holder", lease.holder)("name", lease.name);
   field("uid", lease.terms.uid);
@@ -87,6 +94,8 @@ void fields(auto& field, LeaseRecord& lease) {
   field("priority", lease.priority);
   if (std::is_same_v<decltype(field), FieldReader&> || lease.waited >= std::chrono::milliseconds(1))
     field("waited_ms", lease.waited);
+  if (std::is_same_v<decltype(field), FieldReader&> || lease.findings != LeaseFindings())
+    field("findings", lease.findings);
 }
 void fields(auto& field, ForeignHolder& holder) {
   field("pid", holder.pid)("uid", holder.uid)("name", holder.name)("bytes", holder.bytes);
@@ -109,12 +118,13 @@ void fields(auto& field, LeaseStatus& lease) {
   field("starting_alone", lease.starting_alone)("yielded", lease.yielded)("job", lease.job);
   field("ram_bytes", lease.ram_bytes)("ram_used_bytes", lease.ram_used_bytes);
   field("ram_peak_bytes", lease.ram_peak_bytes)("ram_overrun", lease.ram_overrun);
+  field("queue", lease.queue)("peak_is_partial", lease.peak_is_partial)("overdue", lease.is_overdue);
 }
 void fields(auto& field, WaiterStatus& waiter) {
   field("id", LeaseName{waiter.id})("name", waiter.name)("uid", waiter.uid)("pid", waiter.pid);
   field("bytes", waiter.bytes)("gpus", waiter.gpus)("priority", waiter.priority);
   field("parent", LeaseName{waiter.parent})("reason", waiter.reason)("detail", waiter.detail);
-  field("waited_ms", waiter.waited)("job", waiter.job)("ram_bytes", waiter.ram_bytes);
+  field("waited_ms", waiter.waited)("job", waiter.job)("ram_bytes", waiter.ram_bytes)("queue", waiter.queue);
 }
 void fields(auto& field, BrokerStatus& broker) {
   field("pid", broker.pid)("uid", broker.uid)("version", broker.version)("socket", broker.socket);
@@ -141,8 +151,7 @@ void fields(auto& field, Acquire& acquire) {
   field("up_to_quota", acquire.up_to_quota)("held_back_ms", acquire.held_back);
   field("takes_all_visible", acquire.takes_all_visible)("avoid", acquire.avoid);
 }
-template <
-    OneOf<Accept, Query, Lingering, Finish, Release, Offer, Attached, Released, Ready, GetUsage> Message>
+template <OneOf<Accept, Query, Lingering, Finish, Offer, Attached, Released, Ready, GetUsage> Message>
 void fields(auto& field, Message& message) {
   field("id", LeaseName{message.id});
 }
@@ -153,7 +162,7 @@ void fields(auto& field, Started& started) {
 }
 void fields(auto& field, Attach& attach) { field("lease", attach.lease); }
 void fields(auto& field, Renew& renew) { field("id", LeaseName{renew.id})("ttl_ms", renew.ttl); }
-void fields(auto& field, Cancel& cancel) { field("ids", LeaseNames{cancel.ids}); }
+void fields(auto& field, Cancel& cancel) { field("ids", LeaseNames{cancel.ids})("uid", cancel.uid); }
 void fields(auto& field, Stop& stop) { field("force", stop.force); }
 void fields(auto& field, Granted& granted) {
   field("lease", granted.lease)("kill_grace_ms", granted.kill_grace);
@@ -169,6 +178,8 @@ void fields(auto& field, Waiting& waiting) {
 void fields(auto& field, Refused& refused) {
   field("token", refused.token);
   fields(field, refused.error);
+  if (std::is_same_v<decltype(field), FieldReader&> || refused.queue_cancelled_at != Time())
+    field("queue_cancelled_ns", refused.queue_cancelled_at);
 }
 void fields(auto& field, Terminate& terminate) {
   field("id", LeaseName{terminate.id})("why", terminate.why)("overrun", terminate.overrun);
@@ -177,7 +188,7 @@ void fields(auto& field, Terminate& terminate) {
 void fields(auto& field, CancelOutcome& outcome) {
   field("id", LeaseName{outcome.id})("error", outcome.error)("ending", outcome.ending);
   field("parts", LeaseNames{outcome.parts})("orphans", outcome.orphans);
-  field("mps_pipe_directory", outcome.mps_pipe_directory);
+  field("mps_pipe_directory", outcome.mps_pipe_directory)("stopped_keeper", outcome.stopped_keeper);
 }
 void fields(auto& field, Cancelled& cancelled) {
   field("outcomes", cancelled.outcomes)("kill_grace_ms", cancelled.kill_grace);
@@ -220,15 +231,16 @@ void fields(auto& field, EndedLease& lease) {
   field("devices", lease.devices)("bytes", lease.bytes)("exclusive", lease.exclusive);
   field("priority", lease.priority)("time_limit_ms", lease.time_limit)("arrived_ms", lease.arrived_ms);
   field("started_ms", lease.started_ms)("ended_ms", lease.ended_ms)("peak_bytes", lease.peak_bytes);
-  field("overrun", lease.overrun);
+  field("overrun", lease.overrun)("is_partial", lease.is_partial);
 }
 void fields(auto& field, GetStatus& request) { field("max_waiting", request.max_waiting); }
 void fields(auto& field, GetHistory& request) { field("limit", request.limit); }
-void fields(auto& field, Backlog& backlog) { field("jobs", backlog.jobs); }
+void fields(auto& field, Backlog& backlog) { field("jobs", backlog.jobs)("ready", backlog.ready); }
+void fields(auto& field, Release& release) { field("id", LeaseName{release.id})("force", release.force); }
 void fields(auto& field, Change& change) { field("id", LeaseName{change.id})("priority", change.priority); }
 void fields(auto& field, Usage& usage) {
   field("id", LeaseName{usage.id})("peak_bytes", usage.peak_bytes)("overrun", usage.overrun);
-  field("ram_peak_bytes", usage.ram_peak_bytes);
+  field("ram_peak_bytes", usage.ram_peak_bytes)("peak_is_partial", usage.peak_is_partial);
 }
 void fields(auto& field, HistoryReply& reply) { field("leases", reply.leases); }
 

@@ -47,8 +47,31 @@ struct HolderTraits {
   bool reattaches = false;
   /// The number of the submitted job that it runs, or zero.
   std::uint64_t job = 0;
+  /// Which of its user's queues that job is in, or zero if that is not known.
+  std::uint32_t queue = 0;
 
   bool operator==(const HolderTraits&) const = default;
+};
+
+/// What a broker has found out about a lease, stored so that the next broker need not begin again.
+struct LeaseFindings {
+  /// When it was last known to be held and measured.
+  Time seen;
+  std::optional<Bytes> peak;
+  std::optional<Bytes> ram_peak;
+  bool overran = false;
+  /// It went unmeasured for a time, so its true peak may be higher.
+  bool peak_is_partial = false;
+  /// The untracked credit of each of its devices.
+  std::vector<Bytes> credits;
+  /// The leases for whose sake it is charged only what it uses.
+  std::vector<LeaseId> yielded_to;
+  /// It stands for a living job whose own lease was lost with the store.
+  bool size_is_unknown = false;
+  /// It has been held for longer than max_time_limit, and that has been reported.
+  bool is_overdue = false;
+
+  bool operator==(const LeaseFindings&) const = default;
 };
 
 /// All that is needed to take a lease back after a restart: from the store, or from its holder.
@@ -75,6 +98,7 @@ struct LeaseRecord {
   /// These two are for the history.
   int priority = 0;
   Duration waited{};
+  LeaseFindings findings;
 
   [[nodiscard]] Time time_limit_ends() const { return after(started, terms.time_limit); }
   /// What it holds on each of its devices, or the least if they differ.

@@ -102,6 +102,8 @@ struct Attach {
 struct Release {
   static constexpr std::string_view kOp = "release";
   LeaseId id = 0;
+  /// Even from a living holder, whose memory then counts as foreign.
+  bool force = false;
 };
 struct Renew {
   static constexpr std::string_view kOp = "renew";
@@ -111,6 +113,8 @@ struct Renew {
 struct Cancel {
   static constexpr std::string_view kOp = "cancel";
   std::vector<LeaseId> ids;
+  /// And all that this user holds, waits for or has queued.
+  std::optional<Uid> uid;
 };
 struct GetStatus {
   static constexpr std::string_view kOp = "status";
@@ -129,6 +133,8 @@ struct GetHistory {
 struct Backlog {
   static constexpr std::string_view kOp = "backlog";
   std::uint64_t jobs = 0;
+  /// Those of them that wait for no other job.
+  std::uint64_t ready = 0;
 };
 /// Gives a waiter another priority. It keeps its age.
 struct Change {
@@ -245,6 +251,8 @@ struct Refused {
   /// Zero unless it answers an Acquire.
   Token token = 0;
   Error error;
+  /// For a submitted job: all that its user had queued by this time has been cancelled.
+  Time queue_cancelled_at;
 };
 struct Done {
   static constexpr std::string_view kOp = "done";
@@ -283,6 +291,8 @@ struct CancelOutcome {
   /// It has no keeper, so the canceller must signal these.
   std::vector<ProcessId> orphans;
   std::optional<std::string> mps_pipe_directory;
+  /// Its keeper is stopped, so the canceller must continue it.
+  std::optional<ProcessId> stopped_keeper;
 };
 struct Cancelled {
   static constexpr std::string_view kOp = "cancelled";
@@ -301,6 +311,7 @@ struct Usage {
   /// At some time it used more of a device than it reserved.
   bool overrun = false;
   std::optional<Bytes> ram_peak_bytes;
+  bool peak_is_partial = false;
 };
 struct HistoryReply {
   static constexpr std::string_view kOp = "history";

@@ -83,6 +83,10 @@ struct LeaseStatus {
   std::optional<Bytes> ram_peak_bytes;
   /// It uses more host memory than it reserved; `overrun` is then set too.
   bool ram_overrun = false;
+  std::optional<std::uint32_t> queue;
+  bool peak_is_partial = false;
+  /// It has been held for longer than max_time_limit.
+  bool is_overdue = false;
 };
 
 struct WaiterStatus {
@@ -99,6 +103,7 @@ struct WaiterStatus {
   Duration waited{};
   std::optional<std::uint64_t> job;
   Bytes ram_bytes = 0;
+  std::optional<std::uint32_t> queue;
 };
 
 struct BrokerStatus {
@@ -185,6 +190,8 @@ struct EndedLease {
   std::int64_t ended_ms = 0;
   std::optional<Bytes> peak_bytes;
   bool overrun = false;
+  /// No broker watched all of it, so its peak may have been higher and its end later.
+  bool is_partial = false;
 };
 
 struct Status {

@@ -30,10 +30,16 @@ struct AttemptRecord {
   /// starting.
   Outcome outcome;
 
-  void end_now() {
-    phase = Phase::ended;
+  /// The command has exited, though its keeper may have more to add.
+  void note_exit(int wait_status) {
+    outcome.wait_status = wait_status;
     ended_at = monotonic_now();
     ended_ms = wall_clock_ms(ended_at);
+  }
+  [[nodiscard]] bool has_exit() const { return ended_ms != 0; }
+  void end_now() {
+    note_exit(outcome.wait_status);
+    phase = Phase::ended;
   }
 };
 

@@ -34,7 +34,7 @@ void fields(auto& field, Job& job) {
   field("ended_ms", job.ended_ms)("exit_code", job.exit_code)("granted_bytes", job.granted_bytes);
   field("peak_bytes", job.peak_bytes)("devices", job.devices)("reason", job.reason)("detail", job.detail);
   field("in_slurm", job.in_slurm)("slurm_job", job.slurm_job)("last_failure", job.last_failure);
-  field("earlier_attempts", job.earlier_attempts);
+  field("earlier_attempts", job.earlier_attempts)("peak_is_partial", job.peak_is_partial);
 }
 
 void fields(auto& field, JobOrder& order) {
@@ -55,6 +55,7 @@ void fields(auto& field, Submit& submit) {
 }
 void fields(auto& field, ListJobs& list) {
   field("jobs", list.jobs)("states", list.states)("limit", list.limit)("newest_first", list.newest_first);
+  field("is_overview", list.is_overview);
 }
 void fields(auto& field, CountJobs& count) { field("jobs", count.jobs)("follow", count.follow); }
 void fields(auto& field, DescribeJob& describe) { field("id", describe.id); }
@@ -66,7 +67,7 @@ void fields(auto& /*field*/, StopRunner& /*stop*/) {}
 void fields(auto& field, AskSlurm& ask) { field("is_patient", ask.is_patient); }
 
 void fields(auto& field, Submitted& done) { field("jobs", done.jobs)("warnings", done.warnings); }
-void fields(auto& field, JobList& list) { field("jobs", list.jobs); }
+void fields(auto& field, JobList& list) { field("jobs", list.jobs)("tally", list.tally); }
 void fields(auto& field, JobCount& count) {
   field("tally", count.tally)("problem", count.problem)("warning", count.warning);
 }

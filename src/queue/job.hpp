@@ -152,6 +152,7 @@ struct Job {
   /// On each device.
   std::optional<Bytes> granted_bytes;
   std::optional<Bytes> peak_bytes;
+  bool peak_is_partial = false;
   std::string devices;
   /// Why it waits or did not succeed: one word for scripts, and a line for people.
   Reason reason;

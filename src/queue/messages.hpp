@@ -22,6 +22,8 @@ struct ListJobs {
   /// Of rows.
   std::uint32_t limit = 1000;
   bool newest_first = false;
+  /// In place of the three fields above: all that run, the next to start and the last to have ended.
+  bool is_overview = false;
 };
 struct CountJobs {
   JobRanges jobs;
@@ -67,6 +69,8 @@ struct Submitted {
 };
 struct JobList {
   std::vector<Job> jobs;
+  /// For an overview.
+  std::optional<Tally> tally;
 };
 struct JobCount {
   Tally tally;

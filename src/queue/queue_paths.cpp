@@ -18,10 +18,12 @@ QueuePaths queue_paths() {
           .is_default = own.scope == Paths::Scope::user && !is_named};
 }
 
+std::uint32_t QueuePaths::id() const {
+  return static_cast<std::uint32_t>(StableHash().add(folder).value()) | 1U;
+}
+
 Result<Fd> take_runner_lock(const QueuePaths& paths) {
-  return ensure_own_folder(paths.runtime_folder).and_then([&] {
-    return try_lock_file(paths.socket + ".lock");
-  });
+  return ensure_own_folder(paths.runtime_folder).and_then([&] { return try_lock_file(paths.lock()); });
 }
 
 }  // namespace berth

@@ -14,6 +14,9 @@ struct QueuePaths {
   /// Neither BERTH_HOME nor BERTH_SOCKET chose it, so it is the one that the user unit serves.
   bool is_default = false;
 
+  /// Tells this queue from the user's other queues on the same broker. It is never zero.
+  [[nodiscard]] std::uint32_t id() const;
+  [[nodiscard]] std::string lock() const { return socket + ".lock"; }
   [[nodiscard]] std::string store() const { return folder + "/jobs.db"; }
   [[nodiscard]] std::string runner_log() const { return folder + "/runner.log"; }
   [[nodiscard]] std::string logs_folder() const { return folder + "/logs"; }

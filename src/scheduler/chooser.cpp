@@ -28,6 +28,7 @@ const Request* Chooser::next_to_start(const DeviceSet& undecided, Time now) {
     if (best_of_user != nullptr && best_of_user->priority > lane.key().priority) continue;
     if (state_.is_gated(lane) || (state_.devices_needed(lane.key()) & undecided).any()) continue;
     const Request* first = first_to_fit(lane, now);
+    if (first != nullptr && precedence_.owed_the_quota(*first, now) != nullptr) continue;
     if (first != nullptr && (best_of_user == nullptr || goes_before(*first, *best_of_user)))
       best_of_user = first;
   }

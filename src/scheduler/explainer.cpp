@@ -28,7 +28,7 @@ std::optional<WaitReason> obstacle(const Terms& terms, const Ledger& ledger, boo
 
 }  // namespace
 
-Explanation Explainer::explain(LeaseId id, Time now) const {
+Explanation Explainer::explain(LeaseId id, Time now, Readings readings) const {
   const Lane::Entry* entry = state_.queue.find(id);
   ensure(entry != nullptr, "a waiting request");
   const Request& request = entry->request;
@@ -43,7 +43,9 @@ Explanation Explainer::explain(LeaseId id, Time now) const {
     if (!entry->lane->key().usable[device]) continue;
     const Ledger& ledger = state_.ledgers_for(entry->lane->key())[device];
     Explanation here{WaitReason::reading, device, ledger.bytes_for(terms.size), 0};
-    if (const auto reason = obstacle(terms, ledger, ledger.is_stale(now, max_age))) {
+    if (const auto reason = obstacle(
+            terms, ledger,
+            ledger.is_stale(now, max_age) && (readings == Readings::fresh || !ledger.has_been_read()))) {
       here.reason = *reason;
     } else if (state_.policy.max_overtakes == 0) {
       if (const Request* ahead = precedence_.strictly_ahead(request, device, now)) here.behind = ahead->id;
@@ -73,7 +75,11 @@ Explanation Explainer::explain(LeaseId id, Time now) const {
   if (ram_is_unknown) explanation.reason = WaitReason::reading;
   if (may_never_fit || ram_is_unknown) return explanation;
   if (explanation.reason == WaitReason::reading && request.ram > 0) explain_ram(request, explanation, now);
-  if (within.count() < request.device_count) explanation.reason = WaitReason::quota;
+  if (const Request* elder =
+          explanation.reason == WaitReason::reading ? precedence_.owed_the_quota(request, now) : nullptr)
+    explanation = {WaitReason::quota, explanation.device, explanation.wanted, elder->id};
+  if (within.count() < request.device_count)
+    explanation = {WaitReason::quota, explanation.device, explanation.wanted};
   if (state_.is_gated(*entry->lane)) explanation.reason = WaitReason::gate;
   return explanation;
 }

@@ -17,9 +17,16 @@ struct Explanation {
 /// Says why a request waits.
 class Explainer {
  public:
+  enum class Readings : std::uint8_t {
+    /// A device that is being read again has the reason `reading`, since the new figures may make room.
+    fresh,
+    /// For a person: whoever was in the way at the last reading is named meanwhile.
+    last,
+  };
+
   explicit Explainer(const SchedulerState& state) : state_(state) {}
 
-  [[nodiscard]] Explanation explain(LeaseId id, Time now) const;
+  [[nodiscard]] Explanation explain(LeaseId id, Time now, Readings readings) const;
   /// For each device where nothing but memory is in a request's way, how much would have to be freed.
   [[nodiscard]] std::vector<Hold> shortfalls(LeaseId id, Time now) const;
 

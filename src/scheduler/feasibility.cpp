@@ -26,7 +26,8 @@ DeviceSet Feasibility::ever_within_quota(const Request& request) const {
   if (!state_.book.is_active()) return within;
   const Quota& quota = state_.book.quotas().of(request.terms.uid);
   if (quota.jobs == 0 || request.device_count > quota.gpus || request.ram > quota.ram) return {};
-  const Size size = request.terms.size;
+  // An exclusive lease keeps all of its devices from others.
+  const Size size = request.terms.exclusive ? Size() : request.terms.size;
   for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device) {
     const Bytes bytes = size.unit == Size::Unit::bytes
                             ? size.amount
@@ -156,6 +157,9 @@ Failure Feasibility::above_quota(const Request& request) const {
   if (request.ram > quota.ram)
     return refusal(format_bytes(request.ram) + " of host memory", format_bytes(quota.ram),
                    "give a smaller --ram, or ");
+  if (request.terms.exclusive && request.terms.size != Size())
+    return refusal("an exclusive lease, which counts as all of its GPUs,", format_bytes(quota.vram),
+                   "leave --exclusive out, or ");
   const std::string size = request.terms.size == Size() ? "a whole GPU" : format_size(request.terms.size);
   return refusal(request.device_count == 1 ? size : formatted("{} x {}", request.device_count, size),
                  format_bytes(quota.vram), "give a smaller --vram, or ");

@@ -76,6 +76,7 @@ class Ledger {
   /// Ends the hold on other starts that a lease that starts alone has.
   void note_ready(LeaseId lease);
   void set_yielded(LeaseId lease, bool yielded);
+  void restore_credit(Bytes bytes) { credit_.restore(bytes); }
 
   /// One reading at a time: each begin is followed by a record or a failure.
   void begin_reading(Time now);

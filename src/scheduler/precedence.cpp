@@ -8,10 +8,33 @@ namespace berth {
 // The oldest request of the lane, within its quota, that could start on `devices` once the leases that are
 // not lasting have ended.
 const Request* Precedence::oldest_viable(const Lane& lane, const DeviceSet& devices, Time now) const {
+  return oldest_viable(lane, quota_.plannable(lane.key(), devices), quota_.allowance_for(lane.key()), now);
+}
+
+const Request* Precedence::owed_the_quota(const Request& request, Time now) const {
+  if (!state_.book.is_active() || request.grows != 0) return nullptr;
+  const auto is_passed = [&](const Request& elder, const Lane& lane) {
+    // By arrival too, or under strict order two users could each wait for the other.
+    return goes_before(elder, request) && would_pass(request, elder) &&
+           lane.is_starving(elder, state_.policy.max_overtakes);
+  };
+  for (const Lane& lane : state_.queue.lanes()) {
+    if (lane.key().uid != request.terms.uid || !is_passed(lane.first(), lane)) continue;
+    const Allowance allowance = quota_.eventual_allowance_for(lane.key(), now);
+    const DeviceSet open = allowance.left.gpus >= lane.key().device_count
+                               ? lane.key().usable
+                               : lane.key().usable & allowance.held;
+    const Request* elder = oldest_viable(lane, open, allowance, now);
+    if (elder != nullptr && is_passed(*elder, lane) && !quota_.has_room_for_both(*elder, request))
+      return elder;
+  }
+  return nullptr;
+}
+
+const Request* Precedence::oldest_viable(const Lane& lane, const DeviceSet& open, const Allowance& allowance,
+                                         Time now) const {
   const Lane::Key& key = lane.key();
-  const DeviceSet open = quota_.plannable(key, devices);
   if (state_.is_gated(lane) || open.count() < key.device_count || !is_ram_viable(key, now)) return nullptr;
-  const Allowance allowance = quota_.allowance_for(key);
   std::array<std::uint64_t, kMaxDevices> rooms;  // NOLINT(*-member-init): only `count` are read
   size_t count = 0;
   size_t with_room_for_first = 0;

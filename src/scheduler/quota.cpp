@@ -15,6 +15,7 @@ void QuotaBook::add(const PlacedLease& lease) {
   if (!is_active_) return;
   Held& held = held_[lease.terms.uid];
   held.ram += lease.ram;
+  held.vram += lease.kept_from_others;
   ++held.jobs;
   for (const Hold& hold : lease.holds) {
     held.vram += hold.bytes;
@@ -26,6 +27,7 @@ void QuotaBook::remove(const PlacedLease& lease) {
   if (!is_active_) return;
   Held& held = held_.at(lease.terms.uid);
   held.ram -= lease.ram;
+  held.vram -= lease.kept_from_others;
   --held.jobs;
   for (const Hold& hold : lease.holds) {
     held.vram -= hold.bytes;
@@ -45,6 +47,7 @@ Allowance QuotaBook::allowance(Uid uid, const PlacedLease* apart_from) const {
   std::uint64_t jobs = held.jobs;
   if (apart_from != nullptr) {
     for (const Hold& hold : apart_from->holds) vram -= hold.bytes;
+    vram -= apart_from->kept_from_others;
     --jobs;
   }
   Allowance allowance{{less(quota.vram, vram), less(quota.ram, held.ram),
@@ -52,6 +55,8 @@ Allowance QuotaBook::allowance(Uid uid, const PlacedLease* apart_from) const {
   for (const auto& [device, leases] : held.leases_on) allowance.held.set(device);
   return allowance;
 }
+
+bool QuotaBook::is_exceeded_by(Uid uid) const { return held_by(uid).vram > quotas_.of(uid).vram; }
 
 std::string QuotaBook::describe_use(Uid uid) const {
   const Quota& quota = quotas_.of(uid);

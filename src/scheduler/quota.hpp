@@ -55,6 +55,7 @@ class QuotaBook {
   [[nodiscard]] const Quotas& quotas() const { return quotas_; }
   /// As if the user did not hold `apart_from`.
   [[nodiscard]] Allowance allowance(Uid uid, const PlacedLease* apart_from) const;
+  [[nodiscard]] bool is_exceeded_by(Uid uid) const;
   /// "16G of 24G, 2 of 2 GPUs"
   [[nodiscard]] std::string describe_use(Uid uid) const;
 

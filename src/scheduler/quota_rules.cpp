@@ -8,7 +8,40 @@ Allowance QuotaRules::allowance_for(const Lane::Key& key) const {
   if (!state_.book.is_active()) return {};
   const PlacedLease* growing =
       key.alone == 0 ? nullptr : state_.lease(state_.queue.find(key.alone)->request.grows);
-  Allowance allowance = state_.book.allowance(key.uid, growing);
+  return for_lane(state_.book.allowance(key.uid, growing), key, growing);
+}
+
+Allowance QuotaRules::eventual_allowance_for(const Lane::Key& key, Time now) const {
+  QuotaBook lasting(state_.book.quotas());
+  for (const auto& [id, lease] : state_.leases) {
+    if (lease.terms.uid == key.uid && Ledger::is_lasting(*state_.ledgers[lease.holds[0].device].account(id),
+                                                         state_.policy.protect_horizon, now))
+      lasting.add(lease);
+  }
+  return for_lane(lasting.allowance(key.uid, nullptr), key, nullptr);
+}
+
+bool QuotaRules::has_room_for_both(const Request& one, const Request& other) const {
+  const Allowance allowance = state_.book.allowance(one.terms.uid, nullptr);
+  Quota needed{0, one.ram + other.ram, 0, 2};
+  for (const Request* request : {&one, &other}) {
+    const DeviceSet& usable = state_.queue.find(request->id)->lane->key().usable;
+    Bytes most = 0;
+    for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device) {
+      const Ledger& ledger = state_.ledgers[device];
+      if (usable[device])
+        most = std::max(most,
+                        request->terms.exclusive ? ledger.ceiling() : ledger.bytes_for(request->terms.size));
+    }
+    needed.vram += most * request->device_count;
+    needed.gpus += request->device_count;
+  }
+  const Quota& left = allowance.left;
+  return needed.vram <= left.vram && needed.ram <= left.ram && needed.gpus <= left.gpus &&
+         needed.jobs <= left.jobs;
+}
+
+Allowance QuotaRules::for_lane(Allowance allowance, const Lane::Key& key, const PlacedLease* growing) {
   Quota& left = allowance.left;
   // An exclusive lease needs devices that its user is not on.
   const size_t reusable = key.exclusive && growing == nullptr ? 0 : (allowance.held & key.usable).count();
@@ -22,6 +55,7 @@ std::uint64_t QuotaRules::quota_room(const Allowance& allowance, const Lane::Key
                                      DeviceSlot device) const {
   if (!state_.book.is_active()) return kUnlimited;
   const Bytes bytes = allowance.left.vram / key.device_count;
+  if (key.exclusive && bytes < state_.ledgers[device].ceiling()) return 0;
   return key.unit == Size::Unit::bytes || bytes == 0
              ? bytes
              : share_of(state_.ledgers_for(key)[device].whole(), bytes);

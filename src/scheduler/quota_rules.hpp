@@ -18,7 +18,15 @@ class QuotaRules {
   /// Those of `devices` that its user's quota lets a request of the lane plan on.
   [[nodiscard]] DeviceSet plannable(const Lane::Key& key, const DeviceSet& devices) const;
 
+  /// The same as allowance_for(), once the user's leases that are not lasting have ended.
+  [[nodiscard]] Allowance eventual_allowance_for(const Lane::Key& key, Time now) const;
+  /// Whether two waiting requests of one user could surely both be granted within the quota.
+  [[nodiscard]] bool has_room_for_both(const Request& one, const Request& other) const;
+
  private:
+  [[nodiscard]] static Allowance for_lane(Allowance allowance, const Lane::Key& key,
+                                          const PlacedLease* growing);
+
   const SchedulerState& state_;
 };
 

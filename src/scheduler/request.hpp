@@ -83,6 +83,8 @@ struct PlacedLease {
   std::vector<Hold> holds;
   Time started;
   Bytes ram = 0;
+  /// The rest of its devices, if it keeps others off them. The scheduler sets it, for the quota.
+  Bytes kept_from_others = 0;
 };
 
 [[nodiscard]] std::string format_lease_id(LeaseId id);

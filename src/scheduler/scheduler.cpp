@@ -80,6 +80,7 @@ Request Scheduler::withdraw(LeaseId id) {
 
 void Scheduler::recheck_waiters(Decisions& decisions) {
   devices_changed_ = false;
+  if (state_.book.is_active()) count_all_in(state_.book.quotas());
   std::vector<const Request*> waiters;
   for (const Lane& lane : state_.queue.lanes()) lane.list(waiters);
   for (const Request* waiter : waiters) {
@@ -116,7 +117,7 @@ void Scheduler::restore(PlacedLease lease) {
   open_accounts(stored);
 }
 
-void Scheduler::open_accounts(const PlacedLease& lease) {
+void Scheduler::open_accounts(PlacedLease& lease) {
   for (const Hold& hold : lease.holds) {
     state_.ledgers.at(hold.device)
         .open_account({.lease = lease.id,
@@ -134,7 +135,7 @@ void Scheduler::open_accounts(const PlacedLease& lease) {
                        .started = lease.started,
                        .admission = state_.next_admission});
   }
-  state_.book.add(lease);
+  count_in_quota(lease);
   ++state_.next_admission;
 }
 
@@ -170,7 +171,9 @@ void Scheduler::expect_end(LeaseId id, Time end) {
 
 void Scheduler::note_ready(LeaseId id) {
   PlacedLease& lease = state_.leases.at(id);
+  state_.book.remove(lease);
   lease.terms.starts_alone = false;
+  count_in_quota(lease);
   for (const Hold& hold : lease.holds) state_.ledgers[hold.device].note_ready(id);
 }
 
@@ -216,10 +219,24 @@ std::vector<LeaseId> Scheduler::order_of_service(size_t limit) const {
   return order;
 }
 
+void Scheduler::count_in_quota(PlacedLease& lease) {
+  lease.kept_from_others = 0;
+  if (!state_.book.is_active()) return;
+  for (const Hold& hold : lease.holds) {
+    if (lease.terms.exclusive || lease.terms.starts_alone)
+      lease.kept_from_others += less(state_.ledgers[hold.device].ceiling(), hold.bytes);
+  }
+  state_.book.add(lease);
+}
+
+void Scheduler::count_all_in(Quotas quotas) {
+  state_.book = QuotaBook(std::move(quotas));
+  for (auto& [id, lease] : state_.leases) count_in_quota(lease);
+}
+
 void Scheduler::set_quotas(Quotas quotas) {
   if (quotas == state_.book.quotas()) return;
-  state_.book = QuotaBook(std::move(quotas));
-  for (const auto& [id, lease] : state_.leases) state_.book.add(lease);
+  count_all_in(std::move(quotas));
   devices_changed_ = true;
 }
 
@@ -232,7 +249,7 @@ void Scheduler::resize(LeaseId id, Size size, Time now) {
     hold.bytes = state_.ledgers[hold.device].resize_account(id, size, now);
     state_.queue.add_held(lease.terms.uid, hold.bytes);
   }
-  state_.book.add(lease);
+  count_in_quota(lease);
 }
 
 void Scheduler::freeze(LeaseId id, Bytes resident, Time now) {
@@ -297,7 +314,8 @@ void Scheduler::schedule(Time now, Decisions& decisions) {
       state_.shortage.note_grant(*next, holds[0].bytes, state_.queue.find(next->id)->lane->key().usable, now);
     const Request request = withdraw(next->id);
     state_.queue.note_grant(request, chosen,
-                            state_.policy.max_overtakes == kAnyOvertakes ? 0 : state_.policy.max_overtakes);
+                            state_.policy.max_overtakes == kAnyOvertakes ? 0 : state_.policy.max_overtakes,
+                            state_.book.is_active());
     // A head start is charged twice until the next reading, which errs on the safe side.
     if (request.grows == 0) restore({request.id, request.terms, std::move(holds), now, request.ram});
     if (request.grows != 0) resize(request.grows, request.terms.size, now);

@@ -63,6 +63,8 @@ class Scheduler {
   void revoke(LeaseId id);
   /// Takes back a lease that was granted before a restart, whether or not it fits.
   void restore(PlacedLease lease);
+  /// Takes back the device's untracked credit from before a restart.
+  void restore_credit(DeviceSlot device, Bytes bytes) { state_.ledgers.at(device).restore_credit(bytes); }
 
   /// At once, whether or not it fits. To grow in turn, submit a request that `grows` it, and withdraw that
   /// before the lease is released.
@@ -89,7 +91,10 @@ class Scheduler {
   /// The waiters for whose sake others are kept out, under strict order too.
   [[nodiscard]] std::vector<LeaseId> protectors(Time now) const { return Precedence(state_).protectors(now); }
   [[nodiscard]] std::vector<LeaseId> order_of_service(size_t limit = SIZE_MAX) const;
-  [[nodiscard]] Explanation explain(LeaseId id, Time now) const { return Explainer(state_).explain(id, now); }
+  [[nodiscard]] Explanation explain(LeaseId id, Time now,
+                                    Explainer::Readings readings = Explainer::Readings::fresh) const {
+    return Explainer(state_).explain(id, now, readings);
+  }
 
   /// For each device where nothing but memory is in a request's way, how much would have to be freed.
   [[nodiscard]] std::vector<Hold> shortfalls(LeaseId id, Time now) const {
@@ -103,7 +108,9 @@ class Scheduler {
   [[nodiscard]] Feasibility feasibility() const { return Feasibility(state_); }
   void recheck_waiters(Decisions& decisions);
   PlacedLease& new_lease(LeaseId id);
-  void open_accounts(const PlacedLease& lease);
+  void open_accounts(PlacedLease& lease);
+  void count_in_quota(PlacedLease& lease);
+  void count_all_in(Quotas quotas);
   /// The result is valid until the next lease is made or taken.
   const PlacedLease& take_lease(LeaseId id);
   void note_frozen_change(DeviceSlot device);

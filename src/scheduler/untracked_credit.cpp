@@ -1,6 +1,7 @@
 #include "scheduler/untracked_credit.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace berth {
 namespace {
@@ -22,7 +23,10 @@ const Reading::OtherUse* find_process(const std::vector<Reading::OtherUse>& othe
 void UntrackedCredit::observe(const std::vector<Reading::OtherUse>& others, Bytes unlisted, Bytes room,
                               Time now) {
   if (room == 0 || !has_baseline_) {
-    credit_ = excess_ = doubtful_ = 0;
+    excess_ = doubtful_ = 0;
+    Bytes claimable = unlisted;
+    for (const auto& other : others) claimable += other.claimable ? other.bytes : 0;
+    credit_ = std::min({std::exchange(restored_, 0), room, claimable});
   } else {
     // Both sums cover the same processes, so one that becomes claimable brings no growth with it.
     Bytes before = last_unlisted_;

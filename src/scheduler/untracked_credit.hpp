@@ -28,6 +28,9 @@ class UntrackedCredit {
 
   /// Up to `bytes` that were a lease's may show as unattributed in the next reading. That is not growth.
   void expect_leftovers(Bytes bytes) { leftovers_ = std::min(leftovers_ + bytes, kMaxBytes); }
+  /// What an earlier broker had credited. The first reading keeps as much of it as could still be those
+  /// leases'.
+  void restore(Bytes bytes) { restored_ = std::max(restored_, bytes); }
   /// Gives up the credit beyond `room`, and returns it.
   Bytes limit_to(Bytes room);
 
@@ -42,6 +45,7 @@ class UntrackedCredit {
   Bytes leftovers_ = 0;
   bool has_baseline_ = false;
   Bytes credit_ = 0;
+  Bytes restored_ = 0;
   Bytes excess_ = 0;
   /// The part of the excess that is either an ended lease's memory on its way out, or a living one's.
   Bytes doubtful_ = 0;

@@ -43,7 +43,8 @@ const Lane::Entry* WaitQueue::find(LeaseId id) const {
   return entry == entries_.end() ? nullptr : &entry->second;
 }
 
-void WaitQueue::note_grant(const Request& granted, const DeviceSet& devices, size_t max_overtakes) {
+void WaitQueue::note_grant(const Request& granted, const DeviceSet& devices, size_t max_overtakes,
+                           bool has_quotas) {
   Turn& turn = turns_[granted.terms.uid];
   const Arrival after_all{latest_arrival_.time, latest_arrival_.id + 1};
   for (Lane& lane : lanes_) {
@@ -51,7 +52,8 @@ void WaitQueue::note_grant(const Request& granted, const DeviceSet& devices, siz
     const bool is_own = key.uid == granted.terms.uid;
     // Until now it was behind its own user's work, so other users took nothing from it.
     if (is_own && granted.seniority() < lane.first().seniority()) lane.forget_other_users_grants();
-    const bool competes = (key.usable & devices).any() || (key.ram > 0 && granted.ram > 0);
+    const bool competes =
+        (key.usable & devices).any() || (key.ram > 0 && granted.ram > 0) || (is_own && has_quotas);
     if (!competes || (is_own && key.priority < granted.priority)) continue;
     lane.note_grant(!is_own && turn_of(key.uid) < turn ? after_all : granted.arrival(), is_own,
                     max_overtakes);

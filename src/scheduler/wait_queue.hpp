@@ -42,7 +42,8 @@ class WaitQueue {
 
   /// Counts a grant as a pass of every request that could have used one of `devices` or its host memory, and
   /// that came earlier or whose user's turn it was.
-  void note_grant(const Request& granted, const DeviceSet& devices, size_t max_overtakes);
+  void note_grant(const Request& granted, const DeviceSet& devices, size_t max_overtakes,
+                  bool has_quotas = false);
 
   void add_held(Uid uid, Bytes bytes) { turns_[uid].held += bytes; }
   void remove_held(Uid uid, Bytes bytes) { turns_[uid].held -= bytes; }

@@ -258,6 +258,10 @@ class Berth:
         self.home.mkdir()
         self.socket = self.home / "broker.sock"
         self.env = {"PATH": f"{Path(BERTH).parent}:/usr/bin:/bin:/usr/sbin", "BERTH_HOME": str(self.home)}
+        if os.environ.get("BERTH_SANITIZED"):
+            # A report must not pass unseen, though the daemon is replaced at once. The fixture looks for these files.
+            options = f"log_path={self.folder}/sanitizer:abort_on_error=1:detect_leaks=0"
+            self.env.update(ASAN_OPTIONS=options, UBSAN_OPTIONS=options)
         self.driver = None
         self._opened = []
         self._base_config = self._pools = ""

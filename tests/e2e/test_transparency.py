@@ -170,7 +170,7 @@ def test_a_terminal_gets_one_live_line_that_is_erased(berth, columns):
         shell.expect(r"\r([^\r\n]+)\x1b\[K")
         line = shell.match.group(1)
         assert len(line) < columns
-        assert re.search(r"8G.*4G avail.*20G reserved.*(#1|place 1 of 1).*0s.*1h left.*eval\.py", line)
+        assert re.search(r"8G.*4G avail.*20G reserved.*(#1|place 1 of 1).*0s.*gives up in 1h.*eval\.py", line)
 
 
 def test_a_log_gets_plain_infrequent_lines(berth):

@@ -153,7 +153,9 @@ void Checker::count_passes(const Request& granted, const std::set<DeviceSlot>& d
     const bool is_own = other.terms.uid == granted.terms.uid;
     if (is_own) passes.surely_by_others = 0;
     const auto is_allowed = [&other = other](DeviceSlot device) { return other.allowed[device]; };
-    if (std::ranges::none_of(devices, is_allowed) && (other.ram == 0 || granted.ram == 0)) continue;
+    const bool shares_a_quota = is_own && world_.quotas != Quotas();
+    if (!shares_a_quota && std::ranges::none_of(devices, is_allowed) && (other.ram == 0 || granted.ram == 0))
+      continue;
     if (is_own && id < granted.id && other.priority >= granted.priority) ++passes.own;
     if (!is_own) ++passes.by_others;
     if (!is_own && id < granted.id) ++passes.surely_by_others;
@@ -192,10 +194,11 @@ void Checker::check_refusal(const Request& request) const {
   const Bytes least = request.terms.size.unit == Size::Unit::bytes ? request.terms.size.amount : 1;
   for (DeviceSlot device = 0; device < cards_.size(); ++device) {
     const bool fits = static_cast<Signed>(least + world_.device_policy.desktop_allowance) <= capacity(device);
-    const Bytes most =
-        request.terms.size.unit == Size::Unit::bytes
-            ? least
-            : static_cast<Bytes>(capacity(device) - allowance) * request.terms.size.amount / kWholeShare;
+    // An exclusive lease counts as all that it keeps from others.
+    const Size counted = request.terms.exclusive ? Size() : request.terms.size;
+    const Bytes most = counted.unit == Size::Unit::bytes
+                           ? least
+                           : static_cast<Bytes>(capacity(device) - allowance) * counted.amount / kWholeShare;
     if (device == world_.ram || most * request.device_count > quota.vram) continue;
     if (request.allowed[device] && fits && !world_.cards[device].health.fence) ++large_enough;
   }

@@ -1,6 +1,6 @@
-#include "scheduler/scheduler.hpp"
-
 #include <gtest/gtest.h>
+
+#include "scheduler/scheduler.hpp"
 
 namespace berth {
 namespace {
@@ -54,6 +54,30 @@ TEST_F(SchedulerTest, PlacementIsPreferenceThenFewestJobsThenBestFit) {
   EXPECT_EQ(device_of(start(1)), 1U);
   EXPECT_EQ(device_of(start(1, {.preferred = {2, 0}})), 2U);
   EXPECT_EQ(device_of(start(1)), 0U);
+}
+
+TEST_F(SchedulerTest, SmallJobsPassALargeOneOfTheirUserOnlyAFewTimesUnderAQuota) {
+  with_cards({24, 24});
+  scheduler.set_quotas({{.vram = 12 * kGiB}});
+  Ids running{start(4), start(4), start(4)};
+  const LeaseId large = submit(12);
+  for (int count = 0; count < 200; ++count) submit(4);
+  size_t ended = 0;
+  while (scheduler.is_waiting(large))
+    std::ranges::copy(release(running.at(ended++)), std::back_inserter(running));
+  EXPECT_EQ(running.size(), 3 + SchedulerPolicy().max_overtakes + 1);
+}
+
+TEST_F(SchedulerTest, AHoldCountsInTheQuotaAsAllThatItKeepsFromOthers) {
+  with_cards({24, 24});
+  scheduler.set_quotas({{.vram = 30 * kGiB}});
+  const LeaseId alone = start(1, {.terms = {.starts_alone = true}});
+  const LeaseId next = submit(8);
+  EXPECT_EQ(schedule(), Ids{});
+  scheduler.note_ready(alone);
+  EXPECT_EQ(schedule(), Ids{next});
+  EXPECT_FALSE(
+      scheduler.check({.terms = {.size = Size::of_bytes(kMiB), .exclusive = true}, .device_count = 2}));
 }
 
 TEST_F(SchedulerTest, UsersWhoHoldTheSameTakeTurns) {

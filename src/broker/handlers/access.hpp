@@ -8,6 +8,9 @@ namespace berth {
 constexpr LeaseId kMaxReturningId = LeaseId{1} << 48U;
 
 [[nodiscard]] Failure no_such_lease(LeaseId id);
+[[nodiscard]] inline Refused queue_was_cancelled(Token token, Time when) {
+  return {token, {ErrorCode::cancelled, "it was cancelled with `berth cancel --user`"}, when};
+}
 
 /// Says who may do what to which lease.
 class Access {

@@ -30,6 +30,11 @@ Result<> Admissions::handle(const Client& client, Acquire& request, Time now) {
   if (request.check_only) return check_only(client, request, now);
   const bool is_submitted = request.extras.job != 0;
   if (is_submitted) server_.be_patient_with(client.id);
+  if (const auto cancelled = parts_.cancelled_queues.find(client.peer.uid);
+      is_submitted && cancelled != parts_.cancelled_queues.end() && request.arrived < cancelled->second) {
+    server_.send(client.id, queue_was_cancelled(request.token, cancelled->second));
+    return {};
+  }
   recovery_->note_return(request.token);
   // The last broker recorded the grant, but died before it could say so.
   if (Holding* granted = leases_.find_by_token(client.peer.uid, request.token)) {

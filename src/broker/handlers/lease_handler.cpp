@@ -54,7 +54,11 @@ Result<> LeaseHandler::handle(const Client& client, Attach& attach, Time now) {
   const Token token = attach.lease.token;
   recovery_->note_return(token);
   Holding* holding = leases_.find_by_token(client.peer.uid, token);
-  if (holding == nullptr) {
+  if (holding == nullptr || holding->record.findings.size_is_unknown) {
+    // The keeper of a job of unknown size may come back late. Its mark proves whose it is.
+    if (holding == nullptr ? !recovery_->believes_holders(now) : mark_of(client.peer.pid) != token)
+      return no_such_lease(attach.lease.id);
+    if (holding != nullptr) leases_.finish(*holding, now);
     if (auto taken = take_back(client, attach.lease); !taken) return taken;
     holding = leases_.find_by_token(client.peer.uid, token);
   } else {
@@ -78,8 +82,8 @@ Result<> LeaseHandler::handle(const Client& client, Attach& attach, Time now) {
 Result<> LeaseHandler::handle(const Client& client, const GetUsage& request, Time /*now*/) {
   const Holding* holding = leases_.find(request.id);
   if (holding == nullptr) return no_such_lease(request.id);
-  server_.send(client.id,
-               Usage{request.id, holding->measured_peak(), holding->has_overrun, holding->ram_peak});
+  server_.send(client.id, Usage{request.id, holding->measured_peak(), holding->has_overrun, holding->ram_peak,
+                                holding->record.findings.peak_is_partial});
   return {};
 }
 
@@ -90,11 +94,12 @@ Result<> LeaseHandler::handle(const Client& client, const Release& release, Time
   const LeaseRecord& record = holding.record;
   if (holding.client == client.id) {
     leases_.finish(holding, now);
-  } else if (record.holder == Holder::process) {
-    return fail(ErrorCode::invalid,
-                "{} is held by pid {}, which may be using the memory; end that process instead",
-                format_lease_id(record.id), record.owner.pid);
-  } else if (record.holder == Holder::job && !holding.lingering &&
+  } else if (record.holder == Holder::process && !release.force) {
+    return fail(
+        ErrorCode::invalid,
+        "{} is held by pid {}, which may be using the memory; end that process instead, or add --force",
+        format_lease_id(record.id), record.owner.pid);
+  } else if (record.holder == Holder::job && !holding.lingering && !release.force &&
              (holding.client != 0 || living(record.command))) {
     return fail(ErrorCode::invalid,
                 "{0} belongs to a running job, which is using the memory; to end it, run `berth cancel {0}`",
@@ -118,7 +123,14 @@ Result<> LeaseHandler::handle(const Client& client, const Renew& renew, Time now
   if (ttl == kForever || ttl == Duration::zero()) {
     return fail(ErrorCode::invalid, "{} is not a time to live; give one like 24h", format_duration(ttl));
   }
-  leases_.renew(**found, ttl, now);
+  parts_.reload_config();
+  const Time latest_end = after(record.started, config_.max_time_limit);
+  if (after(now, ttl) > latest_end && (*found)->expires() >= latest_end - std::chrono::milliseconds(1)) {
+    return fail(ErrorCode::invalid,
+                "{} already lasts for all of this site's max_time_limit, {}; reserve again when it has ended",
+                format_lease_id(record.id), format_duration(config_.max_time_limit));
+  }
+  leases_.renew(**found, latest_end == kNever ? ttl : std::min(ttl, latest_end - now), now);
   if (auto stored = leases_.commit(now, true); !stored) return stored;
   server_.send(client.id, Done{});
   return {};
@@ -132,7 +144,13 @@ Result<> LeaseHandler::handle(const Client& client, const Cancel& cancel, Time n
   }
   Cancelled reply{{}, config_.kill_grace};
   std::optional<Census> census;
-  for (const LeaseId id : cancel.ids) {
+  std::vector<LeaseId> ids = cancel.ids;
+  if (cancel.uid) {
+    if (*cancel.uid != client.peer.uid && !access_.is_administrator(client))
+      return fail(ErrorCode::denied, "only an administrator may cancel another user's jobs; ask one");
+    cancel_all_of(*cancel.uid, ids, now);
+  }
+  for (const LeaseId id : ids) {
     CancelOutcome& outcome = reply.outcomes.emplace_back(CancelOutcome{id});
     if (auto cancelled = cancel_one(client, outcome, census, now); !cancelled)
       outcome.error = std::move(cancelled.error());
@@ -152,6 +170,7 @@ Result<> LeaseHandler::take_back(const Client& client, LeaseRecord record) {
   record.terms.uid = client.peer.uid;
   record.name = printable(record.name, kMaxNameCharacters);
   record.ttl = kForever;
+  record.findings = {};
   const Holding* parent = leases_.find(record.parent);
   if (parent != nullptr && parent->record.terms.uid != client.peer.uid) record.parent = 0;
   (record.holder == Holder::job ? record.keeper : record.owner) = process;
@@ -169,6 +188,20 @@ void LeaseHandler::take_away(Holding& holding, Time now) {
   server_.send(holding.client, Released{holding.record.id});
   leases_.finish(holding, now);
   announcer_.commit_this_turn();
+}
+
+void LeaseHandler::cancel_all_of(Uid uid, std::vector<LeaseId>& ids, Time now) {
+  parts_.cancelled_queues[uid] = now;
+  std::set<ClientId> runners;
+  for (const auto& [id, ticket] : room_.all()) {
+    if (ticket.request.terms.uid != uid) continue;
+    ids.push_back(id);
+    if (ticket.request.extras.job != 0) runners.insert(ticket.client);
+  }
+  for (const auto& [id, holding] : leases_.all()) {
+    if (holding.record.terms.uid == uid) ids.push_back(id);
+  }
+  for (const ClientId runner : runners) server_.send(runner, queue_was_cancelled(0, now));
 }
 
 Result<> LeaseHandler::cancel_one(const Client& client, CancelOutcome& outcome, std::optional<Census>& census,
@@ -190,7 +223,8 @@ Result<> LeaseHandler::cancel_one(const Client& client, CancelOutcome& outcome, 
   const LeaseRecord& record = holding.record;
   if (record.holder == Holder::process) {
     return fail(ErrorCode::invalid,
-                "{} is held by pid {}, which berth did not start; end that process instead",
+                "{} is held by pid {}, which berth did not start; end that process instead, or use `berth "
+                "release --force`",
                 format_lease_id(id), record.owner.pid);
   }
   if (record.holder == Holder::manual) {
@@ -206,7 +240,9 @@ Result<> LeaseHandler::cancel_one(const Client& client, CancelOutcome& outcome, 
     holding.ending = Terminate{id, why(record.terms.uid)};
     server_.send(holding.client, *holding.ending);
   }
-  if (holding.client == 0 && !holding.finished && !living(record.keeper)) {
+  const auto keeper = living(record.keeper);
+  if (keeper && keeper->stopped) outcome.stopped_keeper = record.keeper;
+  if (holding.client == 0 && !holding.finished && !keeper) {
     if (!census) census.emplace();
     outcome.orphans = LeaseTable::find_members(holding, *census);
     outcome.mps_pipe_directory = record.extras.mps_pipe_directory;

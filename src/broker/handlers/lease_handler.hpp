@@ -23,6 +23,8 @@ class LeaseHandler {
 
  private:
   [[nodiscard]] Result<> take_back(const Client& client, LeaseRecord record);
+  /// Cancels the user's queue, and adds their requests and leases to `ids`.
+  void cancel_all_of(Uid uid, std::vector<LeaseId>& ids, Time now);
   void take_away(Holding& holding, Time now);
   [[nodiscard]] Result<> cancel_one(const Client& client, CancelOutcome& outcome,
                                     std::optional<Census>& census, Time now);

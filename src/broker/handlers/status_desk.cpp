@@ -20,23 +20,42 @@ Result<> StatusDesk::handle(const Client& client, const GetStatus& request, Time
   const size_t max_waiting = request.max_waiting.value_or(UINT32_MAX);
   // A view asks each second, and the devices are being read for it anyway.
   constexpr Duration kRecentEnough = std::chrono::milliseconds(500);
-  if (events_.is_watcher(client.id) && monitor_.has_looked_since(now - kRecentEnough)) {
-    parts_.reload_config();
-    status_line_.clear();
-    server_.send_line(client.id, status_line(now, max_waiting));
-    return {};
-  }
-  return answer_after_reading(now, [this, id = client.id, max_waiting](Time then) {
-    server_.send_line(id, status_line(then, max_waiting));
-  });
+  const auto answer = [this, id = client.id, max_waiting](Time then) {
+    if (server_.is_connected(id)) server_.send_line(id, status_line(then, max_waiting));
+  };
+  if (!events_.is_watcher(client.id) || !questions_.empty() ||
+      !monitor_.has_looked_since(now - kRecentEnough))
+    return answer_after_reading(now, answer);
+  parts_.reload_config();
+  questions_.push_back({now - kRecentEnough, answer});
+  return {};
 }
 
 Result<> StatusDesk::handle(const Client& client, const GetHistory& request, Time now) {
-  if (server_.is_congested() || server_.has_unread(client.id))
+  if (server_.is_congested() || server_.has_unread(client.id) || history_wanted_.size() >= kMaxQuestions)
     return fail(ErrorCode::queue_full, "the broker has too many unread answers; try again later");
   if (leases_.commit(now, true)) history_.flush();
-  server_.send_line(client.id, history_.reply_line(std::min(request.limit, kMaxHistory)));
+  history_wanted_.emplace_back(client.id, std::min(request.limit, kMaxHistory));
+  read_next_history();
   return {};
+}
+
+// The files are megabytes long, so a thread reads them, for one client at a time.
+void StatusDesk::read_next_history() {
+  std::erase_if(history_wanted_, [&](const auto& wanted) { return !server_.is_connected(wanted.first); });
+  if (history_wanted_.empty() || is_reading_history_) return;
+  const auto [client, limit] = history_wanted_.front();
+  history_wanted_.pop_front();
+  is_reading_history_ = true;
+  if (!history_reader_) history_reader_.emplace();
+  history_reader_->run(
+      [this, client = client, mailbox = parts_.loop.mailbox(), make_reply = history_.reply_maker(limit)] {
+        mailbox->post([this, client, line = make_reply()] {
+          server_.send_line(client, line);
+          is_reading_history_ = false;
+          read_next_history();
+        });
+      });
 }
 
 Result<> StatusDesk::handle(const Client& client, const Ping& /*ping*/, Time /*now*/) {
@@ -46,7 +65,8 @@ Result<> StatusDesk::handle(const Client& client, const Ping& /*ping*/, Time /*n
 }
 
 Result<> StatusDesk::handle(const Client& client, const Backlog& backlog, Time /*now*/) {
-  backlogs_[client.id] = {client.peer.uid, std::min(backlog.jobs, kMaxBacklogJobs)};
+  reporter_.note_backlog(client,
+                         {std::min(backlog.jobs, kMaxBacklogJobs), std::min(backlog.ready, kMaxBacklogJobs)});
   return {};
 }
 
@@ -63,9 +83,13 @@ void StatusDesk::answer_questions(Time now) {
   const auto unanswerable = std::ranges::find_if(questions_, [&](const Question& question) {
     return now < question.asked + kStatusPatience && !monitor_.has_looked_since(question.asked);
   });
-  for (auto question = questions_.begin(); question != unanswerable; ++question) question->answer(now);
-  if (unanswerable != questions_.begin()) parts_.has_news = true;
-  questions_.erase(questions_.begin(), unanswerable);
+  // The rest are answered in the next turns, so that grants go on between long answers.
+  constexpr Duration kTimeForAnswers = std::chrono::milliseconds(20);
+  auto next = questions_.begin();
+  while (next != unanswerable && (next == questions_.begin() || monotonic_now() < now + kTimeForAnswers))
+    (next++)->answer(now);
+  if (next != questions_.begin()) parts_.has_news = true;
+  questions_.erase(questions_.begin(), next);
   status_line_ = std::string();
   status_line_.shrink_to_fit();
 }
@@ -98,7 +122,7 @@ const std::string& StatusDesk::status_line(Time now, size_t max_waiting) {
   if (std::exchange(status_line_max_waiting_, max_waiting) == max_waiting && !status_line_.empty())
     return status_line_;
   StatusReply reply{reporter_.status(now, max_waiting)};
-  reply.status.backlog = backlog_by_user();
+
   reply.status.counters = counters_.counters();
   reply.status.pressure_warning = config_.pressure.warning();
   reply.status.pressure_critical = config_.pressure.critical();
@@ -117,16 +141,6 @@ const std::string& StatusDesk::status_line(Time now, size_t max_waiting) {
   reply.status.config_ok = !config_file_.problem();
   reply.status.driver_ok = monitor_.is_ready() && !devices_.gpu_problem();
   return status_line_ = encode(BrokerMessage(std::move(reply)));
-}
-
-std::vector<UserBacklog> StatusDesk::backlog_by_user() const {
-  std::map<Uid, std::uint64_t> sums;
-  for (const auto& [client, backlog] : backlogs_) sums[backlog.uid] += backlog.jobs;
-  std::vector<UserBacklog> backlogs;
-  for (const auto& [uid, jobs] : sums) {
-    if (jobs > 0) backlogs.push_back({uid, jobs});
-  }
-  return backlogs;
 }
 
 Time StatusDesk::next_deadline() const {

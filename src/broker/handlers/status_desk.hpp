@@ -1,6 +1,9 @@
 #pragma once
 
+#include <deque>
+
 #include "broker/parts.hpp"
+#include "os/worker.hpp"
 
 namespace berth {
 
@@ -20,7 +23,6 @@ class StatusDesk {
   [[nodiscard]] std::vector<std::string> notices(Time now);
   [[nodiscard]] bool has_questions() const { return !questions_.empty(); }
   [[nodiscard]] Time next_deadline() const;
-  void on_client_closed(ClientId client) { backlogs_.erase(client); }
 
  private:
   struct Question {
@@ -29,7 +31,7 @@ class StatusDesk {
   };
 
   [[nodiscard]] const std::string& status_line(Time now, size_t max_waiting);
-  [[nodiscard]] std::vector<UserBacklog> backlog_by_user() const;
+  void read_next_history();
 
   BrokerParts& parts_;
   const Paths& paths_ = parts_.paths;
@@ -48,7 +50,9 @@ class StatusDesk {
   /// Shared by all who asked in one turn.
   std::string status_line_;
   size_t status_line_max_waiting_ = 0;
-  std::map<ClientId, UserBacklog> backlogs_;
+  std::deque<std::pair<ClientId, size_t>> history_wanted_;
+  bool is_reading_history_ = false;
+  std::optional<Worker> history_reader_;
   std::int64_t started_ms_ = wall_clock_ms(monotonic_now());
   std::optional<std::string> other_brokers_;
   Time other_brokers_checked_ = kLongAgo;

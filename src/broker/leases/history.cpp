@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdio>
 
@@ -60,8 +61,12 @@ void read_backwards(const std::string& path, size_t limit, std::vector<std::stri
 void History::add(const Holding& ended, Time now) {
   const LeaseRecord& record = ended.record;
   const Duration age = now - record.started;
-  if (record.parent != 0 || (record.holder == Holder::process && age < kShortestLibraryLease)) return;
-  const std::int64_t ended_ms = wall_clock_ms(now);
+  if (record.parent != 0 || record.findings.size_is_unknown ||
+      (record.holder == Holder::process && age < kShortestLibraryLease))
+    return;
+  // It ended while no broker ran, at some time after it was last seen.
+  const std::int64_t ended_ms =
+      wall_clock_ms(ended.is_unconfirmed ? std::max(record.findings.seen, record.started) : now);
   const std::int64_t started_ms = wall_clock_ms(record.started);
   EndedLease lease{.id = record.id,
                    .name = record.name,
@@ -75,7 +80,8 @@ void History::add(const Holding& ended, Time now) {
                    .started_ms = started_ms,
                    .ended_ms = ended_ms,
                    .peak_bytes = ended.measured_peak(),
-                   .overrun = ended.has_overrun};
+                   .overrun = ended.has_overrun,
+                   .is_partial = ended.is_unconfirmed || record.findings.peak_is_partial};
   for (const GrantedDevice& device : record.devices) lease.devices.push_back(device.id);
   const std::string json = to_json(lease);
   unwritten_ += formatted("{:08x} {}\n", checksum(json), json);
@@ -105,12 +111,14 @@ bool History::append(std::string lines) {
   return write_all(file_.get(), lines);
 }
 
-std::string History::reply_line(size_t limit) const {
-  std::vector<std::string> leases;
-  for (const std::string& path : {path_, older_path_}) read_backwards(path, limit, leases);
-  std::ranges::reverse(leases);
-  std::string line = encode(BrokerMessage(HistoryReply{}));
-  return line.insert(line.rfind(']'), join(leases, ","));
+std::function<std::string()> History::reply_maker(size_t limit) const {
+  return [limit, paths = std::array{path_, older_path_}] {
+    std::vector<std::string> leases;
+    for (const std::string& path : paths) read_backwards(path, limit, leases);
+    std::ranges::reverse(leases);
+    std::string line = encode(BrokerMessage(HistoryReply{}));
+    return line.insert(line.rfind(']'), join(leases, ","));
+  };
 }
 
 }  // namespace berth

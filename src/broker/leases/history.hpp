@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "broker/leases/holding.hpp"
 
 namespace berth {
@@ -16,8 +18,10 @@ class History {
   /// Writes what was added. Not before the store has erased those leases, or a broker that is killed in
   /// between would have them recorded twice.
   void flush();
-  /// An encoded HistoryReply. The stored JSON goes into it unparsed, so that a long one holds nobody up.
-  [[nodiscard]] std::string reply_line(size_t limit) const;
+  /// A function that reads the files and returns an encoded HistoryReply. It owns all that it uses, so that
+  /// it can
+  /// run on another thread.
+  [[nodiscard]] std::function<std::string()> reply_maker(size_t limit) const;
 
  private:
   [[nodiscard]] bool append(std::string lines);

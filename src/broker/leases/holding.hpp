@@ -12,6 +12,10 @@ namespace berth {
   return extras.job == 0 ? std::nullopt : std::optional(extras.job);
 }
 
+[[nodiscard]] inline std::optional<std::uint32_t> queue_id(const HolderTraits& extras) {
+  return extras.queue == 0 ? std::nullopt : std::optional(extras.queue);
+}
+
 /// A lease, and all that the broker knows of whoever holds it.
 struct Holding {
   struct Use {
@@ -36,6 +40,8 @@ struct Holding {
   LeaseId growth = 0;
   std::optional<std::pair<Token, Size>> before_growth;
 
+  /// It comes from the store, and no process of its has been seen since.
+  bool is_unconfirmed = false;
   bool lingering = false;
   /// Its holder is done, but parts of it are still held.
   bool finished = false;
@@ -82,7 +88,7 @@ struct Holding {
     const auto over = std::ranges::find_if(uses, [&](const Use& use) {
       return use.observed > use.reserved && (!is_whole || use.reserved == 0);
     });
-    return used() && over != uses.end() ? &*over : nullptr;
+    return used() && !record.findings.size_is_unknown && over != uses.end() ? &*over : nullptr;
   }
   [[nodiscard]] bool overruns_ram() const { return ram.known && ram.observed > ram.reserved; }
   [[nodiscard]] Time expires() const { return after(record.renewed, record.ttl); }

@@ -27,6 +27,9 @@ class LeaseStore {
     std::map<std::string, StoredHealth> health;
     /// If the store was damaged: where it was moved to. It is then empty, but leases may be held.
     std::optional<std::string> set_aside;
+
+    /// No broker has given out an id from it. So if any leases are held, the store that had them was lost.
+    [[nodiscard]] bool is_new() const { return next_id == 1; }
   };
 
   /// A store of a newer format is refused, untouched.
@@ -35,6 +38,10 @@ class LeaseStore {
 
   [[nodiscard]] Result<> save_health(const std::string& device, const StoredHealth& stored);
 
+  /// For a file that has been removed: the next broker then finds all that this one had stored.
+  [[nodiscard]] Result<> write_again() {
+    return write([](Database& database) { database.write_again(); });
+  }
   /// Folds the log into the file, and lets go of it.
   void close() { database_.reset(); }
 

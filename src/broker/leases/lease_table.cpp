@@ -1,5 +1,6 @@
 #include "broker/leases/lease_table.hpp"
 
+#include "broker/leases/findings.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 
@@ -135,7 +136,9 @@ Result<> LeaseTable::restore(LeaseRecord record, ClientId client) {
   }
   scheduler_for(record.parent).restore(std::move(lease));
   reserve_id(record.id);
-  add(std::move(record), client);
+  Holding& holding = add(std::move(record), client);
+  holding.is_unconfirmed = client == 0 && holding.record.holder != Holder::manual;
+  restore_findings(holding, scheduler_, monotonic_now());
   return {};
 }
 
@@ -161,6 +164,7 @@ void LeaseTable::detach(Holding& holding) {
 void LeaseTable::attach(Holding& holding, ClientId client) {
   detach(holding);
   holding.client = client;
+  holding.is_unconfirmed = false;
   if (client == 0) holding.detached = monotonic_now();
   if (client == 0) in_doubt_.insert(holding.record.id);
   if (client != 0) by_client_.emplace(client, holding.record.id);
@@ -233,6 +237,28 @@ bool LeaseTable::check_processes(Time now) {
     if (Holding* holding = find(id)) reclaim(*holding, ReclaimReason::dead, now);
   }
   return !over.empty();
+}
+
+bool LeaseTable::check_stopped_holders(Time now) {
+  constexpr Duration kStopCheckInterval = 1s;
+  if (now < next_stop_check_) return false;
+  next_stop_check_ = now + kStopCheckInterval;
+  const auto is_stopped = [](ProcessId process) { return living(process).value_or(Process{}).stopped; };
+  std::vector<LeaseId> idle;
+  for (const auto& [id, holding] : holdings_) {
+    const LeaseRecord& record = holding.record;
+    if (record.holder != Holder::job || holding.finished) continue;
+    // A runner's keeper starts nothing until this broker has confirmed the lease, so that one is safe to take
+    // back.
+    const bool is_untaken = record.keeper.pid == 0 && record.extras.job != 0 && is_stopped(record.owner);
+    if (is_untaken ||
+        (record.command.pid != 0 && is_stopped(record.keeper) && descendants(record.keeper.pid).empty()))
+      idle.push_back(id);
+  }
+  for (const LeaseId id : idle) {
+    if (Holding* holding = find(id)) reclaim(*holding, ReclaimReason::dead, now);
+  }
+  return !idle.empty();
 }
 
 void LeaseTable::note_ready(Holding& holding) {
@@ -336,6 +362,7 @@ void LeaseTable::look_for_members(Time now) {
 void LeaseTable::watch(Holding& holding, ProcessId member) {
   const LeaseId id = holding.record.id;
   holding.sentinel = member;
+  holding.is_unconfirmed = false;
   if (Fd pidfd = watch_count_ < kMaxWatches ? open_pidfd(member) : Fd()) {
     holding.sentinel_watch =
         std::make_unique<EventLoop::Watch>(loop_, std::move(pidfd), [this, id] { in_doubt_.insert(id); });

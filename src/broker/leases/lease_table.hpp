@@ -51,6 +51,8 @@ class LeaseTable {
   /// Its scheduler has given it another size.
   void note_resize(Holding& holding);
   void note_ready(Holding& holding);
+  /// Its record has changed, and is to be stored with the next commit.
+  void note_change(const Holding& holding) { unsaved_.insert(holding.record.id); }
   /// A fence holds inside leases too; a drain lets them finish what they were doing.
   void set_health(DeviceSlot slot, const DeviceHealth& health);
   [[nodiscard]] LeaseStore& store() { return store_; }
@@ -63,6 +65,9 @@ class LeaseTable {
   /// Ends the leases of processes that are gone though a forked child keeps their connection, or that have
   /// let go while no broker could hear it. True if it ended any.
   bool check_processes(Time now);
+  /// Ends the leases that only a stopped keeper or runner still holds, with no job under them. True if it
+  /// ended any.
+  bool check_stopped_holders(Time now);
   /// The living processes of a lease, looked for now.
   [[nodiscard]] static std::vector<ProcessId> find_members(const Holding& holding, const Census& census);
 
@@ -100,6 +105,7 @@ class LeaseTable {
   std::set<LeaseId> in_doubt_;
   std::set<LeaseId> polled_;
   Time next_poll_ = kLongAgo;
+  Time next_stop_check_ = kLongAgo;
   size_t watch_count_ = 0;
 
   LeaseId next_id_;

@@ -4,12 +4,11 @@
 
 namespace berth {
 
-/// Keeps a restarted broker from admitting anything until those who held or waited under the last one are
-/// back: every marked process that the store does not explain, or, if the store was damaged, whoever comes
-/// within the grace period.
+/// Keeps a restarted broker from granting memory that a job of the last one may be using. It admits nothing
+/// until every marked process that the store does not explain has come back, or the grace period is over.
 class Recovery {
  public:
-  Recovery(LeaseTable& leases, std::string_view socket, bool store_was_damaged, Time now);
+  Recovery(LeaseTable& leases, std::string socket, const LeaseStore::Contents& stored, Time now);
 
   void note_return(Token token) { awaited_.erase(token); }
   /// True from some time on.
@@ -21,8 +20,21 @@ class Recovery {
     return process.pid != 0 && process.start <= own_start_;
   }
 
+  /// A holder is believed about its own lease only just after the store that had it was lost.
+  [[nodiscard]] bool believes_holders(Time now) const {
+    return store_was_lost_ && now < ends_ + std::chrono::seconds(2);
+  }
+
+  [[nodiscard]] bool may_have_unknown_jobs() const { return store_was_lost_ && !awaited_.empty(); }
+  /// For each living job that has not come back, it makes a lease that keeps other jobs off every device.
+  /// That lease ends when the job has been measured, has ended or is released. Call it once recovery is over.
+  void hold_devices_for_unknown_jobs(const DeviceTable& devices, Time now);
+
  private:
-  std::map<Token, ProcessId> awaited_;
+  LeaseTable& leases_;
+  std::string socket_;
+  bool store_was_lost_;
+  std::multimap<Token, ProcessId> awaited_;
   bool waits_in_full_;
   Time ends_;
   /// kNever once it is over.

@@ -60,7 +60,12 @@ void Sampler::read(DeviceSlot device, ReadRequest request, Time now) {
   channel.due = now + channel.timeout;
   channel.worker.run(
       [this, device, now, mailbox = mailbox_, reader = channel.reader, request = std::move(request)] {
-        auto snapshot = reader->read(request);
+        Result<Snapshot> snapshot;
+        try {
+          snapshot = reader->read(request);
+        } catch (const CannotLook& failure) {
+          snapshot = fail(ErrorCode::system, "{}", failure.what());
+        }
         mailbox->post([this, device, snapshot = std::move(snapshot), took = monotonic_now() - now]() mutable {
           on_answer(device, std::move(snapshot), took);
         });

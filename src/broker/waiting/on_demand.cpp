@@ -90,14 +90,31 @@ void OnDemand::conclude(const Asking& asking, const std::optional<std::string>& 
   Yield& yield = yields_[source.lease];
   yield = {std::move(yield.waiters)};
   yield.waiters.insert(asking.waiter);
-  leases_.scheduler_for(0).set_yielded(source.lease, true);
+  note_yield(source.lease);
+}
+
+void OnDemand::note_yield(LeaseId lease) {
+  const std::set<LeaseId>& waiters = yields_.at(lease).waiters;
+  leases_.scheduler_for(0).set_yielded(lease, !waiters.empty());
+  Holding& holding = *leases_.find(lease);
+  holding.record.findings.yielded_to.assign(waiters.begin(), waiters.end());
+  leases_.note_change(holding);
+}
+
+void OnDemand::restore_yields() {
+  for (const auto& [id, holding] : leases_.all()) {
+    for (const LeaseId waiter : holding.record.findings.yielded_to) {
+      // One that was still waiting asks again when it comes back.
+      if (leases_.find(waiter) != nullptr && holding.record.parent == 0) yields_[id].waiters.insert(waiter);
+    }
+    if (yields_.contains(id)) note_yield(id);
+  }
 }
 
 void OnDemand::on_ended(LeaseId id) {
   yields_.erase(id);
   for (auto& [lease, yield] : yields_) {
-    yield.waiters.erase(id);
-    if (yield.waiters.empty()) leases_.scheduler_for(0).set_yielded(lease, false);
+    if (yield.waiters.erase(id) > 0) note_yield(lease);
   }
   std::erase_if(yields_, [](const auto& entry) { return entry.second.waiters.empty(); });
 }

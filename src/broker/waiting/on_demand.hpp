@@ -13,6 +13,8 @@ class OnDemand {
            Server& server, EventBus& events)
       : config_(config), devices_(devices), leases_(leases), room_(room), server_(server), events_(events) {}
 
+  /// Call it once the stored leases have been taken back.
+  void restore_yields();
   void on_tick(Time now);
   /// Reports services that grow again while they have yielded.
   void on_reading();
@@ -39,6 +41,7 @@ class OnDemand {
 
   [[nodiscard]] std::string name_of(const Candidate& candidate) const;
   [[nodiscard]] std::vector<Candidate> candidates_on(DeviceSlot slot, const Ticket& ticket) const;
+  void note_yield(LeaseId lease);
   void ask(Ticket& ticket, const Giver& source, Time now);
   void conclude(const Asking& asking, const std::optional<std::string>& failure, Time now);
 

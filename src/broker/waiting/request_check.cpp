@@ -51,6 +51,7 @@ Result<> check_request(Acquire& request, const Config& config) {
                 format_duration(request.ttl),
                 request.ttl == kForever ? "leak the lease if it is forgotten" : "end the lease at once");
   }
+  if (request.holder == Holder::manual) request.ttl = std::min(request.ttl, config.max_time_limit);
   HolderTraits& extras = request.extras;
   if (extras.has_on_demand_command && (!terms.service || request.holder != Holder::job)) {
     return fail(ErrorCode::invalid,
@@ -64,6 +65,7 @@ Result<> check_request(Acquire& request, const Config& config) {
   if (extras.mps_pipe_directory.value_or("").size() > PATH_MAX)
     return fail(ErrorCode::invalid, "the MPS pipe directory is too long for a path");
   if (terms.starts_alone && extras.ready_timeout == kForever) extras.ready_timeout = kDefaultReadyTimeout;
+  if (terms.starts_alone) extras.ready_timeout = std::min(extras.ready_timeout, config.max_start_alone);
   if (extras.job != 0 && !request.timeout) request.timeout = kForever;
   if (request.holder == Holder::manual) terms.untracked = true;
   request.name = printable(request.name.empty() ? "unnamed" : request.name, kMaxNameCharacters);

@@ -21,6 +21,7 @@ std::optional<Bytes> use_of(const Holding& holding, const Scheduler& scheduler) 
 
 bool check_starts(LeaseTable& leases, Duration settle_time, Time now) {
   bool ended_any = false;
+  std::vector<LeaseId> measured;
   for (auto& [id, holding] : leases.all()) {
     const LeaseRecord& record = holding.record;
     if (!record.terms.starts_alone) continue;
@@ -34,9 +35,12 @@ bool check_starts(LeaseTable& leases, Duration settle_time, Time now) {
     const bool settled = used && !record.extras.has_ready_command && holding.steady_since &&
                          now - *holding.steady_since >= settle_time;
     if (!settled && now < after(record.started, record.extras.ready_timeout)) continue;
+    if (record.findings.size_is_unknown) measured.push_back(id);
     leases.note_ready(holding);
     ended_any = true;
   }
+  // What such a job uses is now known, and counts as foreign memory.
+  for (const LeaseId id : measured) leases.finish(*leases.find(id), now);
   return ended_any;
 }
 

@@ -253,6 +253,10 @@ void WaitingRoom::grant(LeaseId id, Time now) {
   record.renewed = now;
   record.owner = ticket.owner;
   record.extras = std::move(asked.extras);
+  // Starting alone keeps whole devices from others, which beyond the user's quota is allowed only briefly.
+  if (placed.terms.starts_alone &&
+      leases_.scheduler_for(asked.parent).quota_book().is_exceeded_by(placed.terms.uid))
+    record.extras.ready_timeout = std::min<Duration>(record.extras.ready_timeout, 1min);
   record.ram_bytes = placed.ram;
   record.priority = asked.priority;
   record.waited =

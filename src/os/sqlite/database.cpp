@@ -2,6 +2,8 @@
 
 #include <sqlite3.h>
 
+#include <cstdio>
+
 #include "base/text.hpp"
 #include "os/file.hpp"
 
@@ -28,11 +30,22 @@ StoreFailure Database::failure(std::string_view cause, bool is_damage) const {
                       is_damage);
 }
 
+void Database::write_again() {
+  std::remove((path_ + "-wal").c_str());
+  run("VACUUM INTO ?", {Text{path_}});
+}
+
 void Database::report_damage(std::string_view what) const { throw failure(what, true); }
 
 void Database::check(int code) const {
   if (code == SQLITE_OK) return;
   const int system_error = sqlite3_system_errno(database_.get());
+  if (code == SQLITE_BUSY) {
+    throw StoreFailure(
+        formatted("cannot {} {}: another process has it open, perhaps an earlier daemon that is stopped; "
+                  "continue or kill that one, which loses nothing",
+                  wording_.action, printable(path_)));
+  }
   // SQLITE_ERROR is a missing table or column.
   throw failure(
       code == SQLITE_IOERR && system_error != 0 ? errno_text(system_error) : sqlite3_errmsg(database_.get()),

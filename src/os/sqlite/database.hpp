@@ -91,6 +91,9 @@ class Database {
   /// N + 1 out of format N, and a new file has format 0. Returns the format that the file had; if that is a
   /// newer one, the file is left untouched.
   [[nodiscard]] size_t migrate(const char* settings, std::span<const char* const> migrations);
+  /// Writes all that is committed to a new file with the name that this one had. Only a file that was removed
+  /// needs that.
+  void write_again();
   /// Throws, for damage that SQLite itself cannot see.
   [[noreturn]] void report_damage(std::string_view what) const;
 

@@ -4,6 +4,8 @@
 #include "client/broker_session.hpp"
 #include "client/broker_start.hpp"
 #include "os/clock.hpp"
+#include "os/process.hpp"
+#include "os/socket.hpp"
 #include "programs/berth/commands.hpp"
 #include "ui/console.hpp"
 
@@ -27,15 +29,18 @@ Result<int> stop(bool force) {
     say("no broker is running");
     return 0;
   }
+  const ProcessId broker =
+      read_process(peer_of((*link)->descriptor()).value_or(Credentials{}).pid).value_or(Process{}).id;
   // One that hangs up instead was on its way out already.
   if (auto stopping = (*link)->ask<Pong>(Stop{force}); !stopping && !(*link)->was_lost())
     return fail(std::move(stopping.error()));
-  // The connection closes when the broker's process ends, and with it its hold on the lock and the store.
-  for (const Time deadline = monotonic_now() + kBrokerTimeout;;) {
-    const auto message = (*link)->receive(deadline);
-    if (!message) return 0;
-    if (!*message) return broker_is_stuck();
+  // Its lock and its store are free only once its process has ended, a moment after the connection.
+  const Time deadline = monotonic_now() + kBrokerTimeout;
+  while ((*link)->receive(deadline) || living(broker)) {
+    if (monotonic_now() >= deadline) return broker_is_stuck();
+    std::this_thread::sleep_for(1ms);
   }
+  return 0;
 }
 
 }  // namespace

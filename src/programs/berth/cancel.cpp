@@ -1,10 +1,13 @@
+#include <csignal>
 #include <map>
 #include <set>
 #include <thread>
 
+#include "base/text.hpp"
 #include "client/broker_session.hpp"
 #include "keeper/job_control.hpp"
 #include "os/clock.hpp"
+#include "os/users.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
 #include "ui/console.hpp"
@@ -17,8 +20,14 @@ using namespace std::chrono_literals;
 // Past the grace period: for an --on-cancel command, and for a driver to let go of a killed process.
 constexpr Duration kPatience = 45s;
 
+Result<Uid> parse_user(std::string_view text) {
+  if (const auto uid = to_integer<Uid>(text)) return *uid;
+  if (const auto uid = find_uid(std::string(text))) return *uid;
+  return fail(ErrorCode::invalid, "{} is not a user of this host; give a login name or a uid", quote(text));
+}
+
 // A cancel is safe to repeat, so that is also how this waits for the jobs to end.
-Result<int> cancel_leases(std::vector<LeaseId> ids, bool no_wait) {
+Result<int> cancel_leases(std::vector<LeaseId> ids, std::optional<Uid> user, bool no_wait) {
   int status = 0;
   std::map<LeaseId, JobControl> keeperless;
   std::vector<ProcessId> orphans;
@@ -26,7 +35,7 @@ Result<int> cancel_leases(std::vector<LeaseId> ids, bool no_wait) {
   const Time began = monotonic_now();
   Duration pause = 2ms;
   for (bool first = true;; first = false) {
-    const auto reply = ask_broker<Cancelled>(Cancel{ids});
+    const auto reply = ask_broker<Cancelled>(Cancel{ids, first ? user : std::nullopt});
     if (!reply) return fail(reply.error());
     const Time now = monotonic_now();
     ids.clear();
@@ -38,6 +47,7 @@ Result<int> cancel_leases(std::vector<LeaseId> ids, bool no_wait) {
                                                              : std::nullopt) {
         if (const auto told = cancel_jobs({{*job, *job}}, true); !told) say(told.error().message);
       }
+      if (outcome.stopped_keeper) send_signal(*outcome.stopped_keeper, SIGCONT);
       if (!outcome.orphans.empty()) {
         orphans = outcome.orphans;
         const JobControl::Rules rules{kNever, reply->kill_grace, outcome.mps_pipe_directory};
@@ -69,16 +79,21 @@ Result<int> cancel_leases(std::vector<LeaseId> ids, bool no_wait) {
 
 Result<int> cancel_command(Arguments arguments) {
   Options options(
-      "cancel ID...|--all",
+      "cancel ID...|--all|--user NAME",
       "Withdraws waiting requests, and ends jobs: TERM to every process, then KILL after kill_grace.\n"
       "Returns when they are gone. An ID is a lease, like L42, or submitted jobs, like 7 or 7-106.");
   options.operands({"JOB|LEASE"});
   bool all = false;
   bool no_wait = false;
   options.flag("all", "every job that you have submitted", all);
+  std::optional<Uid> user;
+  options.option("user", "NAME", "all that this user holds, waits for or has queued", user, parse_user);
   options.flag("no-wait", "return once the jobs have been told", no_wait);
   auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
+  if (user && (all || !words->empty()))
+    return fail(ErrorCode::invalid, "--user covers all of that user's jobs; give it no ID and no --all");
+  if (user) return cancel_leases({}, user, no_wait);
   const auto ids = take_lease_ids(*words);
   if (!ids) return fail(ids.error());
   int status = 0;
@@ -91,7 +106,9 @@ Result<int> cancel_command(Arguments arguments) {
     if (!cancelled) status = report(cancelled.error());
   }
   if (ids->empty()) return status;
-  return cancel_leases(*ids, no_wait).map([&](int its_status) { return std::max(status, its_status); });
+  return cancel_leases(*ids, std::nullopt, no_wait).map([&](int its_status) {
+    return std::max(status, its_status);
+  });
 }
 
 }  // namespace berth

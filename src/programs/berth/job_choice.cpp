@@ -34,7 +34,7 @@ Result<std::optional<JobId>> job_of_lease(LeaseId lease) {
   if (!reply) return fail(reply.error());
   const auto find_in = [&](const auto& rows) -> std::optional<JobId> {
     const auto row = std::ranges::find_if(rows, [&](const auto& each) { return each.id == lease; });
-    return row != rows.end() && row->uid == geteuid() ? row->job : std::nullopt;
+    return row != rows.end() && is_in_own_queue(*row) ? row->job : std::nullopt;
   };
   const auto running = find_in(reply->status.leases);
   return running ? running : find_in(reply->status.waiting);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <unistd.h>
+
 #include "queue/client/runner_link.hpp"
+#include "queue/queue_paths.hpp"
 #include "ui/options.hpp"
 
 namespace berth {
@@ -21,5 +24,12 @@ namespace berth {
 
 /// "1 job", "2 jobs"
 [[nodiscard]] std::string count_of_jobs(std::uint64_t count);
+
+/// Whether a lease or a waiter in the status is a job of the queue that this command works on. One user can
+/// have several queues on one broker, and each numbers its own jobs.
+[[nodiscard]] bool is_in_own_queue(const auto& row) {
+  static const std::uint32_t kOwnQueue = queue_paths().id();
+  return row.job && row.uid == geteuid() && row.queue.value_or(kOwnQueue) == kOwnQueue;
+}
 
 }  // namespace berth

@@ -45,7 +45,8 @@ std::string size_word(const Job& job) {
 
 std::string peak_and_share(const Job& job) {
   if (!job.peak_bytes || !job.granted_bytes || *job.granted_bytes == 0) return "-";
-  return formatted("{} ({}%)", format_bytes(*job.peak_bytes), *job.peak_bytes * 100 / *job.granted_bytes);
+  return formatted("{}{} ({}%)", job.peak_is_partial ? ">=" : "", format_bytes(*job.peak_bytes),
+                   *job.peak_bytes * 100 / *job.granted_bytes);
 }
 
 std::int64_t index_of(const Job& job, JobId id) {
@@ -158,6 +159,7 @@ Result<> write_json_objects(const Job& job, std::int64_t now_ms,
         field("devices", unless_empty(job.started_ms ? job.devices : ""))("queued_ms", job.queued_ms);
         field("waited_ms", time_waited(job, now_ms))("run_ms", time_run(job, now_ms));
         field("slurm_job", unless_empty(job.slurm_job))("earlier_attempts", job.earlier_attempts);
+        field("peak_is_partial", job.peak_is_partial);
       }).substr(1);
   std::string object;
   for (JobId id = job.ids.first; id <= job.ids.last; ++id) {

@@ -14,7 +14,7 @@ namespace berth {
 namespace {
 
 constexpr std::uint32_t kRowsPerPage = 1000;
-constexpr std::uint32_t kOverviewRows = 20;
+
 constexpr std::uint32_t kWaitersLookedAt = 500;
 
 /// What only the broker knows of this user's jobs: their peaks so far, and who is in their way just now.
@@ -26,10 +26,10 @@ class LiveFigures {
     auto reply = link->ask<StatusReply>(GetStatus{kWaitersLookedAt});
     if (!reply) return;
     for (LeaseStatus& lease : reply->status.leases) {
-      if (lease.job && lease.uid == geteuid()) leases_[*lease.job] = std::move(lease);
+      if (is_in_own_queue(lease)) leases_[*lease.job] = std::move(lease);
     }
     for (WaiterStatus& waiter : reply->status.waiting) {
-      if (waiter.job && waiter.uid == geteuid()) waiters_[*waiter.job] = std::move(waiter);
+      if (is_in_own_queue(waiter)) waiters_[*waiter.job] = std::move(waiter);
     }
   }
 
@@ -37,6 +37,7 @@ class LiveFigures {
     if (const auto lease = leases_.find(job.ids.first);
         lease != leases_.end() && job.state == JobState::running) {
       if (lease->second.devices.size() == 1) job.peak_bytes = lease->second.peak_bytes;
+      job.peak_is_partial = lease->second.peak_is_partial;
       if (lease->second.state != LeaseState::lingering) return;
       job.reason = Cause::lingering;
       job.detail = "its command has exited, but left processes behind";
@@ -98,18 +99,13 @@ class JobReader {
     }
   }
 
-  /// All that run, the next to start and the last to have ended.
-  Result<std::vector<Job>> overview() {
-    std::vector<Job> rows;
-    for (const ListJobs& part : {ListJobs{{JobRange()}, kFinished, kOverviewRows, true},
-                                 ListJobs{{JobRange()}, any_of(JobState::running), kRowsPerPage},
-                                 ListJobs{{JobRange()}, kUnstarted, kOverviewRows}}) {
-      const auto jobs = page(part);
-      if (!jobs) return fail(jobs.error());
-      rows.insert(rows.end(), jobs->begin(), jobs->end());
-    }
-    std::ranges::stable_sort(rows, {}, [](const Job& job) { return job.ids.first; });
-    return rows;
+  /// `tally` becomes the count at the very moment of the rows.
+  Result<std::vector<Job>> overview(Tally& tally) {
+    return runner_.ask<JobList>(ListJobs{.jobs = {JobRange()}, .is_overview = true}).map([&](JobList list) {
+      for (Job& job : list.jobs) live_.add_to(job);
+      tally = list.tally.value_or(tally);
+      return std::move(list.jobs);
+    });
   }
 
  private:
@@ -129,9 +125,9 @@ Result<> print_json(JobReader& reader, const ListJobs& wanted, std::int64_t now_
       .and_then([&] { return print(text + "]\n"); });
 }
 
-Result<> print_table(JobReader& reader, const ListJobs& wanted, const Tally& tally, bool is_overview,
+Result<> print_table(JobReader& reader, const ListJobs& wanted, Tally tally, bool is_overview,
                      std::int64_t now_ms) {
-  Result<std::vector<Job>> rows = is_overview ? reader.overview() : std::vector<Job>();
+  Result<std::vector<Job>> rows = is_overview ? reader.overview(tally) : std::vector<Job>();
   const auto keep = [&](Job& job) {
     rows->push_back(std::move(job));
     return Result<>();
@@ -139,7 +135,13 @@ Result<> print_table(JobReader& reader, const ListJobs& wanted, const Tally& tal
   if (auto read = is_overview ? Result<>() : reader.for_each(wanted, keep); !read) return read;
   if (!rows) return fail(std::move(rows.error()));
   std::uint64_t shown = 0;
-  for (const Job& job : *rows) shown += job.ids.count();
+  // Jobs may have moved on since they were counted.
+  const bool shows_all = !is_overview && wanted.states == kAnyState;
+  if (shows_all) tally = {};
+  for (const Job& job : *rows) {
+    shown += job.ids.count();
+    if (shows_all) tally[job.state] += job.ids.count();
+  }
   const std::uint64_t hidden = is_overview ? less(tally.of(kAnyState), shown) : 0;
   return print(formatted("{}{}{}\n",
                          rows->empty() ? "" : jobs_table(*rows, now_ms, Display::of(STDOUT_FILENO)) + "\n",

@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "os/clock.hpp"
+#include "os/own_files.hpp"
 #include "os/stream.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
@@ -43,19 +44,43 @@ class LogReader {
   /// Prints what is new.
   Result<> catch_up() {
     // Opening it is what makes NFS show all that another host has written.
-    if (Fd opened(open(path_.c_str(), O_RDONLY | O_CLOEXEC)); !file_) file_ = std::move(opened);
-    if (!file_) return errno == ENOENT ? Result<>() : system_failure("read " + path_);
+    Fd opened(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!opened && !file_) return errno == ENOENT ? Result<>() : system_failure("read " + path_);
+    if (opened && identity_of(opened.get()) != identity_of(file_.get())) {
+      if (auto rest = file_ ? print_the_rest() : Result<>(); !rest) return rest;
+      file_ = std::move(opened);
+      last_printed_.clear();
+    }
+    if (was_emptied()) lseek(file_.get(), 0, SEEK_SET);
+    return print_the_rest();
+  }
+
+ private:
+  // It may have grown past its old length since, so its length alone does not tell.
+  bool was_emptied() {
+    std::string there(last_printed_.size(), '\0');
+    const off_t end = lseek(file_.get(), 0, SEEK_CUR);
+    if (pread(file_.get(), there.data(), there.size(), end - std::ssize(there)) == std::ssize(there) &&
+        there == last_printed_)
+      return false;
+    last_printed_.clear();
+    return true;
+  }
+
+  Result<> print_the_rest() {
+    constexpr size_t kRemembered = 256;
     for (;;) {
       const auto chunk = read_all(file_.get(), 64U << 10U);
       if (!chunk) return system_failure("read " + path_);
       if (chunk->empty()) return {};
+      last_printed_ = chunk->substr(less(chunk->size(), kRemembered));
       if (auto printed = print(*chunk); !printed) return printed;
     }
   }
 
- private:
   std::string path_;
   Fd file_;
+  std::string last_printed_;
 };
 
 }  // namespace

@@ -54,15 +54,18 @@ Result<int> renew_command(Arguments arguments) {
 
 Result<int> release_command(Arguments arguments) {
   Options options(
-      "release ID...",
+      "release [--force] ID...",
       "Gives back a reservation, or the lease of a job whose command has ended and left processes\n"
       "behind. Those run on, and their memory becomes foreign.");
   options.operands({"LEASE"});
+  bool force = false;
+  options.flag("force", "even from a program or job that still runs", force);
   const auto ids = options.parse(arguments, 1, kAnyNumber).and_then(parse_lease_ids);
   if (!ids) return fail(ids.error());
   int status = 0;
   for (const LeaseId id : *ids) {
-    if (const auto released = ask_broker<Done>(Release{id}); !released) status = report(released.error());
+    if (const auto released = ask_broker<Done>(Release{id, force}); !released)
+      status = report(released.error());
   }
   return status;
 }

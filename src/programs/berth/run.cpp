@@ -29,6 +29,7 @@ Result<> write_report(const std::string& path, const LeaseRecord& lease, const O
         field("lease", format_lease_id(lease.id))("exit_code", outcome.exit_status())("ended_by",
                                                                                       outcome.ended_by);
         field("bytes", lease.bytes_on_each())("peak_bytes", outcome.peak)("overrun", outcome.overran);
+        field("peak_is_partial", outcome.peak_is_partial);
       }) +
       '\n';
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));

@@ -46,7 +46,7 @@ Duration WaitLine::show(const Waiting& waiting) {
   const std::string left =
       waiting.remaining == kForever
           ? "no time-out"
-          : format_duration(std::chrono::round<std::chrono::seconds>(waiting.remaining)) + " left";
+          : "gives up in " + format_duration(std::chrono::round<std::chrono::seconds>(waiting.remaining));
 
   const Display display = Display::of(STDERR_FILENO);
   const bool is_live = display.is_terminal && is_in_foreground();

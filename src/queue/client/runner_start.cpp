@@ -36,12 +36,12 @@ Result<bool> await_start(int pipe, Time deadline) {
 
 }  // namespace
 
-Result<bool> start_runner(const QueuePaths& paths, Time deadline) {
+Result<bool> start_runner(const QueuePaths& paths, Time deadline, const std::string& program) {
   auto lock = take_runner_lock(paths);
   if (!lock || !*lock) return lock.map([](const Fd&) { return false; });
   auto report = make_pipe();
   if (!report) return fail(std::move(report.error()));
-  Spawn runner{.program = sibling_program("berth-runner"), .environment = runner_environment()};
+  Spawn runner{.program = program, .environment = runner_environment()};
   runner.arguments = {runner.program, "--detach"};
   runner.reset_signals = runner.own_process_group = true;
   runner.input = lock->get();

@@ -101,6 +101,11 @@ void Asker::listen() {
 
 void Asker::on_message(BrokerMessage message) {
   if (const auto* offer = std::get_if<Offer>(&message)) session_.tell(Accept{offer->id});
+  if (const auto* refused = std::get_if<Refused>(&message);
+      refused != nullptr && refused->queue_cancelled_at != Time()) {
+    store_.cancel_submitted_by(store_.clock.ms_at(refused->queue_cancelled_at), refused->error.message);
+    return withdraw({JobRange()});
+  }
   if (auto* granted = std::get_if<Granted>(&message);
       granted != nullptr && requests_.contains(granted->lease.token)) {
     OpenRequest request = close_request(granted->lease.token);
@@ -139,16 +144,19 @@ void Asker::advance(Time now) {
   }
   if (session_.advance(now)) {
     broker_pid_ = peer_of(session_.descriptor()).value_or(Credentials{}).pid;
-    told_backlog_ = 0;
+    told_backlog_ = {};
   }
   if (!session_.is_connected()) return;
   if (now >= window_.next_deadline()) window_.fill(now);
-  const std::uint64_t backlog =
-      less(store_.jobs.count(any_of(JobState::queued, JobState::blocked)), requests_.size());
-  if (backlog != told_backlog_) backlog_due_ = std::min(backlog_due_, now + kBacklogInterval);
+  const Backlog backlog{
+      less(store_.jobs.count(any_of(JobState::queued, JobState::blocked)), requests_.size()),
+      less(store_.jobs.count(any_of(JobState::queued)), requests_.size())};
+  const bool is_news = backlog.jobs != told_backlog_.jobs || backlog.ready != told_backlog_.ready;
+  backlog_due_ = is_news ? backlog_told_at_ + kBacklogInterval : kNever;
   if (now < backlog_due_) return;
   backlog_due_ = kNever;
-  session_.tell(Backlog{told_backlog_ = backlog});
+  backlog_told_at_ = now;
+  session_.tell(told_backlog_ = backlog);
 }
 
 Time Asker::next_deadline() const {
@@ -190,7 +198,7 @@ Acquire Asker::request_for(const StoredJob& stored, const Submission& submission
     if (reading.handover.kind == Handover::Kind::attached && !job.auto_size) request.terms.untracked = true;
   }
   request.avoid = avoided_;
-  request.token = new_token(session_.paths().socket);
+  request.token = new_token_for_submitted_job(session_.paths().socket);
   request.name = display_name(job.name, job.index);
   request.priority = job.priority;
   request.terms.resize(size);
@@ -203,6 +211,7 @@ Acquire Asker::request_for(const StoredJob& stored, const Submission& submission
   if (ready_ms > stored.arrived_ms)
     request.held_back = std::chrono::milliseconds(*ready_ms - stored.arrived_ms);
   request.extras.job = job.ids.first;
+  request.extras.queue = queue_id_;
   return request;
 }
 

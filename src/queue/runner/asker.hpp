@@ -5,6 +5,7 @@
 
 #include "client/broker_session.hpp"
 #include "job/learned_peaks.hpp"
+#include "queue/queue_paths.hpp"
 #include "queue/runner/window.hpp"
 #include "queue/store/job_store.hpp"
 
@@ -103,7 +104,9 @@ class Asker {
   std::map<Token, OpenRequest> requests_;
   std::optional<JobLane> refused_lane_;
   std::vector<std::string> avoided_;
-  std::uint64_t told_backlog_ = 0;
+  std::uint32_t queue_id_ = queue_paths().id();
+  Backlog told_backlog_;
+  Time backlog_told_at_ = kLongAgo;
   Time backlog_due_ = kNever;
 };
 

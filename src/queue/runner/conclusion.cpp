@@ -54,6 +54,7 @@ Conclusion conclude(StoredJob stored, const Evidence& evidence, std::uint32_t re
   job.exit_code = verdict.exit_code;
   job.ended_ms = evidence.was_seen_to_end() ? end_time_ms(job, evidence) : now_ms;
   if (evidence.was_seen_to_end()) job.peak_bytes = evidence.record->outcome.peak;
+  job.peak_is_partial = evidence.was_seen_to_end() && evidence.record->outcome.peak_is_partial;
   Job at_its_end = job;
   if (verdict.runs_again_at) {
     ++stored.enlargements;

@@ -183,11 +183,9 @@ void Dispatcher::start(const JobGrant& grant) {
   job.devices = device_names(lease);
   job.size_from = grant.asked.origin;
 
-  JobOrder order{static_cast<const JobSpec&>(*store_.submissions.get(job.submission)),
-                 {grant.job, job.attempts, job.index, paths_.result_of(grant.job)},
-                 grant.granted,
-                 grant.broker_pid,
-                 running_.take_slot()};
+  const std::shared_ptr<const JobSpec> spec = store_.submissions.get(job.submission);
+  const AttemptFacts facts{grant.job, job.attempts, job.index, paths_.result_of(grant.job)};
+  JobOrder order{*spec, facts, grant.granted, grant.broker_pid, running_.take_slot()};
   order.spec.command.arguments = store_.submissions.arguments_of(job);
   const auto keeper = running_.keepers().prepare(order, grant.broker);
   if (!keeper) {

@@ -7,10 +7,12 @@
 
 #include <cerrno>
 #include <cstring>
+#include <thread>
 
 #include "base/text.hpp"
 #include "keeper/keeper.hpp"
 #include "os/clock.hpp"
+#include "os/own_files.hpp"
 #include "os/signals.hpp"
 #include "os/socket.hpp"
 #include "queue/client/runner_start.hpp"
@@ -23,17 +25,19 @@ namespace {
 
 using Phase = AttemptRecord::Phase;
 
-// The host has run out of something, which says nothing of the job.
-bool is_shortage(int error) {
-  return error == EAGAIN || error == ENOMEM || error == EMFILE || error == ENFILE;
-}
-
 // Or `pkill -f berth-runner` would end every job. The runner has one argument, which follows its name.
 void retitle(std::string_view title) {
   char* const words = program_invocation_name;
   static const size_t kRoom = std::strlen(words) + 1 + std::strlen(words + std::strlen(words) + 1);
   std::memset(words, 0, kRoom);
   title.copy(words, kRoom);
+}
+
+// A keeper is a fork of the runner, so it still has that program if the installation has been moved or
+// removed.
+std::string runner_program() {
+  const std::string installed = sibling_program("berth-runner");
+  return exists(installed) ? installed : "/proc/self/exe";
 }
 
 bool has_children() {
@@ -50,11 +54,16 @@ struct KeeperState {
   FrameReader input;
   std::optional<BrokerLink> link;
 
-  /// Empty once the runner has hung up.
+  /// Empty once the runner has hung up, or is stopped.
   std::optional<std::string> next_frame() {
     for (;;) {
       if (auto payload = input.next()) return payload;
-      if (!input.fill_from(line)) return std::nullopt;
+      if (!wait_readable(line, monotonic_now() + std::chrono::seconds(1))) {
+        // A runner that someone has stopped must not keep a card with no job on it.
+        if (read_process(runner).value_or(Process{}).stopped) return std::nullopt;
+      } else if (!input.fill_from(line)) {
+        return std::nullopt;
+      }
     }
   }
 };
@@ -71,7 +80,7 @@ class JobKeeper {
     set_mark(order_.granted.lease.token);
     // All this overlaps the runner's wait for the disk.
     const bool has_lease = take_lease();
-    file_.reset(open(state_.paths.record_in(order_.record_slot).c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW));
+    file_ = open_record(state_.paths, order_.record_slot);
     const int log_error = open_log();
     const std::string log_failure = log_error == 0
                                         ? ""
@@ -82,21 +91,22 @@ class JobKeeper {
     if (!state_.next_frame() || is_pending(SIGTERM)) return false;
     // Where processes cannot be marked, the broker knows this one only since the runner has vouched for it.
     if (!has_lease && !take_lease()) return false;
-    record_.phase = Phase::started;
-    if (!write_record(file_.get(), record_)) return false;
 
     if (facts.attempt > 1) note(formatted("attempt {} of job {} starts", facts.attempt, facts.job));
     if (log_error != 0) end_unstarted(log_error, log_failure);
     if (log_error != 0 || !enter_folder() || !find_the_program() || !check_mps()) {
       state_.link->tell(Finish{order_.granted.lease.id});
+      save_in_the_end();
       return record_.phase == Phase::ended;
     }
     for (const std::string& notice : launch_notices(spec_, order_.granted, false)) note(notice);
     umask(spec_.umask);
     spec_.command.measured = true;
-    state_.link =
-        keep_unattended(state_.broker, std::move(*state_.link), order_.granted, spec_, facts, log_.get(),
-                        [this](const Note& said) { hear(said); }, {file_.get(), state_.line});
+    state_.link = keep_unattended(
+        state_.broker, std::move(*state_.link), order_.granted, spec_, facts, log_.get(),
+        [this](const Note& said) { hear(said); }, [this] { return record_start(); },
+        {file_.get(), state_.line});
+    save_in_the_end();
     return !has_lingered_ && record_.phase == Phase::ended && !has_children();
   }
 
@@ -108,7 +118,7 @@ class JobKeeper {
     umask(077);
     log_.reset(open(path.c_str(), flags, 0600));
     // Removing the folder is one way to make room.
-    if (!log_ && errno == ENOENT && make_folder(state_.paths.logs_folder()))
+    if (!log_ && errno == ENOENT && (mkdir(state_.paths.logs_folder().c_str(), 0700) == 0 || errno == EEXIST))
       log_.reset(open(path.c_str(), flags, 0600));
     if (!log_) return errno;
     record_.log_offset = static_cast<std::uint64_t>(std::max<off_t>(lseek(log_.get(), 0, SEEK_END), 0));
@@ -177,15 +187,28 @@ class JobKeeper {
     record_end();
   }
 
+  // This runs in the command's own process. So whenever the keeper is killed, the record either names that
+  // process or truly says that nothing ran.
+  bool record_start() noexcept {
+    try {
+      record_.command = read_process(getpid()).value_or(Process{}).id;
+    } catch (const CannotLook&) {
+      return false;
+    }
+    record_.phase = Phase::started;
+    return identity_of(file_.get()) == identity_of(state_.paths.record_in(order_.record_slot)) &&
+           write_record(file_.get(), record_);
+  }
+
   void hear(const Note& said) {
     using Kind = Note::Kind;
     if (said.kind == Kind::not_started) return end_unstarted(said.value, said.text);
     if (said.kind == Kind::notice || said.kind == Kind::ending) note(said.text);
 
-    if (said.kind == Kind::started) record_.command = read_process(said.value).value_or(Process{}).id;
+    if (said.kind == Kind::about_to_reap) record_.note_exit(said.value);
     has_lingered_ = has_lingered_ || said.kind == Kind::exited_lingering;
     if (take_note(record_.outcome, said)) return record_end();
-    if (said.kind == Kind::started || said.kind == Kind::ending) save();
+    if (said.kind == Kind::about_to_reap || said.kind == Kind::ending) save();
   }
 
   void record_end() {
@@ -193,11 +216,25 @@ class JobKeeper {
     save();
     // So that a queue goes on with nobody logged in. Only a runner that was killed leaves its socket behind.
     if (getppid() == state_.runner || !exists(state_.paths.socket)) return;
-    if (const auto started = start_runner(state_.paths, monotonic_now() + kBrokerTimeout); !started)
+    if (const auto started = start_runner(state_.paths, monotonic_now() + kBrokerTimeout, runner_program());
+        !started)
       note(started.error().message);
   }
   void save() {
-    if (!write_record(file_.get(), record_)) note("cannot record how this job ends: " + errno_text(errno));
+    // The runner finds the record by its name, so a file that was removed has to be made again.
+    if (identity_of(file_.get()) != identity_of(state_.paths.record_in(order_.record_slot)))
+      file_ = open_record(state_.paths, order_.record_slot);
+    const bool was_saved = std::exchange(is_saved_, write_record(file_.get(), record_));
+    if (was_saved && !is_saved_) note("cannot record how this job ends: " + errno_text(errno));
+  }
+
+  // The lease has been given back by now, so waiting for the disk costs nobody anything.
+  void save_in_the_end() {
+    const Time deadline = monotonic_now() + std::chrono::hours(24);
+    while (!is_saved_ && exists(state_.paths.folder) && monotonic_now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      save();
+    }
   }
   void note(std::string_view text) const { write_all(log_.get(), formatted("berth: {}\n", printable(text))); }
 
@@ -208,6 +245,7 @@ class JobKeeper {
   Fd file_;
   AttemptRecord record_{order_.granted.lease.token};
   bool has_lingered_ = false;
+  bool is_saved_ = true;
 };
 
 }  // namespace

@@ -14,6 +14,8 @@ namespace {
 
 constexpr Duration kSpareLife = std::chrono::milliseconds(500);
 
+constexpr int kLeftForLooking = 4;
+
 // Never waits: a keeper may be stopped.
 bool send_frame(int line, std::string_view payload) {
   const std::string bytes = frame(payload);
@@ -25,7 +27,7 @@ bool send_frame(int line, std::string_view payload) {
 
 Result<> KeeperPool::begin_record(const JobOrder& order) const {
   const std::string path = paths_.record_in(order.record_slot);
-  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  const Fd file = open_record(paths_, order.record_slot);
   if (!file || !write_record(file.get(), {order.granted.lease.token})) return system_failure("write " + path);
   return {};
 }
@@ -60,6 +62,8 @@ Result<KeeperPool::Keeper*> KeeperPool::fork_keeper(const JobOrder& order, const
     return system_failure("make a socket pair");
   Fd own_end(ends[0]);
   const Fd its_end(ends[1]);
+  if (is_among_last_descriptors(its_end.get(), kLeftForLooking))
+    return fail(ErrorCode::system, "the runner is short of descriptors; raise `ulimit -n`");
   const pid_t pid = fork();
   if (pid == 0) keep_jobs(paths_, broker, its_end.get(), order);
   if (pid < 0) return system_failure("start a keeper");
@@ -73,7 +77,10 @@ Result<KeeperPool::Keeper*> KeeperPool::fork_keeper(const JobOrder& order, const
 void KeeperPool::let_go() {
   for (const pid_t pid : std::exchange(prepared_, {})) {
     Keeper& keeper = keepers_.at(pid);
-    if (keeper.line && !send_frame(keeper.line->descriptor(), "")) keeper.line.reset();
+    // A keeper with no line exits after its job, so a low limit does not bound how many jobs run.
+    if (keeper.line && (!send_frame(keeper.line->descriptor(), "") ||
+                        is_among_last_descriptors(keeper.line->descriptor(), 8 * kLeftForLooking)))
+      keeper.line.reset();
   }
 }
 
@@ -100,6 +107,8 @@ void KeeperPool::dismiss_spares(Time now) {
     return true;
   });
 }
+
+bool KeeperPool::has(pid_t pid) const { return keepers_.contains(pid); }
 
 std::optional<JobId> KeeperPool::note_exit(pid_t pid) {
   const auto keeper = keepers_.extract(pid);

@@ -23,6 +23,7 @@ class KeeperPool {
   /// Those that were not let go exit, and the others once their jobs are over.
   void dismiss_all();
   void dismiss_spares(Time now);
+  [[nodiscard]] bool has(pid_t pid) const;
   /// That child has been reaped. Returns the job that it had.
   std::optional<JobId> note_exit(pid_t pid);
 

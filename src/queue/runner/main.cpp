@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,7 +22,17 @@ constexpr std::string_view kRunnerUsage =
     "  --foreground  stay in the foreground, as a service manager wants\n"
     "  --version     print the version\n";
 
-// SQLite syncs the store's own folder, but not the new ones above it.
+// A new store goes on from there, so that no job writes over the log of one from a store that was lost.
+JobId highest_job_with_a_log(const QueuePaths& paths) {
+  JobId highest = 0;
+  for (const std::string& name : list_folder(paths.logs_folder())) {
+    const auto job = to_integer<JobId>(std::string_view(name).substr(0, name.find(".log")));
+    if (job && *job < kHighestJobId / 2) highest = std::max(highest, *job);
+  }
+  return highest;
+}
+
+// A new store lasts only once the folders that lead to it are on the disk.
 void sync_folders_above(std::string path) {
   while (path.rfind('/') != std::string::npos) {
     path.resize(path.rfind('/'));
@@ -29,26 +40,31 @@ void sync_folders_above(std::string path) {
   }
 }
 
-Result<std::unique_ptr<Runner>> make_runner(const QueuePaths& paths, bool is_detached) {
+Result<std::unique_ptr<Runner>> make_runner(const QueuePaths& paths, Fd lock, bool is_detached) {
+  // Jobs get the limits of the shell that submitted them.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
   umask(077);
   if (chdir("/") != 0) return system_failure("leave the current folder");
   for (const std::string& folder : {paths.folder, paths.logs_folder(), paths.attempts_folder()}) {
     if (auto made = ensure_own_folder(folder); !made) return fail(std::move(made.error()));
   }
-  if (is_detached) {
-    const Fd log(
-        open(paths.runner_log().c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0600));
-    if (log) dup2(log.get(), STDERR_FILENO);
+  if (is_detached) log_to(paths.runner_log());
+  if (!exists(paths.store())) {
+    if (auto made = JobStore::create(paths.store(), highest_job_with_a_log(paths) + 1); !made)
+      return fail(std::move(made.error()));
+    sync_folders_above(paths.store());
   }
-  const bool is_new = !exists(paths.store());
   // The last runner may have been killed between writing a submission and syncing it.
   fsync(Fd(open((paths.store() + "-wal").c_str(), O_RDONLY | O_CLOEXEC)).get());
   auto store = JobStore::open(paths.store());
   if (!store) return fail(std::move(store.error()));
-  if (is_new) sync_folders_above(paths.folder);
+
   auto listener = listen_at(paths.socket, 0600);
   if (!listener) return fail(std::move(listener.error()));
-  return std::make_unique<Runner>(paths, std::move(*store), std::move(*listener));
+  return std::make_unique<Runner>(paths, std::move(*store), std::move(lock), std::move(*listener));
 }
 
 int serve_queue(bool is_detached) {
@@ -57,13 +73,15 @@ int serve_queue(bool is_detached) {
   for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
   set_mark(kDaemonMark);
   const QueuePaths paths = queue_paths();
-  const Result<Fd> lock = is_detached ? detach_with_lock() : take_runner_lock(paths);
+  Result<Fd> lock = is_detached ? detach_with_lock() : take_runner_lock(paths);
   if (lock && !*lock) {
     log_line("another runner is serving this queue");
     return 0;
   }
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const auto runner = lock ? make_runner(paths, is_detached) : fail(lock.error());
+  // A keeper may have started it as /proc/self/exe.
+  prctl(PR_SET_NAME, "berth-runner");
+  const auto runner = lock ? make_runner(paths, std::move(*lock), is_detached) : fail(lock.error());
   if (is_detached) {
     write_all(STDOUT_FILENO, frame(pack(runner ? RunnerReply(Agreed{}) : RunnerReply(runner.error()))));
     dup2(STDIN_FILENO, STDOUT_FILENO);

@@ -1,5 +1,7 @@
 #include "queue/runner/record_file.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "queue/fields.hpp"
@@ -12,6 +14,16 @@ constexpr size_t kMaxWhyBytes = 1024;
 
 }  // namespace
 
+Fd open_record(const QueuePaths& paths, std::uint32_t slot) {
+  const auto try_open = [&] {
+    return Fd(open(paths.record_in(slot).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  };
+  Fd file = try_open();
+  if (file || errno != ENOENT) return file;
+  mkdir(paths.attempts_folder().c_str(), 0700);
+  return try_open();
+}
+
 bool write_record(int file, AttemptRecord record) {
   record.outcome.why.resize(std::min(record.outcome.why.size(), kMaxWhyBytes));
   std::string bytes = pack(record);
@@ -22,6 +34,7 @@ bool write_record(int file, AttemptRecord record) {
 
 std::optional<AttemptRecord> read_record(const std::string& path, Token token) {
   const auto bytes = read_file(path, kRecordBytes);
+  if (!bytes && errno != ENOENT) throw CannotLook(path);
   auto record = bytes ? unpack<AttemptRecord>(*bytes) : std::nullopt;
   if (record && record->token != token) record.reset();
   return record;

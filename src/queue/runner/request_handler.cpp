@@ -105,10 +105,21 @@ void RequestHandler::explain(Job& job) {
   job.explain(Cause::dependency, printable("after " + join(awaited, ", "), 200));
 }
 
+JobList RequestHandler::overview() {
+  constexpr std::uint32_t kOverviewRows = 20;
+  JobList reply{{}, store_.jobs.tally({JobRange()})};
+  for (const ListJobs& part :
+       {ListJobs{{JobRange()}, kFinished, kOverviewRows, true},
+        ListJobs{{JobRange()}, any_of(JobState::running)}, ListJobs{{JobRange()}, kUnstarted, kOverviewRows}})
+    std::ranges::move(store_.jobs.list(part), std::back_inserter(reply.jobs));
+  std::ranges::sort(reply.jobs, {}, [](const Job& job) { return job.ids.first; });
+  return reply;
+}
+
 Result<JobList> RequestHandler::handle(const ListJobs& list) {
   ListJobs bounded = list;
   bounded.limit = std::min(list.limit, kMaxRowsPerList);
-  JobList reply{store_.jobs.list(bounded)};
+  JobList reply = list.is_overview ? overview() : JobList{store_.jobs.list(bounded)};
   for (Job& job : reply.jobs) explain(job);
   return reply;
 }

@@ -25,6 +25,7 @@ class RequestHandler {
  private:
   [[nodiscard]] Result<> check_exist(const JobRanges& jobs);
   [[nodiscard]] std::uint64_t clean(const ActOnJobs& act, bool names_slurm_jobs);
+  [[nodiscard]] JobList overview();
   void explain(Job& job);
   [[nodiscard]] std::string log_of(const Job& job);
 

@@ -6,6 +6,7 @@
 
 #include "os/log.hpp"
 #include "os/signals.hpp"
+#include "os/socket.hpp"
 
 namespace berth {
 
@@ -18,13 +19,15 @@ constexpr Duration kCommitDelay = std::chrono::milliseconds(5);
 
 }  // namespace
 
-Runner::Runner(QueuePaths paths, std::unique_ptr<JobStore> store, Fd listener)
+Runner::Runner(QueuePaths paths, std::unique_ptr<JobStore> store, Fd lock, Fd listener)
     : paths_(std::move(paths)),
+      lock_(std::move(lock)),
       store_(std::move(store)),
       signals_(loop_, open_signal_reader(signal_set({SIGCHLD, SIGTERM, SIGINT})), [this] { on_signals(); }),
       server_(loop_, std::move(listener)),
       slurm_(loop_, *store_,
              [this](RunnerServer::ClientId client, const SlurmSeen& seen) { server_.send(client, seen); }) {
+  for (const std::string& path : {paths_.socket, paths_.lock(), paths_.store()}) own_files_.claim(path);
   store_->on_committed = [this](const std::vector<JobEvent>& events) { on_committed(events); };
 }
 
@@ -40,7 +43,7 @@ void Runner::run() {
     if (now >= next_check_) check_purpose(now);
   }
   // Left behind, it would tell keepers that this runner was killed.
-  unlink(paths_.socket.c_str());
+  if (own_files_.is_own(paths_.socket)) unlink(paths_.socket.c_str());
 }
 
 void Runner::take_turn(Time now) {
@@ -96,6 +99,11 @@ bool Runner::attempt(const std::function<void()>& work) {
 }
 
 void Runner::answer(const RunnerServer::Incoming& incoming) {
+  // The client then asks the next runner, whose store it will be able to find again.
+  if (!own_files_.is_own(paths_.store())) {
+    is_serving_ = false;
+    return;
+  }
   const auto handle = [&]<typename Request>(const Request& request) {
     if constexpr (std::is_same_v<Request, AskSlurm>) {
       slurm_.ask(incoming.client, request, monotonic_now());
@@ -122,8 +130,28 @@ void Runner::check_purpose(Time now) {
   dispatcher_.tidy_up(now);
   if (server_.has_clients() || dispatcher_.has_work() || slurm_.has_work() || store_->has_changes())
     last_busy_ = now;
-  // With its socket gone, nobody could reach it again.
-  if (now - last_busy_ >= kIdleLife || !exists(paths_.socket)) is_serving_ = false;
+  own_files_.keep_fresh(now);
+  if (now - last_busy_ >= kIdleLife || !mend_own_files()) is_serving_ = false;
+}
+
+bool Runner::mend_own_files() {
+  if (own_files_.are_all_own()) return true;
+  // The end of a Slurm job removes the folder of the daemons that are private to it.
+  if (!own_files_.is_own(paths_.store()) || !own_paths().allocation.empty()) return false;
+  if (!own_files_.is_own(paths_.lock())) {
+    Result<Fd> lock = take_runner_lock(paths_);
+    if (!lock) return true;
+    // Another runner has been started, and waits for the store.
+    if (!*lock) return false;
+    lock_ = std::move(*lock);
+    own_files_.claim(paths_.lock());
+  }
+  if (own_files_.is_own(paths_.socket)) return true;
+  if (Result<Fd> listener = listen_at(paths_.socket, 0600)) {
+    server_.listen_with(std::move(*listener));
+    own_files_.claim(paths_.socket);
+  }
+  return true;
 }
 
 }  // namespace berth

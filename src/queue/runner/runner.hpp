@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "os/own_files.hpp"
 #include "queue/runner/followers.hpp"
 #include "queue/runner/request_handler.hpp"
 
@@ -12,7 +13,7 @@ namespace berth {
 class Runner {
  public:
   /// All signals must be blocked.
-  Runner(QueuePaths paths, std::unique_ptr<JobStore> store, Fd listener);
+  Runner(QueuePaths paths, std::unique_ptr<JobStore> store, Fd lock, Fd listener);
   /// Returns when it is told to, or has had nothing to do for a while.
   void run();
 
@@ -25,8 +26,12 @@ class Runner {
   /// Runs `work`. If the store or the host fails it, this undoes what was not committed, and returns false.
   bool attempt(const std::function<void()>& work);
   void check_purpose(Time now);
+  /// Makes a removed lock or socket again. False if this runner has to leave the queue to another.
+  [[nodiscard]] bool mend_own_files();
 
   QueuePaths paths_;
+  Fd lock_;
+  OwnFiles own_files_;
   std::unique_ptr<JobStore> store_;
   /// Why nothing can be stored, and until when no job is started or ended for that.
   std::string problem_;

@@ -12,19 +12,26 @@ namespace berth {
 namespace {
 
 constexpr size_t kMaxClients = 512;
+constexpr int kLeftForJobs = 24;
 
 }  // namespace
 
 RunnerServer::RunnerServer(EventLoop& loop, Fd listener)
-    : loop_(loop), listener_(loop, std::move(listener), [this] { accept_client(); }) {}
+    : loop_(loop), listener_(std::in_place, loop, std::move(listener), [this] { accept_client(); }) {}
+
+void RunnerServer::listen_with(Fd listener) {
+  listener_.emplace(loop_, std::move(listener), [this] { accept_client(); });
+}
 
 void RunnerServer::accept_client() {
-  Fd socket(accept4(listener_.descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  Fd socket(accept4(listener_->descriptor(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   const auto peer = socket ? peer_of(socket.get()) : std::nullopt;
   if (!peer || peer->uid != geteuid()) return;
   const ClientId client = next_client_++;
   connections_[client].watch.emplace(loop_, std::move(socket), [this, client] { on_ready(client); });
-  if (connections_.size() <= kMaxClients) return on_ready(client);
+  if (connections_.size() <= kMaxClients &&
+      !is_among_last_descriptors(connections_[client].watch->descriptor(), kLeftForJobs))
+    return on_ready(client);
   send(client,
        Error{ErrorCode::queue_full,
              "your runner has too many clients; end some `berth wait` or `berth logs -f`, and try again"});

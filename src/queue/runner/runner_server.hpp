@@ -20,6 +20,8 @@ class RunnerServer {
   };
 
   RunnerServer(EventLoop& loop, Fd listener);
+  /// For a socket that was removed. The clients that it has stay.
+  void listen_with(Fd listener);
 
   [[nodiscard]] std::optional<Incoming> next_request();
   /// A client that has gone is ignored.
@@ -41,7 +43,7 @@ class RunnerServer {
   void write_output(ClientId client);
 
   EventLoop& loop_;
-  EventLoop::Watch listener_;
+  std::optional<EventLoop::Watch> listener_;
   ClientId next_client_ = 1;
   std::map<ClientId, Connection> connections_;
   std::deque<Incoming> requests_;

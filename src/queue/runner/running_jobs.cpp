@@ -19,6 +19,8 @@ namespace {
 // For a job with no keeper, or one whose keeper's end would give no sign.
 constexpr Duration kLookInterval = std::chrono::milliseconds(500);
 
+constexpr int kLeftForOtherUses = 48;
+
 // Looks fall on one beat, so that many jobs share a census.
 Time next_look_after(Time time) {
   return Time((time.time_since_epoch() / kLookInterval + 1) * kLookInterval);
@@ -40,7 +42,6 @@ void RunningJobs::add(const Attempt& attempt, JobId submission,
   followed.submission = submission;
   followed.mps_pipe_directory = std::move(mps_pipe_directory);
   followed.is_pooled = true;
-  if (attempt.time_limit_ends != kNever) look_at(attempt.job, next_look_after(attempt.time_limit_ends));
 }
 
 void RunningJobs::adopt(const Attempt& attempt, JobId submission,
@@ -52,7 +53,8 @@ void RunningJobs::adopt(const Attempt& attempt, JobId submission,
   slots_made_ = std::max(slots_made_, attempt.record_slot + 1);
   look_at(attempt.job, kLongAgo);
   if (attempt.boot != boot_) return;
-  if (Fd pidfd = open_pidfd(attempt.keeper)) {
+  if (Fd pidfd = open_pidfd(attempt.keeper);
+      pidfd && !is_among_last_descriptors(pidfd.get(), kLeftForOtherUses)) {
     followed.pidfd.emplace(loop_, std::move(pidfd), [this, job = attempt.job] {
       followed_.at(job).pidfd.reset();
       look_at(job, kLongAgo);
@@ -111,26 +113,32 @@ void RunningJobs::look_at(JobId job, Time when) { looks_[job] = when; }
 
 // As a subreaper, the runner inherits the command of a keeper that is killed, and with it its exit status.
 void RunningJobs::reap() {
-  std::map<pid_t, int> others;
+  constexpr size_t kMaxStrayExits = 10'000;
+  bool has_strays = false;
   int status = 0;
-  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+    // A keeper that stayed stopped would hold its card after its job had ended.
+    if (WIFSTOPPED(status) && keepers_.has(pid)) kill(pid, SIGCONT);
+    if (WIFSTOPPED(status)) continue;
     const auto job = keepers_.note_exit(pid);
     // The job may have been settled already, and even be running again under another keeper.
     if (job && followed_.contains(*job)) look_at(*job, kLongAgo);
-    if (!job) others.emplace(pid, status);
+    if (job) continue;
+    has_strays = true;
+    if (stray_exits_.size() >= kMaxStrayExits) stray_exits_.erase(stray_exits_.begin());
+    stray_exits_[pid] = {status, monotonic_now()};
   }
-  if (others.empty()) return;
-  for (auto& [job, when] : looks_) {
-    const Attempt& attempt = followed_.at(job).attempt;
-    if (attempt.boot != boot_ || living(attempt.keeper)) continue;
-    when = kLongAgo;
-    amend_record(attempt, [&](AttemptRecord& record) {
-      const auto command = others.find(record.command.pid);
-      if (record.phase != AttemptRecord::Phase::started || command == others.end()) return;
-      record.end_now();
-      record.outcome.wait_status = command->second;
-    });
+  for (auto& [job, followed] : followed_) {
+    if (!has_strays || !followed.is_orphan || !stray_exits_.contains(followed.command)) continue;
+    look_at(job, kLongAgo);
   }
+}
+
+void RunningJobs::add_stray_exit(const Attempt& attempt, AttemptRecord& record) const {
+  const auto stray = stray_exits_.find(record.command.pid);
+  // An earlier one was another process with that pid.
+  if (!record.has_exit() && stray != stray_exits_.end() && stray->second.second >= attempt.started)
+    record.note_exit(stray->second.first);
 }
 
 std::optional<AttemptRecord> RunningJobs::record_of(const Attempt& attempt) const {
@@ -172,7 +180,8 @@ std::vector<Evidence> RunningJobs::take_ended(Time now) {
   }
   std::vector<Evidence> ended;
   for (const JobId job : over) {
-    ended.push_back(gather(followed_.at(job).attempt));
+    const Attempt& attempt = followed_.at(job).attempt;
+    ended.push_back(gather(attempt, true));
     followed_.erase(job);
     looks_.erase(job);
   }
@@ -184,22 +193,18 @@ RunningJobs::Keeping RunningJobs::look_at_keeper(Followed& followed, Time now) {
   if (attempt.boot != boot_ || followed.is_done) return Keeping::is_over;
   if (followed.is_orphan) return Keeping::left_processes;
   if (const auto keeper = living(attempt.keeper)) {
-    const bool must_end = attempt.is_cancelled || now >= attempt.time_limit_ends;
-    // A keeper that someone has stopped could not end its job.
-    if (must_end && keeper->stopped) send_signal(attempt.keeper, SIGCONT);
-    if (must_end || (!followed.pidfd && !followed.is_pooled)) {
-      look_at(attempt.job, next_look_after(now));
-    } else if (attempt.time_limit_ends != kNever) {
-      look_at(attempt.job, next_look_after(attempt.time_limit_ends));
-    }
+    if (keeper->stopped) send_signal(attempt.keeper, SIGCONT);
+    // Only its parent hears when a keeper is stopped.
+    if (!followed.is_pooled) look_at(attempt.job, next_look_after(now));
     return Keeping::goes_on;
   }
   const auto record = record_of(attempt);
-  if (record && record->phase == AttemptRecord::Phase::prepared) return Keeping::is_over;
+
   if (record && record->phase == AttemptRecord::Phase::ended && !record->outcome.lingering)
     return Keeping::is_over;
   followed.is_orphan = true;
   if (record) followed.members = {record->command};
+  if (record) followed.command = record->command.pid;
   return Keeping::left_processes;
 }
 
@@ -208,6 +213,9 @@ bool RunningJobs::tend_orphan(Followed& followed, const Census& census, Time now
   followed.members = census.members(attempt.token, getuid(), followed.members);
   look_at(attempt.job, next_look_after(now));
   if (followed.members.empty()) return false;
+  // What it left behind may outlive this runner.
+  if (stray_exits_.contains(followed.command))
+    amend_record(attempt, [&](AttemptRecord& record) { add_stray_exit(attempt, record); });
   if (!followed.control) {
     const auto on_ending = [this, &attempt](EndedBy cause, const std::string& /*why*/) {
       amend_record(attempt, [&](AttemptRecord& record) { record.outcome.ended_by = cause; });
@@ -227,8 +235,12 @@ Time RunningJobs::next_deadline() const {
   return deadline;
 }
 
-Evidence RunningJobs::gather(const Attempt& attempt) const {
+Evidence RunningJobs::gather(const Attempt& attempt, bool is_over) const {
   Evidence evidence{attempt, record_of(attempt), attempt.boot != boot_};
+  if (auto& record = evidence.record; is_over && record && record->phase == AttemptRecord::Phase::started) {
+    if (!evidence.is_from_earlier_boot) add_stray_exit(attempt, *record);
+    if (record->has_exit()) record->phase = AttemptRecord::Phase::ended;
+  }
   if (!evidence.was_seen_to_end()) return evidence;
   evidence.record->outcome.read_result(paths_.result_of(attempt.job));
   evidence.record->outcome.read_log(paths_.log_of(attempt.job), evidence.record->log_offset);

@@ -38,7 +38,7 @@ class RunningJobs {
   [[nodiscard]] std::vector<Evidence> take_ended(Time now);
   [[nodiscard]] Time next_deadline() const;
   /// What there is to be found so far.
-  [[nodiscard]] Evidence gather(const Attempt& attempt) const;
+  [[nodiscard]] Evidence gather(const Attempt& attempt, bool is_over = false) const;
 
  private:
   struct Followed {
@@ -53,12 +53,14 @@ class RunningJobs {
     bool is_done = false;
     /// Its keeper went before its processes did.
     bool is_orphan = false;
+    pid_t command = 0;
     /// For an orphan: its processes at the last look, and what ends them in its keeper's place.
     std::vector<ProcessId> members;
     std::optional<JobControl> control;
   };
 
   void look_at(JobId job, Time when);
+  void add_stray_exit(const Attempt& attempt, AttemptRecord& record) const;
   enum class Keeping : std::uint8_t { goes_on, is_over, left_processes };
   [[nodiscard]] Keeping look_at_keeper(Followed& followed, Time now);
   /// False once all its processes are gone.
@@ -71,6 +73,9 @@ class RunningJobs {
   std::string boot_ = boot_id();
   std::map<JobId, Followed> followed_;
   std::map<JobId, Time> looks_;
+  /// The wait status of each child that was no keeper, and when it was reaped. Some are the commands of
+  /// killed keepers.
+  std::map<pid_t, std::pair<int, Time>> stray_exits_;
   KeeperPool keepers_;
   std::vector<std::uint32_t> free_slots_;
   std::uint32_t slots_made_ = 0;

@@ -1,17 +1,38 @@
 #include "queue/store/job_store.hpp"
 
+#include <sys/stat.h>
+
+#include <cstdio>
+
 #include "base/text.hpp"
 #include "os/file.hpp"
 #include "queue/store/migrations.hpp"
 
 namespace berth {
 
+Result<> JobStore::create(const std::string& path, JobId first_job) {
+  const std::string draft = path + ".new";
+  for (const char* suffix : {"", "-wal"}) std::remove((draft + suffix).c_str());
+  const auto made = open(draft).map([&](std::unique_ptr<JobStore> store) {
+    store->database_.change("UPDATE counter SET next_job = ?", {first_job});
+    store->commit();
+  });
+  if (!made) return fail(made.error());
+  // The log of a store that was moved away would be taken for this one's.
+  std::rename((path + "-wal").c_str(), (path + "-wal.old").c_str());
+  return std::rename(draft.c_str(), path.c_str()) == 0 ? Result<>()
+                                                       : system_failure("make the job store " + path);
+}
+
 Result<std::unique_ptr<JobStore>> JobStore::open(const std::string& path) {
   constexpr Database::Wording kWording{
       "use the job store", "restore it from a backup, or move it away to start an empty queue",
       "nothing in it is lost: check the free space (`berth clean` makes some) and permissions there"};
+  struct stat file {};
+  const bool is_empty = stat(path.c_str(), &file) == 0 && file.st_size == 0;
   try {
     Database database(path, kWording);
+    if (is_empty) database.report_damage("it has been cut to 0 bytes");
     const size_t format = database.migrate(
         "PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 8388608",
         kJobMigrations);
@@ -61,6 +82,14 @@ void JobStore::fail_unstarted(JobId submission, Reason reason, const std::string
   const JobRange members = submissions.jobs_of(submission);
   transitions.end({members, kUnstarted}, JobState::failed, reason, detail);
   dependencies.settle_dependants(members);
+}
+
+void JobStore::cancel_submitted_by(std::int64_t time_ms, const std::string& why) {
+  const auto last =
+      database_.number("SELECT max(id) FROM jobs WHERE coalesce(arrived_ms, queued_ms) <= ?", {time_ms});
+  if (!last) return;
+  transitions.end({{1, *last}, kUnstarted}, JobState::cancelled, Cause::cancelled, why);
+  dependencies.settle_dependants({1, *last});
 }
 
 std::uint64_t JobStore::apply(const ActOnJobs& act) {

@@ -13,6 +13,8 @@ namespace berth {
 /// once that is committed.
 class JobStore {
  public:
+  /// Makes an empty queue. The file gets its name only when it is whole, so an empty file is always damage.
+  [[nodiscard]] static Result<> create(const std::string& path, JobId first_job);
   /// Refuses a store that is of a newer format or has been cut short, and leaves it as it is.
   [[nodiscard]] static Result<std::unique_ptr<JobStore>> open(const std::string& path);
   /// The database must be up to date. Use open().
@@ -29,6 +31,8 @@ class JobStore {
   void save(const StoredJob& stored);
   /// Fails the submission's jobs that have not started, and those that depend on them.
   void fail_unstarted(JobId submission, Reason reason, const std::string& detail);
+  /// Cancels the jobs of this host that have not started and were submitted by then, on the QueueClock.
+  void cancel_submitted_by(std::int64_t time_ms, const std::string& why);
   /// Does what `act` says to the jobs that are not running, and returns how many it changed.
   std::uint64_t apply(const ActOnJobs& act);
   [[nodiscard]] std::vector<JobId> jobs_to_clean(const ActOnJobs& clean);

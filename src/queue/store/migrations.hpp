@@ -56,6 +56,7 @@ INSERT INTO ended_attempts
 ALTER TABLE counter ADD latest_arrival_ms INTEGER NOT NULL DEFAULT 0;
 UPDATE counter SET latest_arrival_ms = coalesce((SELECT max(queued_ms) FROM jobs), 0);
 ALTER TABLE jobs ADD arrived_ms INTEGER;
+ALTER TABLE jobs ADD peak_is_partial INTEGER;
 ALTER TABLE attempts ADD started_ns INTEGER NOT NULL DEFAULT 0;
 
 -- `pending` was the same for all dependencies of a submission. Now each has its own.

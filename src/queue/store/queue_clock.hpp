@@ -17,9 +17,8 @@ class QueueClock {
   explicit QueueClock(std::int64_t not_before_ms)
       : zero_(monotonic_now() - std::chrono::milliseconds(std::max(wall_now_ms(), not_before_ms + 1))) {}
 
-  [[nodiscard]] std::int64_t now_ms() const {
-    return (monotonic_now() - zero_) / std::chrono::milliseconds(1);
-  }
+  [[nodiscard]] std::int64_t ms_at(Time time) const { return (time - zero_) / std::chrono::milliseconds(1); }
+  [[nodiscard]] std::int64_t now_ms() const { return ms_at(monotonic_now()); }
   [[nodiscard]] Time monotonic(std::int64_t time_ms) const {
     return zero_ + std::chrono::milliseconds(time_ms);
   }

@@ -123,11 +123,12 @@ void Transitions::save(const StoredJob& stored) {
   database_.change(
       "UPDATE jobs SET size = ?, attempts = ?, retries_used = ?, enlargements = ?, started_ms = ?, ended_ms "
       "= ?, "
-      "exit_code = ?, granted = ?, peak = ?, devices = ?, size_from = ?, reason = ?, detail = ?, ready_ms = "
+      "peak_is_partial = ?, exit_code = ?, granted = ?, peak = ?, devices = ?, size_from = ?, reason = ?, "
+      "detail = ?, ready_ms = "
       "? WHERE id = ?",
       {stored_size(job.size), job.attempts, stored.retries_used, stored.enlargements, job.started_ms,
-       job.ended_ms, job.exit_code, job.granted_bytes, job.peak_bytes, job.devices, to_string(job.size_from),
-       to_string(job.reason), job.detail, stored.ready_ms, job.ids.first});
+       job.ended_ms, job.peak_is_partial, job.exit_code, job.granted_bytes, job.peak_bytes, job.devices,
+       to_string(job.size_from), to_string(job.reason), job.detail, stored.ready_ms, job.ids.first});
 }
 
 std::uint64_t Transitions::move(const Selection& selection, JobState to) {

@@ -84,8 +84,8 @@ export function showQueue({status, users, sizes_wanted: wanted}) {
   const count = `${isCut ? `the first ${status.waiting.length} of ` : ""}${number(status.waiting_count)}`;
   queue.show(status.waiting, (waiter) => ({
     key: waiter.id,
-    cells: [waiter.id, waiter.name, ownerOf(waiter, users), wanted[waiter.id], waiter.priority ? String(waiter.priority) : "",
-      duration(waiter.waited_ms), waiter.detail],
+    cells: [waiter.id, waiter.name, ownerOf(waiter, users), wanted[waiter.id],
+      waiter.priority ? String(waiter.priority) : "", duration(waiter.waited_ms), waiter.detail],
   }), `${count}, in the order of service`);
 }
 

@@ -1,0 +1,53 @@
+#include "broker/leases/findings.hpp"
+
+#include <algorithm>
+
+namespace berth {
+
+namespace {
+
+// A lease is stored this often, so that a later broker knows when it was last seen.
+constexpr Duration kSeenInterval = std::chrono::seconds(5);
+// A restart of the broker takes far less than the difference between these two.
+constexpr Duration kLongestGap = std::chrono::seconds(10);
+
+}  // namespace
+
+void store_findings(LeaseTable& leases, Duration sample_interval, Time now) {
+  for (auto& [id, holding] : leases.all()) {
+    LeaseFindings found = holding.record.findings;
+    const Time last_seen = std::max(found.seen, holding.record.started);
+    if (now - last_seen > kLongestGap + sample_interval) found.peak_is_partial = true;
+    found.peak = holding.peak;
+    found.ram_peak = holding.ram_peak;
+    found.overran = holding.has_overrun;
+    found.credits.clear();
+    for (const Holding::Use& use : holding.uses) {
+      const bool may_have_credit = !use.known && use.reserved > 0;
+      found.credits.push_back(
+          may_have_credit ? leases.scheduler_for(0).ledgers()[use.device].untracked_credit() : 0);
+    }
+    if (found == holding.record.findings && now - last_seen < kSeenInterval) continue;
+    found.seen = now;
+    holding.record.findings = std::move(found);
+    leases.note_change(holding);
+  }
+}
+
+void restore_findings(Holding& holding, Scheduler& scheduler, Time now) {
+  LeaseFindings& found = holding.record.findings;
+  holding.peak = found.peak;
+  holding.measured = std::max(found.seen, holding.record.started);
+  holding.ram_peak = found.ram_peak;
+  holding.has_overrun = found.overran;
+  // The first release stored no findings.
+  if (now - holding.measured > (found.seen == Time() ? std::chrono::seconds(1) : kLongestGap)) {
+    found.peak_is_partial = true;
+    // By now the credited memory may be another process's.
+    return;
+  }
+  for (size_t index = 0; index < std::min(found.credits.size(), holding.uses.size()); ++index)
+    scheduler.restore_credit(holding.uses[index].device, found.credits[index]);
+}
+
+}  // namespace berth
