@@ -144,7 +144,7 @@ def costs_beside(queued: int) -> dict[str, float]:
 
         costs = {"a start": each_of_200(lambda: bench.output(BERTH, "submit", "--array", "1-200", "--", "true")),
                  "a step of a chain": each_of_200(chain),
-                 "a cancel": statistics.median(quietly(bench, BERTH, "cancel", str(job)) for job in range(5000, 5050)) * 1000,
+                 "a cancel": statistics.median(quietly(bench, BERTH, "cancel", f"{job}") for job in range(500, 550)) * 1000,
                  "`berth jobs`": statistics.median(quietly(bench, BERTH, "jobs") for _ in range(51)) * 1000}
         quietly(bench, BERTH, "cancel", "--all", lease)
         return costs

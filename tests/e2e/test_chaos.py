@@ -141,7 +141,8 @@ class Chaos:
     def give_work(self):
         """Submits with no fault in force, so that the checker knows which jobs must run."""
         pause = f"{self.chance.uniform(0, 0.04):.3f}"
-        while (result := self.berth("submit", "--array", f"{self.submitted + 1}-{self.submitted + 40}", "--vram", "16G", "--",
+        indices = f"{self.submitted + 1}-{self.submitted + 40}"
+        while (result := self.berth("submit", "--array", indices, "--vram", "16G", "--",
                                     "sh", "-c", JOB, "{array_index}", pause, **self.user)).returncode != 0:
             assert result.stdout == ""
             time.sleep(0.1)
