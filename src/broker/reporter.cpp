@@ -16,6 +16,17 @@ std::optional<pid_t> known_pid(ProcessId process) {
   return process.pid == 0 ? std::nullopt : std::optional(process.pid);
 }
 
+std::string starts_alone(const Holding* starting, LeaseId id, const Ledger& ledger) {
+  if (starting != nullptr && starting->record.findings.size_is_unknown) {
+    return formatted(
+        "{0} is a job whose size was lost with the lease store; nothing starts until it is measured or ends, "
+        "or its owner runs `berth release {0}`",
+        format_lease_id(id));
+  }
+  return formatted("{} ({}) is starting alone on {}", starting == nullptr ? "a job" : starting->record.name,
+                   format_lease_id(id), ledger.name());
+}
+
 LeaseState state_of(const Holding& holding) {
   if (holding.ending) return LeaseState::ending;
   if (holding.lingering || holding.finished) return LeaseState::lingering;
@@ -110,18 +121,8 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
                                                               : gate.message);
     }
     case WaitReason::drained: return because(reason, formatted("{} is drained", ledger.name()));
-    case WaitReason::start_alone: {
-      const Holding* starting = leases_.find(why.behind);
-      if (starting != nullptr && starting->record.findings.size_is_unknown) {
-        return because(reason,
-                       formatted("{0} is a job whose size was lost with the lease store; nothing starts "
-                                 "until it is measured or ends, or its owner runs `berth release {0}`",
-                                 format_lease_id(why.behind)));
-      }
-      return because(reason, formatted("{} ({}) is starting alone on {}",
-                                       starting == nullptr ? "a job" : starting->record.name,
-                                       format_lease_id(why.behind), ledger.name()));
-    }
+    case WaitReason::start_alone:
+      return because(reason, starts_alone(leases_.find(why.behind), why.behind, ledger));
     case WaitReason::unreachable: return because(reason, unreachable(why.device));
     case WaitReason::compute_mode:
       if (ledger.compute_mode() == ComputeMode::prohibited) {
