@@ -103,7 +103,7 @@ void Broker::run() {
     parts_.loop.run_once(std::exchange(parts_.has_news, false) ? now : next_deadline(now));
   }
   parts_.gate.close();
-  if (!exists(parts_.paths.store()) && exists(parts_.paths.state_folder)) {
+  if (is_missing(parts_.paths.store()) && exists(parts_.paths.state_folder)) {
     const auto saved = parts_.leases.commit(monotonic_now(), true).and_then([&] {
       return parts_.leases.store().write_again();
     });

@@ -9,14 +9,27 @@
 
 namespace berth {
 
+namespace {
+
+constexpr Duration kKillInterval = std::chrono::milliseconds(100);
+
+}  // namespace
+
 void JobControl::end(EndedBy cause, const std::string& why) {
   if (!std::exchange(is_ending_, true) && hooks_.on_ending) hooks_.on_ending(cause, why);
 }
 
 void JobControl::advance(Time now) {
-  constexpr Duration kKillInterval = std::chrono::milliseconds(100);
   if (now >= rules_.time_limit_ends) end(EndedBy::time_limit);
   if (!is_ending_ || now < next_signal_) return;
+  try {
+    send_next_signal();
+  } catch (const CannotLook&) {
+    next_signal_ = now + kKillInterval;
+  }
+}
+
+void JobControl::send_next_signal() {
   const std::vector<ProcessId> members = hooks_.find_members();
   const int signal = last_signal_ == 0 ? SIGTERM : SIGKILL;
   if (std::exchange(last_signal_, signal) != signal) leave_mps(members);

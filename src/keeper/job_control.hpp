@@ -45,6 +45,7 @@ class JobControl {
   void forward(pid_t target, int signal) const;
 
  private:
+  void send_next_signal();
   void leave_mps(std::span<const ProcessId> members) const;
 
   Rules rules_;

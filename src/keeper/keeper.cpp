@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <thread>
 
 #include "base/text.hpp"
 #include "client/tether.hpp"
@@ -106,7 +107,14 @@ class Keeper {
     tether_.report_start(command_pid_);
     close_all_except({tether_.descriptor(), front_.descriptor(), signal_reader_.get(),
                       launch.port_claim.get(), kept[0], kept[1], kept[2]});
-    while (step()) {
+    for (bool has_to_reap = false;;) {
+      try {
+        if ((std::exchange(has_to_reap, false) && !reap()) || !step()) return;
+      } catch (const CannotLook&) {
+        // The signal that told of a child's end may have been read already.
+        has_to_reap = true;
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      }
     }
   }
 
@@ -158,7 +166,9 @@ class Keeper {
     }
     hooks_.advance(now);
     control_.advance(now);
-    return !tether_.is_released();
+    // A lease that was taken from a running command leaves the keeper its other work: the time limit and the
+    // exit status.
+    return command_pid_ != 0 || !tether_.is_released();
   }
 
   void on_message(const BrokerMessage& message, Time now) {

@@ -102,6 +102,8 @@ std::vector<std::string> list_folder(const std::string& path) {
 
 bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
+bool is_missing(const std::string& path) { return !exists(path) && errno == ENOENT; }
+
 Result<> make_folder(const std::string& path) {
   if (exists(path)) return {};
   if (const size_t slash = path.rfind('/'); slash != std::string::npos && slash > 0) {

@@ -61,6 +61,9 @@ struct CannotLook : std::runtime_error {
 /// Empty if it cannot be listed.
 [[nodiscard]] std::vector<std::string> list_folder(const std::string& path);
 [[nodiscard]] bool exists(const std::string& path);
+/// Only if it is known not to be there. Ask this before making a file anew: one that cannot be looked at may
+/// be there.
+[[nodiscard]] bool is_missing(const std::string& path);
 /// With its parents; those that it makes are private.
 [[nodiscard]] Result<> make_folder(const std::string& path);
 

@@ -191,7 +191,7 @@ void fields(auto& field, CancelOutcome& outcome) {
   field("mps_pipe_directory", outcome.mps_pipe_directory)("stopped_keeper", outcome.stopped_keeper);
 }
 void fields(auto& field, Cancelled& cancelled) {
-  field("outcomes", cancelled.outcomes)("kill_grace_ms", cancelled.kill_grace);
+  field("outcomes", cancelled.outcomes)("kill_grace_ms", cancelled.kill_grace)("uid", cancelled.uid);
 }
 void fields(auto& field, StatusReply& reply) { field("status", reply.status); }
 void fields(auto& field, Pong& pong) { field("broker", pong.broker)("error", pong.error); }

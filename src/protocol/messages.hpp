@@ -298,6 +298,8 @@ struct Cancelled {
   static constexpr std::string_view kOp = "cancelled";
   std::vector<CancelOutcome> outcomes;
   Duration kill_grace{};
+  /// As it was in the Cancel. An older broker leaves it out, having ignored it.
+  std::optional<Uid> uid;
 };
 struct StatusReply {
   static constexpr std::string_view kOp = "status";

@@ -25,6 +25,12 @@ struct ListJobs {
   /// In place of the three fields above: all that run, the next to start and the last to have ended.
   bool is_overview = false;
 };
+[[nodiscard]] inline std::array<ListJobs, 3> parts_of_overview() {
+  constexpr std::uint32_t kRows = 20;
+  return {ListJobs{{JobRange()}, kFinished, kRows, true}, ListJobs{{JobRange()}, any_of(JobState::running)},
+          ListJobs{{JobRange()}, kUnstarted, kRows}};
+}
+
 struct CountJobs {
   JobRanges jobs;
   /// It is answered again whenever the count changes.

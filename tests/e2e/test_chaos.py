@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, children_of, name_of, running, stat_fields, until
+from harness import CRASHES, PATIENCE, children_of, name_of, running, stat_fields, until
 from submitted import jobs, lines_of
 from test_host_faults import as_ordinary_user, needs_root, set_soft_limit
 
@@ -165,7 +165,8 @@ class Chaos:
         time.sleep(0.3 * self.chance.random())
         for pid in set(children_of(os.getpid())) - {front.pid for front in self.fronts if front.poll() is None}:
             with suppress(ChildProcessError):
-                os.waitpid(pid, os.WNOHANG)
+                name, status = name_of(pid), os.waitpid(pid, os.WNOHANG)[1]
+                assert not os.WIFSIGNALED(status) or os.WTERMSIG(status) not in CRASHES, f"{name} crashed"
 
 
 @pytest.fixture

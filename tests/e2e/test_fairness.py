@@ -132,3 +132,10 @@ def test_only_an_administrator_cancels_another_user(shared):  # noqa: F811
     refusal(shared("release", "--force", job.id, **user(TWO)), 125, "denied")
     shared.ok("cancel", "--user", str(ONE), **user(TWO, ["staff"]))
     assert job.front.wait() != 0
+
+
+def test_a_job_whose_lease_was_taken_by_force_still_gets_its_outcome(berth):
+    job = Submitted(berth.with_gpus(24)).started()
+    berth.ok("runner", "stop")
+    berth.ok("release", "--force", job.id)
+    job.finish()

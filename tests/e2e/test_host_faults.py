@@ -345,3 +345,32 @@ def test_a_killed_keeper_never_costs_a_job_its_outcome_while_its_runner_lives(qu
         time.sleep(0.005)
     assert waiter.wait(4 * PATIENCE) == 0, json.dumps(jobs(queue, "--state", "lost,failed"))
     assert sorted(map(int, lines_of(queue.folder / "ran"))) == list(range(1, 301))
+
+
+def test_a_record_that_cannot_be_read_holds_up_only_its_own_job(queue):
+    job = Submitted(queue, "--vram", "1G").started()
+    queue.ok("runner", "stop")
+    job.do("exit 0")
+    until(lambda: not running("berth-keeper"))
+    record = queue.home / "queue/running/0"
+    record.rename(queue.folder / "record")
+    record.mkdir()
+    queue.ok("wait", submit(queue, "--vram", "1G", "--", "true"))
+    assert job.row["state"] == "running"
+    queue.ok("runner", "stop")
+    record.rmdir()
+    (queue.folder / "record").rename(record)
+    assert job.ended()["state"] == "succeeded"
+
+
+def test_a_keeper_that_comes_back_late_gets_its_whole_lease_again(queue):
+    job = queue.configure('settle_time = "100ms"').job("--vram", "20G").started().allocate(6 * GIB)
+    broker, keeper = queue.broker_pid, job.keeper
+    kill_and_wait(job.front.pid)
+    os.kill(keeper, signal.SIGSTOP)
+    kill_and_wait(broker)
+    for path in queue.home.glob("leases.db*"):
+        path.unlink()
+    queue.ok("run", "--vram", "1G", "--", "sleep", "2.5")
+    os.kill(keeper, signal.SIGCONT)
+    until(lambda: job.lease().get("bytes") == 20 * GIB)

@@ -56,7 +56,8 @@ Result<> LeaseHandler::handle(const Client& client, Attach& attach, Time now) {
   Holding* holding = leases_.find_by_token(client.peer.uid, token);
   if (holding == nullptr || holding->record.findings.size_is_unknown) {
     // The keeper of a job of unknown size may come back late. Its mark proves whose it is.
-    if (holding == nullptr ? !recovery_->believes_holders(now) : mark_of(client.peer.pid) != token)
+    if (holding == nullptr ? !recovery_->believes(client.peer.pid, token, now)
+                           : mark_of(client.peer.pid) != token)
       return no_such_lease(attach.lease.id);
     if (holding != nullptr) leases_.finish(*holding, now);
     if (auto taken = take_back(client, attach.lease); !taken) return taken;
@@ -142,7 +143,7 @@ Result<> LeaseHandler::handle(const Client& client, const Cancel& cancel, Time n
     return fail(ErrorCode::invalid, "{} ids are too many for one cancel; give at most {}", cancel.ids.size(),
                 kMaxIdsPerCancel);
   }
-  Cancelled reply{{}, config_.kill_grace};
+  Cancelled reply{{}, config_.kill_grace, cancel.uid};
   std::optional<Census> census;
   std::vector<LeaseId> ids = cancel.ids;
   if (cancel.uid) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <system_error>
 
 namespace berth {
 
@@ -35,6 +36,12 @@ Result<> StatusDesk::handle(const Client& client, const GetHistory& request, Tim
   if (server_.is_congested() || server_.has_unread(client.id) || history_wanted_.size() >= kMaxQuestions)
     return fail(ErrorCode::queue_full, "the broker has too many unread answers; try again later");
   if (leases_.commit(now, true)) history_.flush();
+  try {
+    if (!history_reader_) history_reader_.emplace();
+  } catch (const std::system_error& failure) {
+    return fail(ErrorCode::system,
+                "the broker cannot start a thread to read the history: {}; try again later", failure.what());
+  }
   history_wanted_.emplace_back(client.id, std::min(request.limit, kMaxHistory));
   read_next_history();
   return {};
@@ -47,7 +54,7 @@ void StatusDesk::read_next_history() {
   const auto [client, limit] = history_wanted_.front();
   history_wanted_.pop_front();
   is_reading_history_ = true;
-  if (!history_reader_) history_reader_.emplace();
+
   history_reader_->run(
       [this, client = client, mailbox = parts_.loop.mailbox(), make_reply = history_.reply_maker(limit)] {
         mailbox->post([this, client, line = make_reply()] {

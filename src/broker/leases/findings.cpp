@@ -17,7 +17,10 @@ void store_findings(LeaseTable& leases, Duration sample_interval, Time now) {
   for (auto& [id, holding] : leases.all()) {
     LeaseFindings found = holding.record.findings;
     const Time last_seen = std::max(found.seen, holding.record.started);
-    if (now - last_seen > kLongestGap + sample_interval) found.peak_is_partial = true;
+    // Either no broker ran, or its device could not be read.
+    const Time last_measured =
+        holding.peak && holding.used() ? std::min(last_seen, holding.measured) : last_seen;
+    if (now - last_measured > kLongestGap + sample_interval) found.peak_is_partial = true;
     found.peak = holding.peak;
     found.ram_peak = holding.ram_peak;
     found.overran = holding.has_overrun;

@@ -20,9 +20,10 @@ CREATE TABLE health (device TEXT PRIMARY KEY, fence TEXT, drained INTEGER NOT NU
 INSERT INTO broker VALUES ('', 1);
 )"};
 
-// This is no migration, because a version that does not know the table loses nothing by that. So an older
+// These are no migration, because a version that does not know them loses nothing by that. So an older
 // broker can still take over the leases of running jobs.
-constexpr const char* kOldFencesSchema =
+constexpr const char* kOptionalTables =
+    "CREATE TABLE IF NOT EXISTS recovering (since_new INTEGER PRIMARY KEY);"
     "CREATE TABLE IF NOT EXISTS fences_before_boot (device TEXT PRIMARY KEY, fence TEXT NOT NULL) WITHOUT "
     "ROWID";
 
@@ -64,7 +65,7 @@ bool LeaseStore::load(const std::string& path, const std::string& boot_id, Conte
     return false;
   if (auto rows = database.query("PRAGMA quick_check"); !rows.next() || rows.bytes() != "ok")
     database.report_damage("it fails SQLite's check");
-  database.execute(kOldFencesSchema);
+  database.execute(kOptionalTables);
   const auto next_id = database.number("SELECT next_id FROM broker");
   if (!next_id) database.report_damage("it has no counter");
   contents.next_id = std::max<LeaseId>(*next_id, 1);
@@ -74,6 +75,11 @@ bool LeaseStore::load(const std::string& path, const std::string& boot_id, Conte
     database.change("REPLACE INTO fences_before_boot SELECT device, fence FROM health WHERE fence NOT NULL");
     database.commit();
   }
+  if (contents.next_id == 1) {
+    database.change("REPLACE INTO recovering VALUES (1)");
+    database.commit();
+  }
+  contents.may_lack_leases = database.number("SELECT 1 FROM recovering").has_value();
   read_health(contents);
   read_leases(contents);
   return true;
@@ -111,6 +117,10 @@ Result<> LeaseStore::write(const std::function<void(Database&)>& changes) {
     database_->roll_back();
     return fail(ErrorCode::system, "{}", failure.what());
   }
+}
+
+Result<> LeaseStore::note_recovered() {
+  return write([](Database& database) { database.change("DELETE FROM recovering"); });
 }
 
 Result<> LeaseStore::save_health(const std::string& device, const StoredHealth& stored) {

@@ -28,8 +28,9 @@ class LeaseStore {
     /// If the store was damaged: where it was moved to. It is then empty, but leases may be held.
     std::optional<std::string> set_aside;
 
-    /// No broker has given out an id from it. So if any leases are held, the store that had them was lost.
-    [[nodiscard]] bool is_new() const { return next_id == 1; }
+    /// It is new, so if any leases are held, the store that had them was lost. This stays set, through
+    /// restarts, until note_recovered().
+    bool may_lack_leases = false;
   };
 
   /// A store of a newer format is refused, untouched.
@@ -42,6 +43,7 @@ class LeaseStore {
   [[nodiscard]] Result<> write_again() {
     return write([](Database& database) { database.write_again(); });
   }
+  [[nodiscard]] Result<> note_recovered();
   /// Folds the log into the file, and lets go of it.
   void close() { database_.reset(); }
 

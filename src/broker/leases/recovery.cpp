@@ -30,7 +30,8 @@ bool has_living_predecessor(const std::string& socket) {
 Recovery::Recovery(LeaseTable& leases, std::string socket, const LeaseStore::Contents& stored, Time now)
     : leases_(leases),
       socket_(std::move(socket)),
-      store_was_lost_(stored.is_new()),
+      store_was_lost_(stored.may_lack_leases),
+      has_predecessor_(store_was_lost_ && has_living_predecessor(socket_)),
       waits_in_full_(stored.set_aside.has_value()),
       ends_(now + kGracePeriod),
       next_check_(now) {
@@ -52,9 +53,17 @@ bool Recovery::is_over(Time now) {
   return next_check_ == kNever;
 }
 
+bool Recovery::believes(pid_t holder, Token token, Time now) const {
+  return store_was_lost_ && (has_predecessor_ || now < ends_ + 2s || mark_of(holder) == token);
+}
+
 void Recovery::hold_devices_for_unknown_jobs(const DeviceTable& devices, Time now) {
-  if (!may_have_unknown_jobs()) return;
-  const bool keepers_are_misled = has_living_predecessor(socket_);
+  if (!store_was_lost_ || is_noted_in_store_) return;
+  if (!awaited_.empty()) make_leases_for_awaited(devices, now);
+  is_noted_in_store_ = leases_.commit(now, true) && leases_.store().note_recovered();
+}
+
+void Recovery::make_leases_for_awaited(const DeviceTable& devices, Time now) {
   const Census census;
   for (const auto& [token, first] : std::exchange(awaited_, {})) {
     const auto marked = census.marked().find(token);
@@ -69,7 +78,7 @@ void Recovery::hold_devices_for_unknown_jobs(const DeviceTable& devices, Time no
     }
     // A keeper that could have come back and has not is another broker's: a token has only a hash of the
     // socket.
-    if (!has_work || (has_able_keeper && !keepers_are_misled)) continue;
+    if (!has_work || (has_able_keeper && !has_predecessor_)) continue;
     LeaseRecord record{leases_.new_id(),
                        token,
                        Holder::job,

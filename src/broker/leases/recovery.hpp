@@ -20,10 +20,10 @@ class Recovery {
     return process.pid != 0 && process.start <= own_start_;
   }
 
-  /// A holder is believed about its own lease only just after the store that had it was lost.
-  [[nodiscard]] bool believes_holders(Time now) const {
-    return store_was_lost_ && now < ends_ + std::chrono::seconds(2);
-  }
+  /// A holder is believed about its own lease only if the store that had it was lost. It must come back at
+  /// once, unless
+  /// it carries that lease's mark, or was kept from coming by the last broker, which still lived.
+  [[nodiscard]] bool believes(pid_t holder, Token token, Time now) const;
 
   [[nodiscard]] bool may_have_unknown_jobs() const { return store_was_lost_ && !awaited_.empty(); }
   /// For each living job that has not come back, it makes a lease that keeps other jobs off every device.
@@ -31,9 +31,13 @@ class Recovery {
   void hold_devices_for_unknown_jobs(const DeviceTable& devices, Time now);
 
  private:
+  void make_leases_for_awaited(const DeviceTable& devices, Time now);
+
   LeaseTable& leases_;
   std::string socket_;
   bool store_was_lost_;
+  bool has_predecessor_;
+  bool is_noted_in_store_ = false;
   std::multimap<Token, ProcessId> awaited_;
   bool waits_in_full_;
   Time ends_;

@@ -37,6 +37,10 @@ Result<int> cancel_leases(std::vector<LeaseId> ids, std::optional<Uid> user, boo
   for (bool first = true;; first = false) {
     const auto reply = ask_broker<Cancelled>(Cancel{ids, first ? user : std::nullopt});
     if (!reply) return fail(reply.error());
+    if (first && reply->uid != user)
+      return fail(
+          ErrorCode::invalid,
+          "the broker is too old for --user; restart it with `berth broker stop --force`, which ends no job");
     const Time now = monotonic_now();
     ids.clear();
     for (const CancelOutcome& outcome : reply->outcomes) {

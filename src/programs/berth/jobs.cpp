@@ -101,11 +101,20 @@ class JobReader {
 
   /// `tally` becomes the count at the very moment of the rows.
   Result<std::vector<Job>> overview(Tally& tally) {
-    return runner_.ask<JobList>(ListJobs{.jobs = {JobRange()}, .is_overview = true}).map([&](JobList list) {
-      for (Job& job : list.jobs) live_.add_to(job);
-      tally = list.tally.value_or(tally);
-      return std::move(list.jobs);
-    });
+    auto list = runner_.ask<JobList>(ListJobs{.jobs = {JobRange()}, .limit = 0, .is_overview = true});
+    if (!list) return fail(std::move(list.error()));
+    for (Job& job : list->jobs) live_.add_to(job);
+    tally = list->tally.value_or(tally);
+    if (list->tally) return std::move(list->jobs);
+    // The runner of the first release has to be asked for each part.
+    std::vector<Job> rows;
+    for (const ListJobs& part : parts_of_overview()) {
+      const auto jobs = page(part);
+      if (!jobs) return fail(jobs.error());
+      rows.insert(rows.end(), jobs->begin(), jobs->end());
+    }
+    std::ranges::stable_sort(rows, {}, [](const Job& job) { return job.ids.first; });
+    return rows;
   }
 
  private:

@@ -188,10 +188,8 @@ void Dispatcher::start(const JobGrant& grant) {
   JobOrder order{*spec, facts, grant.granted, grant.broker_pid, running_.take_slot()};
   order.spec.command.arguments = store_.submissions.arguments_of(job);
   const auto keeper = running_.keepers().prepare(order, grant.broker);
-  if (!keeper) {
-    running_.return_slot(order.record_slot);
-    return back_off(keeper.error().message);
-  }
+  // Its slot is not used again, since that file may be what is wrong.
+  if (!keeper) return back_off(keeper.error().message);
   const Attempt attempt{grant.job,
                         boot_,
                         *keeper,

@@ -54,13 +54,21 @@ struct KeeperState {
   FrameReader input;
   std::optional<BrokerLink> link;
 
+  [[nodiscard]] bool runner_may_be_stopped() const {
+    try {
+      return read_process(runner).value_or(Process{}).stopped;
+    } catch (const CannotLook&) {
+      return true;
+    }
+  }
+
   /// Empty once the runner has hung up, or is stopped.
   std::optional<std::string> next_frame() {
     for (;;) {
       if (auto payload = input.next()) return payload;
       if (!wait_readable(line, monotonic_now() + std::chrono::seconds(1))) {
         // A runner that someone has stopped must not keep a card with no job on it.
-        if (read_process(runner).value_or(Process{}).stopped) return std::nullopt;
+        if (runner_may_be_stopped()) return std::nullopt;
       } else if (!input.fill_from(line)) {
         return std::nullopt;
       }
@@ -222,8 +230,13 @@ class JobKeeper {
   }
   void save() {
     // The runner finds the record by its name, so a file that was removed has to be made again.
-    if (identity_of(file_.get()) != identity_of(state_.paths.record_in(order_.record_slot)))
+    if (const std::string path = state_.paths.record_in(order_.record_slot);
+        identity_of(file_.get()) != identity_of(path)) {
+      // If another job's record has taken its place, this job's queue is gone.
+      is_saved_ = is_saved_ || exists(path);
+      if (exists(path)) return;
       file_ = open_record(state_.paths, order_.record_slot);
+    }
     const bool was_saved = std::exchange(is_saved_, write_record(file_.get(), record_));
     if (was_saved && !is_saved_) note("cannot record how this job ends: " + errno_text(errno));
   }

@@ -52,7 +52,10 @@ Result<std::unique_ptr<Runner>> make_runner(const QueuePaths& paths, Fd lock, bo
     if (auto made = ensure_own_folder(folder); !made) return fail(std::move(made.error()));
   }
   if (is_detached) log_to(paths.runner_log());
-  if (!exists(paths.store())) {
+  if (is_missing(paths.store())) {
+    // Keepers of the last store's jobs may still be writing to these.
+    for (const std::string& name : list_folder(paths.attempts_folder()))
+      unlink((paths.attempts_folder() + '/' + name).c_str());
     if (auto made = JobStore::create(paths.store(), highest_job_with_a_log(paths) + 1); !made)
       return fail(std::move(made.error()));
     sync_folders_above(paths.store());

@@ -106,11 +106,8 @@ void RequestHandler::explain(Job& job) {
 }
 
 JobList RequestHandler::overview() {
-  constexpr std::uint32_t kOverviewRows = 20;
   JobList reply{{}, store_.jobs.tally({JobRange()})};
-  for (const ListJobs& part :
-       {ListJobs{{JobRange()}, kFinished, kOverviewRows, true},
-        ListJobs{{JobRange()}, any_of(JobState::running)}, ListJobs{{JobRange()}, kUnstarted, kOverviewRows}})
+  for (const ListJobs& part : parts_of_overview())
     std::ranges::move(store_.jobs.list(part), std::back_inserter(reply.jobs));
   std::ranges::sort(reply.jobs, {}, [](const Job& job) { return job.ids.first; });
   return reply;

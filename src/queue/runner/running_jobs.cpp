@@ -80,7 +80,7 @@ std::uint32_t RunningJobs::take_slot() {
 }
 
 void RunningJobs::dispose_of(const Attempt& ended) {
-  return_slot(ended.record_slot);
+  free_slots_.push_back(ended.record_slot);
   unlink(paths_.result_of(ended.job).c_str());
 }
 
@@ -155,6 +155,13 @@ void RunningJobs::amend_record(const Attempt& attempt,
       Fd(open(paths_.record_in(attempt.record_slot).c_str(), O_WRONLY | O_CLOEXEC)).get(), *record);
 }
 
+// The other jobs go on meanwhile.
+void RunningJobs::look_again_after(JobId job, const CannotLook& failure, Time now) {
+  if (!std::exchange(followed_.at(job).is_reported, true))
+    log_line(formatted("job {} counts as running for now: {}", job, failure.what()));
+  look_at(job, next_look_after(now));
+}
+
 std::vector<Evidence> RunningJobs::take_ended(Time now) {
   std::vector<JobId> due;
   for (const auto& [job, when] : looks_) {
@@ -164,9 +171,13 @@ std::vector<Evidence> RunningJobs::take_ended(Time now) {
   std::vector<JobId> orphans;
   for (const JobId job : due) {
     looks_.erase(job);
-    const Keeping keeping = look_at_keeper(followed_.at(job), now);
-    if (keeping == Keeping::is_over) over.push_back(job);
-    if (keeping == Keeping::left_processes) orphans.push_back(job);
+    try {
+      const Keeping keeping = look_at_keeper(followed_.at(job), now);
+      if (keeping == Keeping::is_over) over.push_back(job);
+      if (keeping == Keeping::left_processes) orphans.push_back(job);
+    } catch (const CannotLook& failure) {
+      look_again_after(job, failure, now);
+    }
   }
   if (!orphans.empty()) {
     // One census serves them all. It begins after their keepers were seen to be gone, so it misses no
@@ -180,8 +191,12 @@ std::vector<Evidence> RunningJobs::take_ended(Time now) {
   }
   std::vector<Evidence> ended;
   for (const JobId job : over) {
-    const Attempt& attempt = followed_.at(job).attempt;
-    ended.push_back(gather(attempt, true));
+    try {
+      ended.push_back(gather(followed_.at(job).attempt, true));
+    } catch (const CannotLook& failure) {
+      look_again_after(job, failure, now);
+      continue;
+    }
     followed_.erase(job);
     looks_.erase(job);
   }
@@ -236,7 +251,12 @@ Time RunningJobs::next_deadline() const {
 }
 
 Evidence RunningJobs::gather(const Attempt& attempt, bool is_over) const {
-  Evidence evidence{attempt, record_of(attempt), attempt.boot != boot_};
+  Evidence evidence{attempt, std::nullopt, attempt.boot != boot_};
+  try {
+    evidence.record = record_of(attempt);
+  } catch (const CannotLook&) {
+    if (is_over) throw;
+  }
   if (auto& record = evidence.record; is_over && record && record->phase == AttemptRecord::Phase::started) {
     if (!evidence.is_from_earlier_boot) add_stray_exit(attempt, *record);
     if (record->has_exit()) record->phase = AttemptRecord::Phase::ended;

@@ -16,7 +16,7 @@ class RunningJobs {
   [[nodiscard]] KeeperPool& keepers() { return keepers_; }
   /// For a new attempt's record.
   [[nodiscard]] std::uint32_t take_slot();
-  void return_slot(std::uint32_t slot) { free_slots_.push_back(slot); }
+
   /// Once its end has been committed.
   void dispose_of(const Attempt& ended);
   /// One that keepers() has just prepared.
@@ -54,12 +54,15 @@ class RunningJobs {
     /// Its keeper went before its processes did.
     bool is_orphan = false;
     pid_t command = 0;
+    /// The log says that it could not be looked at.
+    bool is_reported = false;
     /// For an orphan: its processes at the last look, and what ends them in its keeper's place.
     std::vector<ProcessId> members;
     std::optional<JobControl> control;
   };
 
   void look_at(JobId job, Time when);
+  void look_again_after(JobId job, const CannotLook& failure, Time now);
   void add_stray_exit(const Attempt& attempt, AttemptRecord& record) const;
   enum class Keeping : std::uint8_t { goes_on, is_over, left_processes };
   [[nodiscard]] Keeping look_at_keeper(Followed& followed, Time now);

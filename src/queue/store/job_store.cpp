@@ -10,6 +10,20 @@
 
 namespace berth {
 
+namespace {
+
+QueueClock stored_clock(Database& database) {
+  const std::string boot = boot_id();
+  auto rows = database.query(
+      "SELECT latest_arrival_ms, CASE clock_boot WHEN ? THEN clock_zero_ns END FROM counter", {boot});
+  if (!rows.next()) database.report_damage("it has no counter");
+  const auto latest_ms = rows.number<std::int64_t>();
+  const auto zero = rows.number_or_null<Duration>();
+  return {latest_ms, zero ? std::optional(Time(*zero)) : std::nullopt};
+}
+
+}  // namespace
+
 Result<> JobStore::create(const std::string& path, JobId first_job) {
   const std::string draft = path + ".new";
   for (const char* suffix : {"", "-wal"}) std::remove((draft + suffix).c_str());
@@ -46,10 +60,7 @@ Result<std::unique_ptr<JobStore>> JobStore::open(const std::string& path) {
   }
 }
 
-JobStore::JobStore(Database database)
-    : database_(std::move(database)),
-      clock(
-          static_cast<std::int64_t>(database_.number("SELECT latest_arrival_ms FROM counter").value_or(0))) {}
+JobStore::JobStore(Database database) : database_(std::move(database)), clock(stored_clock(database_)) {}
 
 void JobStore::commit() {
   if (!has_changes()) return;

@@ -54,6 +54,8 @@ INSERT INTO ended_attempts
   FROM jobs WHERE state >= 4 AND started_ms IS NOT NULL;
 
 ALTER TABLE counter ADD latest_arrival_ms INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE counter ADD clock_boot BLOB;
+ALTER TABLE counter ADD clock_zero_ns INTEGER;
 UPDATE counter SET latest_arrival_ms = coalesce((SELECT max(queued_ms) FROM jobs), 0);
 ALTER TABLE jobs ADD arrived_ms INTEGER;
 ALTER TABLE jobs ADD peak_is_partial INTEGER;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "os/clock.hpp"
 
@@ -13,10 +14,13 @@ namespace berth {
 /// so that setting the date cannot put a later job first.
 class QueueClock {
  public:
-  /// `not_before_ms` is the latest time that an earlier runner stored.
-  explicit QueueClock(std::int64_t not_before_ms)
-      : zero_(monotonic_now() - std::chrono::milliseconds(std::max(wall_now_ms(), not_before_ms + 1))) {}
+  /// `not_before_ms` is the latest time that an earlier runner stored. Within one boot it goes on from that
+  /// runner's `zero`.
+  QueueClock(std::int64_t not_before_ms, std::optional<Time> zero)
+      : zero_(std::min(zero.value_or(monotonic_now() - std::chrono::milliseconds(wall_now_ms())),
+                       monotonic_now() - std::chrono::milliseconds(not_before_ms))) {}
 
+  [[nodiscard]] Time zero() const { return zero_; }
   [[nodiscard]] std::int64_t ms_at(Time time) const { return (time - zero_) / std::chrono::milliseconds(1); }
   [[nodiscard]] std::int64_t now_ms() const { return ms_at(monotonic_now()); }
   [[nodiscard]] Time monotonic(std::int64_t time_ms) const {

@@ -47,7 +47,8 @@ bool Transitions::has_queued_jobs() const {
 
 std::int64_t Transitions::note_arrival() {
   const std::int64_t now_ms = clock_.now_ms();
-  database_.change("UPDATE counter SET latest_arrival_ms = ?", {now_ms});
+  database_.change("UPDATE counter SET latest_arrival_ms = ?, clock_boot = ?, clock_zero_ns = ?",
+                   {now_ms, boot_, clock_.zero().time_since_epoch().count()});
   return now_ms;
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "os/process.hpp"
 #include "queue/store/job_table.hpp"
 #include "queue/store/queue_clock.hpp"
 
@@ -59,6 +60,7 @@ class Transitions {
   Database& database_;
   JobTable& table_;
   const QueueClock& clock_;
+  std::string boot_ = boot_id();
   std::vector<JobEvent> events_;
 };
 
