@@ -6,6 +6,10 @@
 #define TOML_HEADER_ONLY 1
 #define TOML_EXCEPTIONS 0
 #define TOML_ENABLE_FORMATTERS 0
+// Some of the parser's assertions fail on plain typing errors, such as "[[[", which it then goes on to
+// report. With NDEBUG it would tell the compiler that they hold.
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
 #include <toml++/toml.h>
 
 #include "base/text.hpp"

@@ -91,6 +91,8 @@ def test_a_command_that_goes_during_the_wait_frees_its_lease(berth):
     ('\nhedroom = "1G"', [":2:", '"hedroom"', "did you mean headroom?"]),
     ('headroom = "lots"', [":1:", "headroom", '"lots"', "512M"]),
     ("headroom = 512M", [":1:", "headroom = 512M", "quotes"]),
+    ("[[[", [":1:"]),
+    ("[=]", [":1:"]),
     ("capacity_fraction = nan", [":1:", "nan", "at most 1"]),
     ('[[pool]]\nname = "a"\nsise = "4G"', [":3:", "did you mean size?"]),
     ('[[pool]]\nname = "a"\nsize = "4G"\nmax_overtakes = 1', [":4:", "move it above"]),
