@@ -1,11 +1,17 @@
 #include "os/worker.hpp"
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "os/log.hpp"
+
 namespace berth {
+
+constexpr int kFailed = 125;
 
 struct Worker::Shared {
   std::mutex mutex;
@@ -28,7 +34,16 @@ struct Worker::Shared {
 };
 
 Worker::Worker() : shared_(std::make_shared<Shared>()) {
-  std::thread([shared = shared_] { shared->serve(); }).detach();
+  std::thread([shared = shared_] {
+    try {
+      shared->serve();
+    } catch (const std::exception& error) {
+      // Whoever waits for the work would wait for ever. The usual cause is a host that has no thread to
+      // spare.
+      log_line(std::string("a helper thread failed: ") + error.what());
+      _exit(kFailed);
+    }
+  }).detach();
 }
 
 Worker::~Worker() {

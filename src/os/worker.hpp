@@ -16,7 +16,7 @@ class Worker {
   Worker& operator=(Worker&&) = delete;
   ~Worker();
 
-  /// The work is also destroyed on the thread.
+  /// The work is also destroyed on the thread. If it throws, the process logs why and exits.
   void run(std::function<void()> work);
 
  private:

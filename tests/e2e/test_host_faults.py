@@ -208,9 +208,19 @@ def test_a_stopped_keeper_with_no_front_does_not_keep_its_card(queue, end):
 
 
 def test_a_grant_that_a_stopped_runner_cannot_take_goes_to_the_next(queue):
-    script = ("import json, os, signal, socket, sys; link = socket.socket(socket.AF_UNIX); link.connect(sys.argv[1]); "
-              "link.sendall(json.dumps(dict(v=1, op='acquire', token=7, holder='job', bytes=20 << 30, "
-              "extras=dict(job=1))).encode() + b'\\n'); link.recv(9999); os.kill(os.getpid(), signal.SIGSTOP)")
+    script = """
+import json, os, signal, socket, sys
+link = socket.socket(socket.AF_UNIX)
+link.connect(sys.argv[1])
+def send(**fields):
+    link.sendall(json.dumps(dict(v=1, **fields)).encode() + b"\\n")
+send(op="acquire", token=7, holder="job", bytes=20 << 30, extras=dict(job=1))
+for message in map(json.loads, link.makefile()):
+    if message["op"] == "offer":
+        send(op="accept", id=message["id"])
+    if message["op"] == "granted":
+        os.kill(os.getpid(), signal.SIGSTOP)
+"""
     queue.ok("broker", "start")
     runner = queue.keep(subprocess.Popen(["python3", "-c", script, queue.socket]))
     until(lambda: harness.state_of(runner.pid) == "T" and queue.status()["leases"])
