@@ -166,7 +166,8 @@ class Chaos:
         for pid in set(children_of(os.getpid())) - {front.pid for front in self.fronts if front.poll() is None}:
             with suppress(ChildProcessError):
                 name, status = name_of(pid), os.waitpid(pid, os.WNOHANG)[1]
-                assert not os.WIFSIGNALED(status) or os.WTERMSIG(status) not in CRASHES, f"{name} crashed: {self.last_words()}"
+                has_crashed = os.WIFSIGNALED(status) and os.WTERMSIG(status) in CRASHES
+                assert not has_crashed, f"{name} crashed: {self.last_words()}"
 
     def last_words(self):
         return [log.read_text()[-1500:] for log in self.berth.home.glob("**/*er.log")]
