@@ -1,0 +1,67 @@
+#pragma once
+
+#include "cap/ledger.hpp"
+
+namespace berth::cap {
+
+/// The ledger of a process's own lease, and then those of the capped jobs that it runs inside.
+class Ledgers {
+ public:
+  /// False if this process's own lease has none.
+  [[nodiscard]] bool open();
+  [[nodiscard]] bool take_slots();
+  [[nodiscard]] std::span<const Ledger> all() const { return {ledgers_.data(), count_}; }
+
+ private:
+  std::array<Ledger, kMaxNesting> ledgers_;
+  size_t count_ = 0;
+};
+
+struct MemoryView {
+  Bytes total = 0;
+  Bytes free = 0;
+};
+
+/// What one process has of one device. Every change is made in all of its ledgers.
+///
+/// Memory is claimed before the driver is asked for it. The claim is then confirmed or cancelled, and what
+/// was confirmed is credited after the driver has freed it. So the ledger never shows less than the driver
+/// holds.
+class Account {
+ public:
+  void open(const Ledgers& ledgers, const Uuid& device);
+
+  [[nodiscard]] bool is_leased() const { return is_leased_; }
+  /// False if the device is not the lease's, or all of it is.
+  [[nodiscard]] bool has_limit() const;
+  /// The device as the job is to see it, given the driver's figures.
+  [[nodiscard]] MemoryView view_of(MemoryView real) const;
+
+  /// A failure has no consequences.
+  [[nodiscard]] bool try_claim(Bytes bytes) { return claim(bytes, false); }
+  /// Grows the lease if it may. A failure is recorded as a refusal.
+  [[nodiscard]] bool claim_or_refuse(Bytes bytes) { return claim(bytes, true); }
+  void cancel_claim(Bytes bytes);
+  void confirm(Bytes bytes);
+  void credit(Bytes bytes);
+  /// For memory whose amount is read from the driver, and so cannot be refused. It charges or credits the
+  /// difference, and sets `charged` to `bytes`.
+  void correct(Bytes& charged, Bytes bytes);
+  void note_driver_refusal();
+
+  /// All that has been confirmed and not credited.
+  [[nodiscard]] Bytes held() const { return held_; }
+  [[nodiscard]] Bytes next_context_bytes() const;
+  void learn_context_bytes(Bytes bytes);
+
+ private:
+  [[nodiscard]] bool claim(Bytes bytes, bool is_last_try);
+
+  std::span<const Ledger> ledgers_;
+  /// By ledger.
+  std::array<Book*, kMaxNesting> books_{};
+  bool is_leased_ = false;
+  std::atomic<Bytes> held_ = 0;
+};
+
+}  // namespace berth::cap

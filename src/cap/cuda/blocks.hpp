@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "cap/cuda/devices.hpp"
+
+namespace berth::cap {
+
+/// Memory that belongs to a context and is freed by one call: plain, pitched or managed memory, or an array.
+struct Block {
+  Device device = 0;
+  Handle context = 0;
+  Bytes bytes = 0;
+  bool is_managed = false;
+};
+
+/// The blocks that this process has been charged for, by their addresses or handles.
+class Blocks {
+ public:
+  explicit Blocks(Devices& devices) : devices_(devices) {}
+
+  /// Its bytes have been confirmed already.
+  void add(Address key, const Block& block);
+  /// A block is taken out before the driver frees it, since another thread may be given its address at once.
+  [[nodiscard]] std::optional<Block> take(Address key);
+  /// Credits a block that was taken out, or puts it back if the driver did not free it.
+  void settle(Address key, const Block& block, bool was_freed);
+  void credit_all_of(Handle context);
+  [[nodiscard]] Bytes managed_bytes(Device device) const { return managed_bytes_[device]; }
+
+ private:
+  void credit(const Block& block);
+  void insert(Address key, const Block& block);
+
+  Devices& devices_;
+  Mutex mutex_;
+  Map<Address, Block> blocks_;
+  std::array<std::atomic<Bytes>, kMaxCudaDevices> managed_bytes_{};
+};
+
+}  // namespace berth::cap

@@ -1,0 +1,101 @@
+#include "cap/cuda/capped_process.hpp"
+
+#include <mutex>
+#include <new>
+
+namespace berth::cap {
+namespace {
+
+constexpr std::uint64_t kOneBegun = std::uint64_t{1} << 32U;
+
+// The process is never destroyed, since programs free their memory in their own destructors.
+alignas(CappedProcess) std::array<std::byte, sizeof(CappedProcess)> process_storage;
+constinit std::atomic<CappedProcess*> this_process = nullptr;
+constinit thread_local bool is_inside_call = false;
+
+// A child of fork has none of its parent's GPU memory, and takes a slot of its own if it ever needs one.
+void start_afresh() { this_process = new (process_storage.data()) CappedProcess; }
+
+[[gnu::constructor]] void load_cap() {
+  load_driver();
+  start_afresh();
+  pthread_atfork(nullptr, nullptr, start_afresh);
+}
+
+}  // namespace
+
+Call::Call() {
+  if (is_inside_call) return;
+  process_ = this_process;
+  if (process_ == nullptr) return;
+  is_inside_call = true;
+  process_->calls_ += kOneBegun + 1;
+}
+
+Call::~Call() {
+  if (process_ == nullptr) return;
+  --process_->calls_;
+  is_inside_call = false;
+}
+
+bool CappedProcess::claim(Account& account, Bytes bytes) {
+  if (account.try_claim(bytes)) return true;
+  pools.trim(account);
+  graphs.refresh();
+  return account.claim_or_refuse(bytes);
+}
+
+bool CappedProcess::settle_claim(Account& account, Bytes bytes, Code code) {
+  if (code == kOutOfMemory) account.note_driver_refusal();
+  if (code == kSuccess) {
+    account.confirm(bytes);
+  } else {
+    account.cancel_claim(bytes);
+  }
+  return code == kSuccess;
+}
+
+bool CappedProcess::admits_node(Device device, Bytes bytes) {
+  Account* account = devices.account(device);
+  if (account == nullptr) return true;
+  const Bytes more = graphs.expect_node(device, bytes);
+  if (!claim(*account, more)) return false;
+  account->cancel_claim(more);
+  return true;
+}
+
+void CappedProcess::refresh_pools_and_graphs() {
+  pools.refresh();
+  graphs.refresh();
+}
+
+// NVML's figure and the cap's own count agree only if no other thread allocates or frees meanwhile.
+void CappedProcess::measure_if_due(Device device) {
+  if (!contexts.is_due(device) || !devices.account(device)->is_leased()) return;
+  const std::uint64_t calls_before = calls_;
+  if (calls_before % kOneBegun != 1) return;
+  contexts.postpone(device);
+  meter_.load();
+  refresh_pools_and_graphs();
+  const auto used = meter_.read(devices.uuid_of(device));
+  if (!used || !contexts.mutex.try_lock()) return;
+  const std::lock_guard lock(contexts.mutex, std::adopt_lock);
+  const Bytes counted = less(devices.account(device)->held(), blocks.managed_bytes(device));
+  if (calls_ == calls_before) contexts.note_measurement(device, *used, counted);
+}
+
+// Mapped and pooled memory outlive a context.
+void CappedProcess::forget_context(Handle context) {
+  blocks.credit_all_of(context);
+  arrays.credit_all_of(context);
+  contexts.remove(context);
+}
+
+Device CappedProcess::device_of_stream(Handle stream) {
+  Handle context = 0;
+  const Device device =
+      call("cuStreamGetCtx", stream, &context) == kSuccess ? contexts.device_of(context) : -1;
+  return device >= 0 ? device : Devices::current();
+}
+
+}  // namespace berth::cap

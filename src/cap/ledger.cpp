@@ -1,0 +1,192 @@
+#include "cap/ledger.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+
+namespace berth::cap {
+namespace {
+
+// The pauses between them come to about 50 ms.
+constexpr unsigned kMaxClaimTries = 20;
+// The lease grows again only if other processes of the job took what it had just gained.
+constexpr int kMaxGrowthsPerClaim = 16;
+// A keeper answers sooner than this even if its broker does not. So this passes only if the keeper is
+// stopped.
+constexpr int kKeeperPatienceMs = 5000;
+
+// The lock on byte N of the file says who owns slot N. It belongs to the open file, not to the process.
+bool lock_slot(int file, std::uint32_t slot, short type) {
+  struct flock lock {};
+  lock.l_type = type;
+  lock.l_start = slot;
+  lock.l_len = 1;
+  return fcntl(file, F_OFD_SETLK, &lock) == 0;
+}
+
+template <typename Number>
+void raise_to(std::atomic<Number>& figure, Number value) {
+  for (Number seen = figure; seen < value && !figure.compare_exchange_weak(seen, value);) {
+  }
+}
+
+// The pauses are of uneven length, so that two processes that collided do not collide again.
+void back_off(unsigned tries) {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  const timespec pause{0, now.tv_nsec * 7919 % (50'000L << std::min(tries, 7U))};
+  nanosleep(&pause, nullptr);
+}
+
+}  // namespace
+
+int Ledger::open_file() const {
+  return ::open(path_in(folder_.data(), kLedgerName).data(), O_RDWR | O_CLOEXEC);
+}
+
+bool Ledger::open(const char* folder) {
+  std::snprintf(folder_.data(), folder_.size(), "%s", folder);
+  const int file = open_file();
+  if (file < 0) return false;
+  const auto size = static_cast<size_t>(std::max<off_t>(lseek(file, 0, SEEK_END), 0));
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  if (memory == MAP_FAILED) return false;
+  header_ = static_cast<LedgerHeader*>(memory);
+  if (header_->magic == kLedgerMagic && size == ledger_file_bytes(header_->book_count)) return true;
+  munmap(memory, size);
+  return false;
+}
+
+// The file is kept open by nothing but a mapping that children do not inherit. So the slot is freed by the
+// process's death or exec, and not by a child's exit or by a program that closes all its descriptors.
+bool Ledger::take_slot() {
+  const int file = open_file();
+  if (file < 0) return false;
+  void* anchor = mmap(nullptr, 1, PROT_NONE, MAP_SHARED, file, 0);
+  std::uint32_t slot = anchor != MAP_FAILED && madvise(anchor, 1, MADV_DONTFORK) == 0 ? 0 : kMaxSlots;
+  while (slot < kMaxSlots && !lock_slot(file, slot, F_WRLCK)) ++slot;
+  close(file);
+  if (slot == kMaxSlots) return false;
+  clear_slot(slot);
+  header_->pids[slot] = getpid();
+  raise_to(header_->slots_used, slot + 1);
+  slot_ = slot;
+  return true;
+}
+
+void Ledger::clear_slot(std::uint32_t slot) const {
+  for (Book& book : header_->books()) {
+    book.shares[slot].held = 0;
+    book.shares[slot].claimed = 0;
+  }
+}
+
+// A read lock can be had only on a slot with no owner. It keeps a new owner out while the slot is cleared,
+// and yet lets other processes see that the slot is dead.
+void Ledger::clear_dead_slots(const Book& book) const {
+  int file = -1;
+  for (std::uint32_t slot = 0; slot < std::min(header_->slots_used.load(), kMaxSlots); ++slot) {
+    if (slot == slot_ || book.shares[slot].claimed == 0) continue;
+    if (file < 0) file = open_file();
+    if (file < 0) return;
+    if (!lock_slot(file, slot, F_RDLCK)) continue;
+    clear_slot(slot);
+    lock_slot(file, slot, F_UNLCK);
+  }
+  if (file >= 0) close(file);
+}
+
+Book* Ledger::find_book(const Uuid& device) const {
+  for (Book& book : header_->books()) {
+    if (book.uuid == device || book.uuid == Uuid{}) return &book;
+  }
+  return nullptr;
+}
+
+Ledger::Totals Ledger::sum(const Book& book) const {
+  Totals totals;
+  for (const Share& share : std::span(book.shares.data(), std::min(header_->slots_used.load(), kMaxSlots))) {
+    totals.claimed += share.claimed;
+    totals.held += share.held;
+  }
+  return totals;
+}
+
+bool Ledger::try_claim(Book& book, Bytes bytes) const {
+  for (unsigned tries = 0; tries < kMaxClaimTries; ++tries) {
+    claim_regardless(book, bytes);
+    const Totals totals = sum(book);
+    if (totals.claimed <= book.limit) return true;
+    cancel_claim(book, bytes);
+    clear_dead_slots(book);
+    if (sum(book).held + bytes > book.limit) return false;
+    // Only other claims are in the way. They may be backing out too, having seen this one.
+    if (tries > 0) back_off(tries);
+  }
+  return false;
+}
+
+bool Ledger::grow_and_claim(Book& book, Bytes bytes) const {
+  for (int growths = 0; !try_claim(book, bytes); ++growths) {
+    const Bytes wanted = sum(book).claimed + bytes;
+    if (book.limit >= book.ceiling || wanted > book.ceiling || growths == kMaxGrowthsPerClaim) return false;
+    call_keeper(wanted);
+    if (book.limit < wanted) return false;
+  }
+  return true;
+}
+
+void Ledger::confirm(Book& book, Bytes bytes) const {
+  book.shares[slot_].held += bytes;
+  if (sum(book).held > book.peak) raise_to(book.peak, held_by_all(book));
+}
+
+void Ledger::credit(Book& book, Bytes bytes) const {
+  book.shares[slot_].held -= bytes;
+  cancel_claim(book, bytes);
+}
+
+Bytes Ledger::held_by_all(Book& book) const {
+  clear_dead_slots(book);
+  return sum(book).held;
+}
+
+void Ledger::note_refusal(Book& book, Bytes bytes) const {
+  // If other claims were in the way, the total is still more than the limit.
+  header_->refused_bytes = std::max(sum(book).claimed + bytes, book.limit + 1);
+  ++header_->refusals;
+  if (!header_->has_news.exchange(true)) call_keeper(0);
+}
+
+void Ledger::note_stray() const {
+  header_->strayed = true;
+  ++header_->refusals;
+  if (!header_->has_news.exchange(true)) call_keeper(0);
+}
+
+void Ledger::call_keeper(Bytes wanted) const {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const Path path = path_in(folder_.data(), kKeeperSocketName);
+  std::memcpy(address.sun_path, path.data(), sizeof address.sun_path - 1);
+  pollfd line{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), POLLIN, 0};
+  if (line.fd < 0) return;
+  if (connect(line.fd, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
+      send(line.fd, &wanted, sizeof wanted, MSG_NOSIGNAL) == sizeof wanted && wanted != 0) {
+    const std::int64_t deadline = coarse_now_ms() + kKeeperPatienceMs;
+    while (poll(&line, 1, static_cast<int>(std::max<std::int64_t>(deadline - coarse_now_ms(), 0))) < 0 &&
+           errno == EINTR) {
+    }
+  }
+  close(line.fd);
+}
+
+}  // namespace berth::cap

@@ -1,0 +1,35 @@
+# The two libraries that are loaded into a capped job. Each has the name of the NVIDIA library that it stands in
+# front of, and needs that library through a link in the lease's folder.
+
+function(berth_cap_library name soname link)
+  # The linker records a library's soname as what is needed. So the path to the real library is given as the
+  # soname of an empty one, which is never installed.
+  add_library(berth_cap_${name}_stub SHARED cap/stub.cpp)
+  set_target_properties(berth_cap_${name}_stub PROPERTIES NO_SONAME ON)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/${name}-stub.options "-soname=$ORIGIN/${link}/${soname}\n")
+  target_link_options(berth_cap_${name}_stub PRIVATE LINKER:@${CMAKE_CURRENT_BINARY_DIR}/${name}-stub.options)
+
+  file(GLOB sources CONFIGURE_DEPENDS cap/${name}/*.cpp)
+  set(target berth_cap_${name})
+  add_library(${target} SHARED cap/support.cpp cap/ledger.cpp cap/account.cpp ${sources})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  # Each of these would need the C++ runtime, a sanitizer's, or a glibc later than 2.17.
+  target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-sanitize=all -fno-lto
+                         -U_GLIBCXX_ASSERTIONS -U_FORTIFY_SOURCE)
+  # The cap must outlive a dlclose, since the driver's memory does.
+  target_link_options(${target} PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc LINKER:-z,nodelete
+                      LINKER:-z,defs LINKER:-soname=${soname} LINKER:--gc-sections LINKER:--exclude-libs=ALL
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cap/exports.map)
+  # Before glibc 2.34, the last two hold functions that the cap calls.
+  target_link_libraries(${target} PRIVATE -Wl,--no-as-needed berth_cap_${name}_stub -l:libdl.so.2 -l:libpthread.so.0
+                        -Wl,--as-needed)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME berth-cap-${name} NO_SONAME ON SKIP_BUILD_RPATH ON
+                        UNITY_BUILD ${BERTH_UNITY} UNITY_BUILD_BATCH_SIZE 0
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/berth)
+  # The programs look in ../lib/berth, whatever the system calls its folder of libraries.
+  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_BINDIR}/../lib/berth)
+  add_dependencies(berth_program ${target})
+endfunction()
+
+berth_cap_library(cuda libcuda.so.1 driver)
+berth_cap_library(nvml libnvidia-ml.so.1 nvml)

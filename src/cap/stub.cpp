@@ -1,0 +1,1 @@
+// The source of the empty libraries that libraries.cmake makes.
