@@ -43,8 +43,10 @@ def copy_built(name, folder):
 
 
 def bundled_libraries():
-    """The portable programs look for them in ../lib/berth, which is where pip puts data files of that name."""
-    files = [path for path in sorted(BUILT.glob("lib/berth/**/*")) if path.is_file()]
+    """The programs look for them in ../lib/berth, which is where pip puts data files of that name."""
+    files = [path for path in BUILT.glob("lib/berth/**/*") if path.is_file()]
+    # The cap's two libraries may not have been built yet.
+    files = sorted({*files, *(BUILT / f"lib/berth/libberth-cap-{name}.so" for name in ("cuda", "nvml"))})
     return [(str(path.parent.relative_to(BUILT)), [os.path.relpath(path, ROOT)]) for path in files]
 
 

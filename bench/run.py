@@ -24,6 +24,7 @@ BUILD = Path(sys.argv[1] if len(sys.argv) > 1 else "build").resolve()
 BERTH = str(BUILD / "bin/berth")
 PROBE = str(BUILD / "bench/bench_probe")
 STAMP = str(BUILD / "bench/bench_stamp")
+UUID = "GPU-00000001-0000-4000-8000-000000000000"
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Bench:
 
     def __init__(self, folder: Path, delay_ms: int, tsp_keeps: int) -> None:
         self.folder = folder
-        (folder / "state").write_text(f"driver delay_ms={delay_ms}\ngpu uuid=GPU-1 name=Fake total={24 << 30}\n")
+        (folder / "state").write_text(f"driver delay_ms={delay_ms}\ngpu uuid={UUID} name=Fake total={24 << 30}\n")
         (folder / "holders").touch()
         os.mkfifo(folder / "events")
         self.env = {"PATH": "/usr/bin:/bin", "BERTH_HOME": str(folder), "TS_SOCKET": str(folder / "tsp"),
@@ -204,8 +205,31 @@ def controller() -> Iterator[Row]:
             yield Row(measure, result, verdicts[must], verdicts[aim])
 
 
+def cap() -> Iterator[Row]:
+    with fresh() as bench:
+        state = bench.folder / "state"
+        state.write_text(state.read_text().replace("driver ", "driver cuda_fast=1 "))
+        bench.env["LD_LIBRARY_PATH"] = str(BUILD / "tests/nvml")
+        bare, capped = ([BERTH, "run", "--quiet", "--vram", "16G", *option, "--"] for option in ([], ["--cap"]))
+        without, with_cap = bench.probe("spawn", "1000", *bare, "true", "::", *capped, "true")
+        yield Row("`run -- true`, with no cap and with one", f"{without / 1e6:.2f} / {with_cap / 1e6:.2f} ms",
+                  with_cap - without <= 1e6)
+        for processes, most_ns in ((1, 300), (16, 1000)):
+            rows: list[list[list[float]]] = [[], []]
+            for _ in range(7):
+                for side, wrapper in zip(rows, (bare, capped)):
+                    lines = bench.output(*wrapper, str(BUILD / "bench/bench_cap_calls"), str(processes)).splitlines()
+                    side += [[float(word) for word in line.split()] for line in lines]
+            before, after = ([statistics.median(column) for column in zip(*side)] for side in rows)
+            musts = (after[0] - before[0] <= most_ns, None, after[2] - before[2] < 0.5)
+            for call, bare_ns, capped_ns, must in zip(("Allocation and free", "The same from a pool", "Kernel launch"),
+                                                      before, after, musts):
+                yield Row(f"{call} in {processes} process(es), with no cap and with one",
+                          f"{bare_ns:.1f} / {capped_ns:.1f} ns", must)
+
+
 MEASURES: list[Callable[[], Iterator[Row]]] = [start_up, hand_over, throughput, release_cost, idle_memory, waiting_cpu,
-                                               pressure_check, fault_to_refusal, controller]
+                                               pressure_check, fault_to_refusal, controller, cap]
 
 
 def report(measures: list[Callable[[], Iterator[Row]]]) -> int:

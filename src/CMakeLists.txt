@@ -97,6 +97,7 @@ berth_part(programs/replay berth_ui)
 berth_program(berth-replay programs/replay)
 berth_part(programs/slurm berth_ui)
 berth_program(berth-slurm programs/slurm)
+include(cap/libraries.cmake)
 # These two need libraries that nothing else does.
 include(programs/top/program.cmake)
 include(programs/web/program.cmake)

@@ -3,17 +3,24 @@ find_package(rapidcheck REQUIRED)
 # The system's own first: that is where the distribution's pytest is.
 find_program(BERTH_PYTHON python3 HINTS /usr/bin REQUIRED)
 
-function(berth_fake_nvml name)
+file(GLOB fake_cuda_sources CONFIGURE_DEPENDS fakes/cuda/*.cpp)
+function(berth_fake_driver name)
   add_library(fake_${name} SHARED fakes/nvml.cpp)
-  set_target_properties(fake_${name} PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
-                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  target_compile_definitions(fake_${name} PRIVATE ${ARGN})
+  add_library(fake_${name}_cuda SHARED ${fake_cuda_sources})
+  set_target_properties(fake_${name} PROPERTIES OUTPUT_NAME nvidia-ml)
+  set_target_properties(fake_${name}_cuda PROPERTIES OUTPUT_NAME cuda UNITY_BUILD ON)
+  foreach(target fake_${name} fake_${name}_cuda)
+    set_target_properties(${target} PROPERTIES SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
+    target_compile_definitions(${target} PRIVATE ${ARGN})
+  endforeach()
 endfunction()
-berth_fake_nvml(nvml)
-berth_fake_nvml(nvml-old FAKE_NVML_OLD)
-add_library(fake_cuda SHARED fakes/cuda.cpp)
-set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvml)
+berth_fake_driver(nvml)
+berth_fake_driver(nvml-old FAKE_NVML_OLD)
+
+# It must find the driver as a user's program does, and not by a path that is built into it.
+add_executable(cap_stress cap/stress.cpp)
+target_link_libraries(cap_stress PRIVATE fake_nvml_cuda)
+set_target_properties(cap_stress PROPERTIES SKIP_BUILD_RPATH ON)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})

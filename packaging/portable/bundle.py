@@ -31,7 +31,9 @@ class Bundle:
         return self.run_tool("x86_64-conda-linux-gnu-readelf", option, "--wide", binary)
 
     def needed_by(self, binary: Path) -> set[str]:
-        return set(re.findall(r"\(NEEDED\).*\[(.+)\]", self.read_elf("--dynamic", binary)))
+        names = re.findall(r"\(NEEDED\).*\[(.+)\]", self.read_elf("--dynamic", binary))
+        # The cap's libraries name NVIDIA's by a path, which exists only while a job runs.
+        return {name for name in names if "/" not in name}
 
     def binaries(self) -> list[Path]:
         files = [path for path in self.prefix.rglob("*") if path.is_file() and not path.is_symlink()]

@@ -1,6 +1,7 @@
 #include "broker/parts.hpp"
 
 #include "base/text.hpp"
+#include "broker/guards/blame.hpp"
 #include "broker/leases/findings.hpp"
 #include "broker/waiting/start_watch.hpp"
 #include "os/log.hpp"
@@ -23,6 +24,7 @@ BrokerParts::BrokerParts(BrokerSetup setup, const Hooks& hooks)
       monitor(loop, config, scheduler, devices, leases),
       events(config, server),
       pressure(config, devices, leases, server, events, counters),
+      caps(leases, server, events, counters),
       health(config, devices, leases, room, events, std::move(setup.stored.health)),
       gate(loop, config, devices, leases, monitor, room, events),
       on_demand(config, devices, leases, room, server, events),
@@ -67,6 +69,8 @@ void BrokerParts::connect_parts() {
     health.on_reading(slot, snapshot);
     room.on_reading(now - monitor.reading_began(slot));
     pressure.on_reading(slot, monitor.reading_began(slot));
+    caps.on_reading();
+    if (slot != kRamSlot) note_who_took_memory(leases, slot, devices[slot], now);
     on_demand.on_reading();
     gate.on_reading(slot, snapshot, now);
   };

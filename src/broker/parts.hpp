@@ -1,6 +1,7 @@
 #pragma once
 
 #include "broker/config_file.hpp"
+#include "broker/guards/cap_watch.hpp"
 #include "broker/guards/health_watch.hpp"
 #include "broker/leases/history.hpp"
 #include "broker/leases/recovery.hpp"
@@ -50,6 +51,7 @@ struct BrokerParts {
   Monitor monitor;
   EventBus events;
   PressureWatch pressure;
+  CapWatch caps;
   HealthWatch health;
   Gatekeeper gate;
   OnDemand on_demand;

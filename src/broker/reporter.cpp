@@ -1,6 +1,7 @@
 #include "broker/reporter.hpp"
 
 #include "base/text.hpp"
+#include "broker/guards/cap_watch.hpp"
 #include "broker/leases/holders.hpp"
 
 namespace berth {
@@ -45,7 +46,10 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   status.bytes = holding.record.bytes_on_each();
   status.job = job_number(record.extras);
   status.queue = queue_id(record.extras);
-  status.peak_is_partial = record.findings.peak_is_partial;
+  status.cap = cap_state_of(record, now);
+  if (record.extras.max_bytes != 0) status.max_bytes = record.extras.max_bytes;
+  status.cap_refusals = record.findings.cap_refusals;
+  status.peak_is_partial = record.findings.peak_is_partial && status.cap != CapState::on;
   status.is_overdue = record.findings.is_overdue;
   status.ram_bytes = record.ram_bytes;
   status.used_bytes = holding.used();

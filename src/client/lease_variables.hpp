@@ -12,6 +12,13 @@ inline constexpr const char* kOwnCaps = "BERTH_CAPS";
 /// Where a job finds the port of --port: berth's own name, torch.distributed's, and torchrun's.
 inline constexpr std::array<const char*, 3> kPortVariables{"BERTH_PORT", "MASTER_PORT", "PET_MASTER_PORT"};
 
+/// The folder of the cap that a process is under, and the size of the card that it sees there.
+inline constexpr const char* kCapFolderVariable = "BERTH_CAP";
+inline constexpr const char* kCapBytesVariable = "BERTH_CAP_BYTES";
+
+/// The path of every cap's folder of this user's starts with this.
+[[nodiscard]] std::string cap_folder_prefix();
+
 /// Removes what a lease added to `environment`, for a process that is not to be part of that lease.
 void drop_lease_variables(Environment& environment);
 

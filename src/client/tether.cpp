@@ -5,6 +5,15 @@
 #include <algorithm>
 
 namespace berth {
+namespace {
+
+// A refusal with a token answers only a request to grow.
+bool is_refused_as_holder(const BrokerMessage& message) {
+  const auto* refused = std::get_if<Refused>(&message);
+  return refused != nullptr && refused->token == 0;
+}
+
+}  // namespace
 
 void Tether::report_start(pid_t command) {
   lease_.command.pid = command;
@@ -21,13 +30,29 @@ void Tether::report_ready() {
   session_.tell(Ready{lease_.id});
 }
 
+void Tether::report_cap(CapReport report) {
+  report.id = lease_.id;
+  cap_report_ = report;
+  session_.tell(report);
+}
+
+Token Tether::ask_to_grow(Bytes bytes) {
+  const Token token = new_token(session_.paths().socket);
+  session_.tell(Acquire{.token = token,
+                        .holder = Holder::job,
+                        .terms = {.size = Size::of_bytes(bytes)},
+                        .timeout = Duration(),
+                        .resizes = lease_.id});
+  return token;
+}
+
 void Tether::finish() { session_.tell(Finish{lease_.id}); }
 
-std::optional<Usage> Tether::ask_for_usage(Time deadline) {
-  session_.tell(GetUsage{lease_.id});
+std::optional<Usage> Tether::ask_for_usage(Time deadline, bool has_failed) {
+  session_.tell(GetUsage{lease_.id, has_failed});
   while (BrokerLink* link = session_.link()) {
     auto message = link->receive(deadline);
-    if (!message || !*message || std::holds_alternative<Refused>(**message)) break;
+    if (!message || !*message || is_refused_as_holder(**message)) break;
     if (const auto* usage = std::get_if<Usage>(&**message)) return *usage;
     set_aside_.push_back(std::move(**message));
   }
@@ -46,10 +71,11 @@ std::optional<BrokerMessage> Tether::poll(Time now) {
       lease_.id = attached->id;
       if (lingering_) report_lingering();
       if (ready_) report_ready();
+      if (cap_report_) report_cap(*cap_report_);
     } else if (std::holds_alternative<Released>(*message)) {
       released_ = true;
       session_.hang_up_until(kNever);
-    } else if (std::holds_alternative<Refused>(*message)) {
+    } else if (is_refused_as_holder(*message)) {
       session_.hang_up_until(now + std::chrono::milliseconds(250));
     } else if (!std::holds_alternative<Stopping>(*message)) {
       return message;

@@ -24,13 +24,17 @@ class Tether {
   void report_start(pid_t command);
   void report_lingering();
   void report_ready();
+  /// It is sent again to each later broker.
+  void report_cap(CapReport report);
+  /// The answer comes from poll(): a Granted, or a Refused with the token that this returns.
+  [[nodiscard]] Token ask_to_grow(Bytes bytes);
   void report_freed(std::optional<std::string> failure) {
     session_.tell(Freed{lease_.id, std::move(failure)});
   }
   /// With no broker just now, nothing is lost: the next one sees that the processes are gone.
   void finish();
   /// Empty if no broker answers in time. What else arrives meanwhile is kept for poll().
-  [[nodiscard]] std::optional<Usage> ask_for_usage(Time deadline);
+  [[nodiscard]] std::optional<Usage> ask_for_usage(Time deadline, bool has_failed = false);
   void close() { session_.hang_up_until(kLongAgo); }
   [[nodiscard]] std::optional<BrokerLink> take_link() { return session_.take_link(); }
   void update(LeaseRecord lease) { lease_ = std::move(lease); }
@@ -43,6 +47,7 @@ class Tether {
   LeaseRecord lease_;
   std::deque<BrokerMessage> set_aside_;
   bool lingering_ = false;
+  std::optional<CapReport> cap_report_;
   bool ready_ = false;
   bool released_ = false;
 };

@@ -184,6 +184,7 @@ void read_xids(Section& top, Config& config) {
 void read_guards(Section& top, Config& config) {
   read_xids(top, config);
   config.kills_on_overrun = top.choice("on_overrun", {"warn", "kill"}) == 1;
+  top.flag("cap", config.caps_jobs);
   top.duration("settle_time", config.settle_time, 1ms);
   top.duration("on_demand_timeout", config.on_demand_timeout, 1ms, 1h);
   top.table("pressure", [&](Section& section) { read_pressure(section, config.pressure); });

@@ -61,6 +61,8 @@ struct Config {
 
   PressureThresholds pressure = *PressureThresholds::make(0.80, 0.95, 0.02);
   bool kills_on_overrun = false;
+  /// Every job is capped, unless it says otherwise and this is no system broker.
+  bool caps_jobs = false;
   /// Xids that are added to those that fence a card, and taken from them.
   std::vector<std::uint32_t> fence_xids;
   std::vector<std::uint32_t> ignore_xids;

@@ -65,7 +65,11 @@ Code call(void* function, Args... arguments) {
 void* load_library() {
   // WSL2 keeps it outside the loader's path in some distributions.
   for (const char* path : {"libnvidia-ml.so.1", "/usr/lib/wsl/lib/libnvidia-ml.so.1"}) {
-    if (void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL)) return library;
+    void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) continue;
+    // Inside a capped job this is the cap's library, which would show each card at the size of the lease.
+    call(dlsym(library, "berth_cap_step_aside"));
+    return library;
   }
   return nullptr;
 }

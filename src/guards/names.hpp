@@ -21,12 +21,13 @@ enum class EventKind : std::uint8_t {
   on_demand,
   regrowth,
   overdue,
+  capped,
   /// A kind that only a later broker knows.
   unknown,
 };
 constexpr auto names_of(EventKind /*kind*/) {
   return names("granted", "released", "pressure", "overrun", "fault", "fenced", "drained", "resumed",
-               "unreachable", "reachable", "gate", "on_demand", "regrowth", "overdue", "unknown");
+               "unreachable", "reachable", "gate", "on_demand", "regrowth", "overdue", "capped", "unknown");
 }
 constexpr EventKind if_unknown(EventKind /*kind*/) { return EventKind::unknown; }
 

@@ -23,10 +23,14 @@ void spec_fields(auto& field, JobSpec& spec) {
   field("command_key", spec.command_key)("mps", spec.mps)("retries", spec.retries)("folder", spec.folder);
   field("environment", spec.environment)("umask", spec.umask)("limits", spec.limits);
 }
+void fields(auto& field, Shortfall& shortfall) {
+  field("refused_bytes", shortfall.refused_bytes)("driver_refused", shortfall.driver_refused);
+  field("grown_to", shortfall.grown_to)("taken_by", shortfall.taken_by);
+}
 void fields(auto& field, Outcome& outcome) {
   field("wait_status", outcome.wait_status)("ended_by", outcome.ended_by)("lingering", outcome.lingering);
   field("start_error", outcome.start_error)("peak", outcome.peak)("overran", outcome.overran);
-  field("peak_is_partial", outcome.peak_is_partial);
+  field("peak_is_partial", outcome.peak_is_partial)("shortfall", outcome.shortfall);
 }
 
 }  // namespace berth

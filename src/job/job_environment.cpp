@@ -4,27 +4,50 @@
 #include <cmath>
 
 #include "base/text.hpp"
+#include "cap/ledger_layout.hpp"
 #include "client/lease_variables.hpp"
 
 namespace berth {
 namespace {
 
-// The frameworks' caps cover their own pools, not the CUDA context beside them.
-constexpr Bytes kContextBytes = 512 * kMiB;
 // With more than this share of a card in its pool, JAX can fail to start cuDNN and cuBLAS.
 constexpr double kMostForJax = 0.9;
 
 // Rounded down: a fraction must never come to more than the lease.
 std::string fraction(double value) { return formatted("{}", std::max(std::floor(value * 1e4), 1.0) / 1e4); }
 
-double smallest_fraction(const LeaseRecord& lease, Bytes kept_back) {
-  double smallest = 1;
-  for (const GrantedDevice& device : lease.devices) {
-    const auto total = static_cast<double>(std::max<Bytes>(device.total_bytes, 1));
-    smallest = std::min(smallest, static_cast<double>(less(device.bytes, kept_back)) / total);
+// What the process may use of each device, and how large the devices look to it.
+class Allowance {
+ public:
+  Allowance(const Environment& current, const LeaseRecord& lease, bool is_capped)
+      : lease_(lease),
+        ceiling_(is_capped ? lease.extras.max_bytes : 0),
+        shown_(to_integer<Bytes>(current.get(kCapBytesVariable).value_or(""))) {
+    if (is_capped && !lease.is_whole_gpu())
+      shown_ = std::min(shown_.value_or(kMaxBytes), cap::shown_total(bytes()));
   }
-  return smallest;
-}
+
+  [[nodiscard]] Bytes bytes() const { return std::max(lease_.bytes_on_each(), ceiling_); }
+  /// Empty unless a cap shows the devices smaller than they are.
+  [[nodiscard]] std::optional<Bytes> shown() const { return shown_; }
+
+  // Frameworks take a fraction of the total that they see, so under a cap it must be a fraction of that.
+  [[nodiscard]] double smallest_fraction(Bytes kept_back) const {
+    double smallest = 1;
+    for (const GrantedDevice& device : lease_.devices) {
+      const auto total =
+          static_cast<double>(std::max<Bytes>(std::min(device.total_bytes, shown_.value_or(kMaxBytes)), 1));
+      smallest =
+          std::min(smallest, static_cast<double>(less(std::max(device.bytes, ceiling_), kept_back)) / total);
+    }
+    return smallest;
+  }
+
+ private:
+  const LeaseRecord& lease_;
+  Bytes ceiling_;
+  std::optional<Bytes> shown_;
+};
 
 bool is_set_by_user(const Environment& current, std::string_view name) {
   const auto value = current.get(name);
@@ -34,7 +57,7 @@ bool is_set_by_user(const Environment& current, std::string_view name) {
 }
 
 // They were meant for the enclosing job's lease.
-void drop_inherited_caps(Variables& variables, const Environment& current) {
+void drop_inherited_limits(Variables& variables, const Environment& current) {
   const auto caps = current.get(kOwnCaps);
   if (!caps) return;
   for (const std::string_view cap : split(*caps, ' ')) {
@@ -44,12 +67,14 @@ void drop_inherited_caps(Variables& variables, const Environment& current) {
   variables.push_back({kOwnCaps, std::nullopt});
 }
 
-void add_caps(Variables& variables, const Environment& current, const LeaseRecord& lease, Bytes bytes) {
-  drop_inherited_caps(variables, current);
+void add_framework_limits(Variables& variables, const Environment& current, const LeaseRecord& lease,
+                          const Allowance& allowance) {
+  drop_inherited_limits(variables, current);
   // With a whole GPU, a framework behaves as it does without berth.
   const bool is_inside_whole_gpu = current.get("BERTH_VRAM_BYTES") && !current.get(kOwnCaps);
   if (lease.terms.size == Size() && (lease.parent == 0 || is_inside_whole_gpu)) return;
-  const Bytes context = std::min(kContextBytes, bytes / 2);
+  // The frameworks' limits cover their own pools, not the CUDA context beside them.
+  const Bytes context = cap::context_estimate(allowance.bytes());
   std::vector<std::string> caps;
   const auto add = [&](const char* name, const std::string& value) {
     if (is_set_by_user(current, name)) return;
@@ -58,9 +83,23 @@ void add_caps(Variables& variables, const Environment& current, const LeaseRecor
   };
   // JAX raises an error if both of its names are set. Every version reads this one, and scripts overwrite it.
   if (!is_set_by_user(current, "XLA_CLIENT_MEM_FRACTION"))
-    add("XLA_PYTHON_CLIENT_MEM_FRACTION", fraction(std::min(smallest_fraction(lease, context), kMostForJax)));
-  add("CUPY_GPU_MEMORY_LIMIT", std::to_string(bytes - context));
+    add("XLA_PYTHON_CLIENT_MEM_FRACTION",
+        fraction(std::min(allowance.smallest_fraction(context), kMostForJax)));
+  // If JAX were to miss the cap, it would take that fraction of the real card at once.
+  if (allowance.shown()) add("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+  add("CUPY_GPU_MEMORY_LIMIT", std::to_string(allowance.bytes() - context));
   if (!caps.empty()) variables.push_back({kOwnCaps, join(caps, " ")});
+}
+
+// The loader replaces $PLATFORM and the linker does not. A program that was linked against the cap's library,
+// as one may be that is built during the job, would not link or would not run afterwards.
+void put_cap_first(Variables& variables, const Environment& current, const std::string& folder,
+                   const Allowance& allowance) {
+  const std::string rest = current.get("LD_LIBRARY_PATH").value_or("");
+  variables.push_back(
+      {"LD_LIBRARY_PATH", formatted("{}/$PLATFORM{}{}", folder, rest.empty() ? "" : ":", rest)});
+  variables.push_back({kCapFolderVariable, folder});
+  if (allowance.shown()) variables.push_back({kCapBytesVariable, std::to_string(*allowance.shown())});
 }
 
 // Empty where CUDA is sure to give the job's cards the indices that the broker knows them by.
@@ -120,25 +159,24 @@ void show_amd_devices(Variables& variables, const Granted& granted, VisibleAs vi
 
 }  // namespace
 
-Variables lease_variables(const Environment& current, const Granted& granted, VisibleAs visible_as) {
+Variables lease_variables(const Environment& current, const Granted& granted, VisibleAs visible_as,
+                          const std::optional<std::string>& cap_folder) {
   const LeaseRecord& lease = granted.lease;
-  Bytes bytes = kMaxBytes;
+  const Allowance allowance(current, lease, cap_folder.has_value());
   std::vector<std::string> ids;
-  for (const GrantedDevice& device : lease.devices) {
-    bytes = std::min(bytes, device.bytes);
-    ids.push_back(device.id);
-  }
+  for (const GrantedDevice& device : lease.devices) ids.push_back(device.id);
   Variables variables{{"BERTH_LEASE", format_lease_id(lease.id)},
                       {"BERTH_DEVICES", join(ids, ",")},
-                      {"BERTH_VRAM_BYTES", std::to_string(bytes)},
-                      {"BERTH_VRAM_FRACTION", fraction(smallest_fraction(lease, 0))}};
+                      {"BERTH_VRAM_BYTES", std::to_string(lease.bytes_on_each())},
+                      {"BERTH_VRAM_FRACTION", fraction(allowance.smallest_fraction(0))}};
   show_nvidia_devices(variables, granted, visible_as);
   if (std::ranges::count(lease.devices, DeviceKind::amd, &GrantedDevice::kind) > 0)
     show_amd_devices(variables, granted, visible_as);
   if (std::ranges::any_of(lease.devices,
                           [](const GrantedDevice& device) { return device.kind != DeviceKind::pool; })) {
-    add_caps(variables, current, lease, bytes);
+    add_framework_limits(variables, current, lease, allowance);
   }
+  if (cap_folder) put_cap_first(variables, current, *cap_folder, allowance);
   return variables;
 }
 

@@ -35,8 +35,18 @@ std::optional<std::string> explain_card_names(const Granted& granted, VisibleAs 
       printable(*why, 200));
 }
 
+std::string explain_lack_of_cap(const LeaseRecord& lease) {
+  return formatted(
+      "{} cannot be capped, since a cap needs CUDA{}; {}",
+      lease.devices.at(0).kind == DeviceKind::pool ? "a pool" : "an AMD GPU",
+      lease.extras.max_bytes == 0 ? "" : ", and so the lease cannot grow",
+      lease.extras.cap == CapWish::on
+          ? formatted("the job is ended instead if it uses more than {}", format_bytes(lease.bytes_on_each()))
+          : "run `berth broker stop` to get a broker that ends the job on an overrun instead");
+}
+
 MpsConfig mps_config_for(MpsConfig config, const LeaseRecord& lease) {
-  config.memory_limit_bytes = lease.bytes_on_each();
+  config.memory_limit_bytes = std::max(lease.bytes_on_each(), lease.extras.max_bytes);
   return config;
 }
 
@@ -53,7 +63,7 @@ void make_way_for_command(Environment& environment, const CommandReading& readin
 LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment environment,
                        const AttemptFacts& facts) {
   std::vector<std::string> arguments = spec.command.arguments;
-  environment.apply(lease_variables(environment, granted, spec.command.visible_as));
+  environment.apply(lease_variables(environment, granted, spec.command.visible_as, facts.cap_folder));
   make_way_for_command(environment, read_command(arguments));
   environment.apply({{"BERTH_RESULT", facts.result_path}});
   if (facts.job != 0) {
@@ -79,6 +89,9 @@ LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment 
 std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& granted, bool is_quiet) {
   std::vector<std::string> notices;
   if (spec.mps) notices.push_back(mps_notice(mps_config_for(*spec.mps, granted.lease)));
+  const bool tells_of_cap = spec.request.extras.cap == CapWish::on || !is_quiet;
+  if (tells_of_cap && wants_cap(spec, granted) && !granted.lease.can_be_capped())
+    notices.push_back(explain_lack_of_cap(granted.lease));
   if (auto advice = is_quiet ? std::nullopt
                              : explain_card_names(granted, spec.command.visible_as, spec.command.arguments))
     notices.push_back(std::move(*advice));

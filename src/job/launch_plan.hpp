@@ -14,6 +14,8 @@ struct AttemptFacts {
   std::optional<std::string> result_path;
   /// The keeper sets this, for a command that wants a port.
   std::optional<std::uint16_t> port;
+  /// The keeper sets this too, once it has made the job's cap.
+  std::optional<std::string> cap_folder;
 };
 
 /// All that a job's first process is started with.
@@ -27,6 +29,11 @@ struct LaunchPlan {
 /// ran without berth. It starts nothing and changes nothing.
 [[nodiscard]] LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment environment,
                                      const AttemptFacts& facts);
+
+/// The broker may have added the wish from its config, or be too old to have kept it.
+[[nodiscard]] inline bool wants_cap(const JobSpec& spec, const Granted& granted) {
+  return spec.request.extras.cap == CapWish::on || granted.lease.extras.cap == CapWish::on;
+}
 
 /// Lines that the job's user should see before it starts. `is_quiet` leaves out those that are only advice.
 [[nodiscard]] std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& granted,

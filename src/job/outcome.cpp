@@ -28,9 +28,16 @@ int Outcome::exit_status() const {
 }
 
 Measurement Outcome::measurement(Bytes granted, bool had_whole_device) const {
-  const bool died_of_it = told_of_out_of_memory && ended_by == EndedBy::itself;
-  return {granted, had_whole_device, peak_is_partial ? std::nullopt : peak, succeeded(),
-          died_of_it || ended_by == EndedBy::overrun};
+  const bool was_too_small = ran_out_of_memory() && !was_crowded_out();
+  return {
+      shortfall.grown_to.value_or(granted),          had_whole_device,
+      peak_is_partial ? std::nullopt : peak,         succeeded(),
+      was_too_small || ended_by == EndedBy::overrun, was_too_small ? shortfall.refused_bytes : std::nullopt};
+}
+
+std::string explain_refusal(Bytes refused_bytes, Bytes lease_bytes) {
+  return formatted("its cap of {} refused an allocation that would have made {}; ask for --vram {} or more",
+                   format_bytes(lease_bytes), format_bytes(refused_bytes), size_to_ask_for(refused_bytes));
 }
 
 }  // namespace berth

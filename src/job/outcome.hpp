@@ -13,6 +13,27 @@ constexpr auto names_of(EndedBy /*cause*/) {
   return names("itself", "time_limit", "overrun", "cancel", "signal", "ram_overrun");
 }
 
+/// What is known of the memory that a job did not get.
+struct Shortfall {
+  /// What it would have held, had its cap not refused its last refused allocation.
+  std::optional<Bytes> refused_bytes;
+  /// Its cap allowed an allocation that the driver had no memory for.
+  bool driver_refused = false;
+  /// The size of its lease at the end, if that had grown.
+  std::optional<Bytes> grown_to;
+  /// For a person: who used memory that its lease had reserved, shortly before it failed.
+  std::string taken_by;
+
+  /// If the cap refused it and the driver never did, it would have failed whatever the others did.
+  [[nodiscard]] bool is_anothers_doing() const {
+    return !taken_by.empty() && (driver_refused || !refused_bytes);
+  }
+  bool operator==(const Shortfall&) const = default;
+};
+
+/// "its cap of 8G refused an allocation that would have made 9G; ask for --vram 10G or more"
+[[nodiscard]] std::string explain_refusal(Bytes refused_bytes, Bytes lease_bytes);
+
 /// The facts of how one attempt ended. judge() says what follows from them.
 struct Outcome {
   int wait_status = 0;
@@ -32,6 +53,7 @@ struct Outcome {
   bool overran = false;
   bool found_gpu_in_use = false;
   bool told_of_out_of_memory = false;
+  Shortfall shortfall;
 
   /// Sets `found_gpu_in_use` from the file that BERTH_RESULT named.
   void read_result(const std::string& path);
@@ -41,6 +63,13 @@ struct Outcome {
   [[nodiscard]] bool succeeded() const {
     return wait_status == 0 && start_error == 0 && ended_by == EndedBy::itself;
   }
+  /// It failed by itself for want of memory, whoever is to blame.
+  [[nodiscard]] bool ran_out_of_memory() const {
+    return !succeeded() && ended_by == EndedBy::itself &&
+           (told_of_out_of_memory || shortfall.refused_bytes || shortfall.driver_refused);
+  }
+  /// It ran out inside its own lease, because another had taken the memory.
+  [[nodiscard]] bool was_crowded_out() const { return ran_out_of_memory() && shortfall.is_anothers_doing(); }
   /// As a shell would show it, or 124 for a time limit.
   [[nodiscard]] int exit_status() const;
   [[nodiscard]] Measurement measurement(Bytes granted, bool had_whole_device) const;

@@ -34,6 +34,14 @@ Bytes with_margin(Bytes peak) {
   return std::min((wanted + kSizeStep - 1) / kSizeStep * kSizeStep, kMaxBytes);
 }
 
+std::string size_to_ask_for(Bytes peak) {
+  const Bytes wanted = peak + peak / 10;
+  const bool in_gib = wanted > 4 * kGiB;
+  const Bytes step = in_gib ? kGiB : 16 * kMiB;
+  const Bytes rounded = (wanted + step - 1) / step * step;
+  return in_gib ? formatted("{}G", rounded / kGiB) : formatted("{}M", rounded / kMiB);
+}
+
 SizeOrigin SizeOrigin::parse(std::string_view text) {
   const size_t colon = text.find(':');
   const auto kind = value_named<Kind>(text.substr(0, colon));
@@ -63,14 +71,19 @@ ChosenSize enlarged_to(Size size, Bytes too_little) {
 std::optional<Bytes> peak_to_learn(const Measurement& run, std::optional<Bytes> known) {
   // One member of a sweep that no device can hold must not make all the others ask for a whole one.
   if (run.ran_out_of_memory && run.had_whole_device) return std::nullopt;
-  if (run.peak.value_or(0) <= known.value_or(0) || (!run.succeeded && !known)) return std::nullopt;
-  return run.peak;
+  // A refused allocation may be a mistake of any size, so it teaches the others only so much.
+  const Bytes need = std::max(run.peak.value_or(0), std::min(run.refused_bytes.value_or(0), 2 * run.granted));
+  if (need <= known.value_or(0) || (!run.succeeded && !known)) return std::nullopt;
+  return need;
 }
 
 std::optional<Size> larger_size(const Measurement& run, std::uint32_t enlargements) {
   if (run.had_whole_device || enlargements >= kMaxEnlargements) return std::nullopt;
   if (enlargements + 1 == kMaxEnlargements) return Size();
-  return Size::of_bytes(std::clamp(2 * run.granted, with_margin(run.peak.value_or(0)), kMaxBytes));
+  // A refusal shows how much was needed so far. If that has been too little once, more allocations follow it.
+  const Bytes least = run.refused_bytes && enlargements == 0 ? 0 : 2 * run.granted;
+  const Bytes need = std::max(run.peak.value_or(0), run.refused_bytes.value_or(0));
+  return Size::of_bytes(std::clamp(least, with_margin(need), kMaxBytes));
 }
 
 bool tells_of_out_of_memory(std::string_view output_tail) {

@@ -12,9 +12,14 @@ namespace berth {
 
 /// How often a job that ran out of memory is run again, larger. The last time it takes a whole device.
 constexpr std::uint32_t kMaxEnlargements = 3;
+/// How often it is run again at the same size, when another took its memory.
+constexpr std::uint32_t kMaxRerunsAtSameSize = 3;
 
 /// What to ask for, for a command with this peak: sampling can have missed a higher one.
 [[nodiscard]] Bytes with_margin(Bytes peak);
+
+/// For a person: a tenth over the peak, in round figures.
+[[nodiscard]] std::string size_to_ask_for(Bytes peak);
 
 /// How a job's size was chosen.
 struct SizeOrigin {
@@ -51,6 +56,8 @@ struct Measurement {
   std::optional<Bytes> peak;
   bool succeeded = false;
   bool ran_out_of_memory = false;
+  /// What it would have held, if it failed because its cap refused it.
+  std::optional<Bytes> refused_bytes;
 };
 
 /// The command's new peak, if this run shows one. A run that failed may have ended before it had allocated,

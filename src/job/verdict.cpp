@@ -21,7 +21,14 @@ std::pair<Cause, std::string> why_it_failed(const Outcome& outcome, Bytes grante
   if (outcome.ended_by == EndedBy::signal_to_keeper)
     return {Cause::terminated, "it was told to end from outside berth, as at a logout or a shutdown"};
   if (outcome.found_gpu_in_use) return {Cause::gpu_in_use, "it found the GPU in use"};
-  if (outcome.told_of_out_of_memory) return {Cause::out_of_memory, "out of memory " + on_lease};
+  if (outcome.was_crowded_out()) {
+    return {Cause::out_of_memory, formatted("out of memory inside its lease of {}, because {}",
+                                            format_bytes(granted), outcome.shortfall.taken_by)};
+  }
+  if (outcome.shortfall.refused_bytes)
+    return {Cause::out_of_memory,
+            "out of memory: " + explain_refusal(*outcome.shortfall.refused_bytes, granted)};
+  if (outcome.ran_out_of_memory()) return {Cause::out_of_memory, "out of memory " + on_lease};
   if (!WIFSIGNALED(outcome.wait_status))
     return {Cause::exit, formatted("exit status {}", outcome.exit_status())};
   const int signal = WTERMSIG(outcome.wait_status);
@@ -39,14 +46,17 @@ Verdict judge(const Outcome& outcome, const Chances& chances) {
     if (outcome.overran) return {Ending::succeeded, Cause::overrun, "it overran its lease", exit_code};
     return {Ending::succeeded, Cause::none, "", exit_code};
   }
-  auto [cause, detail] = why_it_failed(outcome, chances.granted);
+  const Measurement run = outcome.measurement(chances.granted, chances.had_whole_device);
+  auto [cause, detail] = why_it_failed(outcome, run.granted);
   Verdict verdict{Ending::failed, cause, std::move(detail), exit_code};
   if (chances.may_grow && cause == Cause::out_of_memory) {
-    if (const auto larger =
-            larger_size(outcome.measurement(chances.granted, chances.had_whole_device), chances.enlargements))
-      verdict.runs_again_at = enlarged_to(*larger, chances.granted);
+    if (outcome.was_crowded_out()) {
+      verdict.reruns_at_same_size = chances.reruns_at_same_size < kMaxRerunsAtSameSize;
+    } else if (const auto larger = larger_size(run, chances.enlargements)) {
+      verdict.runs_again_at = enlarged_to(*larger, run.granted);
+    }
   }
-  verdict.uses_a_retry = !verdict.runs_again_at && chances.has_retries_left;
+  verdict.uses_a_retry = !verdict.runs_again() && chances.has_retries_left;
   return verdict;
 }
 

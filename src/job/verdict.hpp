@@ -16,6 +16,8 @@ struct Chances {
   /// A job with `--vram auto` that runs out of memory is run again larger, which uses up none of its retries.
   bool may_grow = false;
   std::uint32_t enlargements = 0;
+  /// Nor does a run at the same size, after another had taken its memory.
+  std::uint32_t reruns_at_same_size = 0;
 };
 
 /// How an attempt ended, and what is to follow.
@@ -25,9 +27,12 @@ struct Verdict {
   /// The reason as a line for people.
   std::string detail;
   std::optional<int> exit_code;
-  /// At most one of these two is set. With neither, the job is over.
+  /// At most one of these three is set. With none, the job is over.
   std::optional<ChosenSize> runs_again_at;
   bool uses_a_retry = false;
+  bool reruns_at_same_size = false;
+
+  [[nodiscard]] bool runs_again() const { return runs_again_at || uses_a_retry || reruns_at_same_size; }
 };
 
 /// Decides only: it reads and writes nothing.

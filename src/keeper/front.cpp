@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "keeper/cap_folder.hpp"
 #include "keeper/job_control.hpp"
 #include "os/clock.hpp"
 #include "os/members.hpp"
@@ -161,6 +162,7 @@ Result<Outcome> Front::wait_without_keeper(const Granted& granted) {
     }
     if (changed > 0 && !WIFSTOPPED(status)) {
       outcome_.wait_status = status;
+      read_abandoned_cap(lease.token, outcome_);
       return outcome_;
     }
     if (changed > 0) stop_like_the_command(WSTOPSIG(status));

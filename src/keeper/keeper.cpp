@@ -11,7 +11,9 @@
 
 #include "base/text.hpp"
 #include "client/tether.hpp"
+#include "job/fields.hpp"
 #include "job/outcome.hpp"
+#include "keeper/job_cap.hpp"
 #include "keeper/job_control.hpp"
 #include "keeper/port.hpp"
 #include "keeper/service_hooks.hpp"
@@ -54,6 +56,8 @@ struct Launch {
   Note note;
   /// For --port. The keeper holds it too, since a program may close what it inherits.
   Fd port_claim;
+  /// Empty for a job that is to have no cap.
+  std::optional<Result<CapFolder>> cap_folder;
 };
 
 // `job` comes with the environment that the command would have without berth, and leaves as it was started.
@@ -64,13 +68,19 @@ Launch launch(Spawn& job, const JobSpec& spec, const Granted& granted, AttemptFa
   auto port = spec.command.wants_port ? claim_free_port() : Port{};
   if (!port) return not_started(EADDRINUSE);
   if (spec.command.wants_port) facts.port = port->number;
+  std::optional<Result<CapFolder>> cap_folder;
+  if (wants_cap(spec, granted) && granted.lease.can_be_capped())
+    cap_folder = CapFolder::make(granted.lease, job.environment);
+  if (cap_folder && *cap_folder) facts.cap_folder = (*cap_folder)->path();
   LaunchPlan plan = plan_launch(spec, granted, std::move(job.environment), facts);
   plan.limits.apply();
   job.program = spec.command.program;
   job.arguments = std::move(plan.arguments);
   job.environment = std::move(plan.environment);
   const auto pid = spawn(job);
-  return pid ? Launch{{Kind::started, *pid, {}}, std::move(port->claim)} : not_started(pid.error());
+  if (pid) return {{Kind::started, *pid, {}}, std::move(port->claim), std::move(cap_folder)};
+  if (facts.cap_folder) (*cap_folder)->remove();
+  return not_started(pid.error());
 }
 
 // A fresh fork has none of its code mapped, and faulting that in would delay the job's start. So a keeper
@@ -101,12 +111,14 @@ class Keeper {
                   },
                   [this](EndedBy cause, const std::string& why) { on_ending(cause, why); }}) {}
 
-  void run(const Launch& launch, std::array<int, 3> kept = {-1, -1, -1}) {
+  void run(Launch launch, std::array<int, 3> kept = {-1, -1, -1}) {
     if (launch.note.kind != Kind::started) return end_with(launch.note);
     command_pid_ = launch.note.value;
     tether_.report_start(command_pid_);
+    if (launch.cap_folder) cap_.emplace(std::move(*launch.cap_folder), granted_.lease, tether_, tell_);
     close_all_except({tether_.descriptor(), front_.descriptor(), signal_reader_.get(),
-                      launch.port_claim.get(), kept[0], kept[1], kept[2]});
+                      launch.port_claim.get(), cap_ ? cap_->descriptor() : -1, cap_ ? cap_->lock() : -1,
+                      kept[0], kept[1], kept[2]});
     for (bool has_to_reap = false;;) {
       try {
         if ((std::exchange(has_to_reap, false) && !reap()) || !step()) return;
@@ -129,6 +141,7 @@ class Keeper {
     tell_usage();
     if (!has_front) tell_(note);
     tether_.finish();
+    if (cap_) cap_->remove();
     if (!has_front) return;
     // The kernel tends to wake the broker on this core, where it would wait while this process is torn down.
     if (monotonic_now() > granted_.lease.started + kLongerThanAPromptGrant) sched_yield();
@@ -136,21 +149,45 @@ class Keeper {
   }
 
   void tell_usage() {
-    if (!command_.measured) return;
-    const auto usage = tether_.ask_for_usage(monotonic_now() + kUsagePatience);
-    if (!usage) return;
-    tell_({Kind::usage, usage->overrun ? 1 : 0, usage->peak_bytes ? std::to_string(*usage->peak_bytes) : ""});
-    if (usage->peak_is_partial) tell_({Kind::peak_is_partial, 0, {}});
+    const bool has_failed = command_status_ != 0 && !control_.is_ending();
+    if (cap_) cap_->report();
+    std::optional<Usage> usage;
+    if (command_.measured || has_failed)
+      usage = tether_.ask_for_usage(monotonic_now() + kUsagePatience, has_failed);
+    const auto peak = std::max(usage ? usage->peak_bytes : std::nullopt, cap_ ? cap_->peak() : std::nullopt);
+    if (usage || peak)
+      tell_({Kind::usage, usage && usage->overrun ? 1 : 0, peak ? std::to_string(*peak) : ""});
+    if (usage && usage->peak_is_partial) tell_({Kind::peak_is_partial, 0, {}});
+
+    Shortfall shortfall{.taken_by = usage && has_failed ? usage->taken_by : ""};
+    if (cap_) cap_->add_to(shortfall);
+    if (shortfall != Shortfall()) tell_({Kind::shortfall, 0, pack(shortfall)});
+    if (has_failed && !lingering_) explain_failure(shortfall);
+  }
+
+  // These lines must not say "out of memory", since the job's log is searched for that.
+  void explain_failure(const Shortfall& shortfall) {
+    const std::string lease = format_lease_id(granted_.lease.id);
+    const Bytes size = shortfall.grown_to.value_or(granted_.lease.bytes_on_each());
+    if (shortfall.is_anothers_doing()) {
+      tell_({Kind::notice, 0,
+             formatted("{} failed while part of its {} was taken: {}", lease, format_bytes(size),
+                       shortfall.taken_by)});
+    } else if (shortfall.refused_bytes) {
+      tell_({Kind::notice, 0,
+             formatted("{} failed after {}", lease, explain_refusal(*shortfall.refused_bytes, size))});
+    }
   }
 
   // False once there is nothing left to keep.
   bool step() {
-    std::array<pollfd, 3> ready{{{signal_reader_.get(), POLLIN, 0},
+    std::array<pollfd, 4> ready{{{signal_reader_.get(), POLLIN, 0},
                                  {front_.descriptor(), POLLIN, 0},
-                                 {tether_.descriptor(), POLLIN, 0}}};
+                                 {tether_.descriptor(), POLLIN, 0},
+                                 {cap_ ? cap_->descriptor() : -1, POLLIN, 0}}};
     poll(ready.data(), ready.size(),
-         milliseconds_until(
-             std::min({control_.next_deadline(), tether_.next_deadline(), hooks_.next_deadline()})));
+         milliseconds_until(std::min({control_.next_deadline(), tether_.next_deadline(),
+                                      hooks_.next_deadline(), cap_ ? cap_->next_deadline() : kNever})));
     const Time now = monotonic_now();
     if (ready[0].revents != 0) {
       // TERM is how the keeper of an enclosing job ends this one. It is read before the command's death.
@@ -164,6 +201,8 @@ class Keeper {
     if (ready[2].revents != 0 || now >= tether_.next_deadline()) {
       while (const auto message = tether_.poll(now)) on_message(*message, now);
     }
+    if (cap_ && ready[3].revents != 0) cap_->take_calls();
+    if (cap_) cap_->advance(now);
     hooks_.advance(now);
     control_.advance(now);
     // A lease that was taken from a running command leaves the keeper its other work: the time limit and the
@@ -176,6 +215,7 @@ class Keeper {
       control_.end(cause_of(*terminate), terminate->why);
     if (const auto* notice = std::get_if<Notice>(&message)) tell_({Kind::notice, 0, notice->text});
     if (const auto* demand = std::get_if<Demand>(&message)) hooks_.on_demand(*demand, now);
+    if (cap_) cap_->on_message(message);
   }
 
   // With no front, the command's status is told before it is reaped. If this process is killed in between,
@@ -209,9 +249,10 @@ class Keeper {
       return false;
     }
     // A job that is being ended is not over until all of it is.
-    if (!control_.is_ending() && !std::exchange(lingering_, true)) {
+    if (!control_.is_ending() && !lingering_) {
       tether_.report_lingering();
       tell_usage();
+      lingering_ = true;
       tell_({Kind::exited_lingering, command_status_, {}});
     }
     return true;
@@ -309,6 +350,7 @@ class Keeper {
   Spawn job_;
   ServiceHooks hooks_;
   JobControl control_;
+  std::optional<JobCap> cap_;
   /// Zero once it has been reaped.
   pid_t command_pid_ = 0;
   int command_status_ = 0;
@@ -338,7 +380,7 @@ void keep(const Paths& paths, BrokerLink link, Channel front, const JobSpec& spe
   if (!note || note->kind != Kind::start) _exit(0);
   Granted granted = std::get<Granted>(decode_broker_message(note->text).value());
   const int interrupt = pending_interrupt(signals);
-  const Launch launched =
+  Launch launched =
       interrupt != 0 ? Launch{{Kind::exited, interrupt, {}}} : launch(job, spec, granted, facts);
   if (launched.note.kind == Kind::started) front.send(launched.note);
   // The command shares this core for a moment, and after a hand-over the GPU is idle until it runs.
@@ -350,7 +392,7 @@ void keep(const Paths& paths, BrokerLink link, Channel front, const JobSpec& spe
   const Tell tell = [&](const Note& said) { front.send(said); };
   Keeper keeper(std::move(tether), front, tell, spec.command, std::move(job), std::move(granted),
                 std::move(signal_reader));
-  keeper.run(launched);
+  keeper.run(std::move(launched));
   _exit(0);
 }
 
@@ -361,13 +403,13 @@ std::optional<BrokerLink> keep_unattended(const Paths& paths, BrokerLink link, G
   Fd signal_reader = become_keeper();
   Spawn job{.own_process_group = true, .output = log, .errors = log, .before_exec = std::move(record_start)};
   job.environment.entries() = spec.environment;
-  const Launch launched = launch(job, spec, granted, facts);
+  Launch launched = launch(job, spec, granted, facts);
 
   Tether tether(paths, std::move(link), granted.lease);
   Channel nobody;
   Keeper keeper(std::move(tether), nobody, tell, spec.command, std::move(job), std::move(granted),
                 std::move(signal_reader));
-  keeper.run(launched, {log, kept[0], kept[1]});
+  keeper.run(std::move(launched), {log, kept[0], kept[1]});
   return keeper.take_link();
 }
 

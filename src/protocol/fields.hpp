@@ -57,6 +57,8 @@ void fields(auto& field, HolderTraits& extras) {
   field("has_on_demand_command", extras.has_on_demand_command);
   field("mps_pipe_directory", extras.mps_pipe_directory)("reattaches", extras.reattaches)("job", extras.job);
   if (std::is_same_v<decltype(field), FieldReader&> || extras.queue != 0) field("queue", extras.queue);
+  if (std::is_same_v<decltype(field), FieldReader&> || extras.cap != CapWish::by_config)
+    field("cap", extras.cap)("max_bytes", ByteCount{extras.max_bytes});
 }
 void fields(auto& field, GateSample& sample) {
   field("quns", sample.quns)("freeMiB", sample.free_mib)("util3d", sample.util3d);
@@ -83,6 +85,7 @@ void fields(auto& field, LeaseFindings& found) {
                                                                                            found.overran);
   field("peak_is_partial", found.peak_is_partial)("credits", found.credits)("yielded_to", found.yielded_to);
   field("size_is_unknown", found.size_is_unknown)("overdue", found.is_overdue);
+  field("cap", found.cap)("cap_refusals", found.cap_refusals);
 }
 void fields(auto& field, LeaseRecord& lease) {
   field("id", LeaseName{lease.id})("token", lease.token)("holder", lease.holder)("name", lease.name);
@@ -119,6 +122,7 @@ void fields(auto& field, LeaseStatus& lease) {
   field("ram_bytes", lease.ram_bytes)("ram_used_bytes", lease.ram_used_bytes);
   field("ram_peak_bytes", lease.ram_peak_bytes)("ram_overrun", lease.ram_overrun);
   field("queue", lease.queue)("peak_is_partial", lease.peak_is_partial)("overdue", lease.is_overdue);
+  field("cap", lease.cap)("max_bytes", lease.max_bytes)("cap_refusals", lease.cap_refusals);
 }
 void fields(auto& field, WaiterStatus& waiter) {
   field("id", LeaseName{waiter.id})("name", waiter.name)("uid", waiter.uid)("pid", waiter.pid);
@@ -151,7 +155,7 @@ void fields(auto& field, Acquire& acquire) {
   field("up_to_quota", acquire.up_to_quota)("held_back_ms", acquire.held_back);
   field("takes_all_visible", acquire.takes_all_visible)("avoid", acquire.avoid);
 }
-template <OneOf<Accept, Query, Lingering, Finish, Offer, Attached, Released, Ready, GetUsage> Message>
+template <OneOf<Accept, Query, Lingering, Finish, Offer, Attached, Released, Ready> Message>
 void fields(auto& field, Message& message) {
   field("id", LeaseName{message.id});
 }
@@ -225,6 +229,7 @@ void fields(auto& field, WaitBucket& bucket) { field("le_s", bucket.le_s)("count
 void fields(auto& field, Counters& counters) {
   field("grants", counters.grants)("overruns", counters.overruns)("refusals", counters.refusals);
   field("wait_histogram", counters.wait_histogram)("wait_sum_s", counters.wait_sum_s);
+  field("cap_refusals", counters.cap_refusals);
 }
 void fields(auto& field, EndedLease& lease) {
   field("id", LeaseName{lease.id})("name", lease.name)("uid", lease.uid)("job", lease.job);
@@ -241,7 +246,16 @@ void fields(auto& field, Change& change) { field("id", LeaseName{change.id})("pr
 void fields(auto& field, Usage& usage) {
   field("id", LeaseName{usage.id})("peak_bytes", usage.peak_bytes)("overrun", usage.overrun);
   field("ram_peak_bytes", usage.ram_peak_bytes)("peak_is_partial", usage.peak_is_partial);
+  field("taken_by", usage.taken_by);
 }
+void fields(auto& field, GetUsage& request) {
+  field("id", LeaseName{request.id})("has_failed", request.has_failed);
+}
+void fields(auto& field, CapReport& report) {
+  field("id", LeaseName{report.id})("state", report.state)("peak_bytes", ByteCount{report.peak_bytes});
+  field("refusals", report.refusals)("refused_bytes", ByteCount{report.refused_bytes});
+}
+void fields(auto& field, CheckCap& check) { field("id", LeaseName{check.id})("processes", check.processes); }
 void fields(auto& field, HistoryReply& reply) { field("leases", reply.leases); }
 
 }  // namespace berth

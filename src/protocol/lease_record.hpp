@@ -33,6 +33,20 @@ struct GrantedDevice {
   std::string why_not_portable;
 };
 
+/// Whether a job is to be capped. A broker that knows of caps never leaves `by_config` in a lease that it
+/// caps.
+enum class CapWish : std::uint8_t { by_config, on, off };
+constexpr auto names_of(CapWish /*wish*/) { return names("by_config", "on", "off"); }
+
+enum class CapState : std::uint8_t {
+  off,
+  on,
+  /// It was to be capped, but the cap could not be loaded or some of its use goes around it.
+  missed,
+};
+constexpr auto names_of(CapState /*state*/) { return names("off", "on", "missed"); }
+constexpr CapState if_unknown(CapState /*state*/) { return CapState::off; }
+
 /// What a lease's holder can do, that the broker must know of.
 struct HolderTraits {
   /// It starts alone, and has a command that says when it is ready.
@@ -49,6 +63,9 @@ struct HolderTraits {
   std::uint64_t job = 0;
   /// Which of its user's queues that job is in, or zero if that is not known.
   std::uint32_t queue = 0;
+  CapWish cap = CapWish::by_config;
+  /// Its cap may have the lease grow up to this, on each device. Zero if the lease does not grow.
+  Bytes max_bytes = 0;
 
   bool operator==(const HolderTraits&) const = default;
 };
@@ -70,6 +87,9 @@ struct LeaseFindings {
   bool size_is_unknown = false;
   /// It has been held for longer than max_time_limit, and that has been reported.
   bool is_overdue = false;
+  /// These two are as its keeper last reported them.
+  CapState cap = CapState::off;
+  std::uint64_t cap_refusals = 0;
 
   bool operator==(const LeaseFindings&) const = default;
 };
@@ -101,6 +121,11 @@ struct LeaseRecord {
   LeaseFindings findings;
 
   [[nodiscard]] Time time_limit_ends() const { return after(started, terms.time_limit); }
+  [[nodiscard]] bool is_whole_gpu() const { return terms.exclusive && terms.size == Size() && parent == 0; }
+  /// A cap stands in front of CUDA, so it covers no other kind of device.
+  [[nodiscard]] bool can_be_capped() const {
+    return std::ranges::all_of(devices, is_nvidia, &GrantedDevice::kind);
+  }
   /// What it holds on each of its devices, or the least if they differ.
   [[nodiscard]] Bytes bytes_on_each() const {
     return std::ranges::min_element(devices, {}, &GrantedDevice::bytes)->bytes;

@@ -42,7 +42,8 @@ struct Acquire {
   Duration ttl = std::chrono::hours(24);
   bool ignore_gate = false;
   HolderTraits extras;
-  /// A lease of this process that is to have this size instead; no new one is made.
+  /// A lease of this process that is to have this size instead; no new one is made. A keeper can only make
+  /// its job's lease larger, up to its `max_bytes`.
   LeaseId resizes = 0;
   /// Asks for Granted::phases.
   bool profile = false;
@@ -124,6 +125,21 @@ struct GetStatus {
 struct GetUsage {
   static constexpr std::string_view kOp = "usage";
   LeaseId id = 0;
+  /// Its job has failed, so the devices are read once more to see whether another took its memory.
+  bool has_failed = false;
+};
+/// From the keeper of a capped job. Not answered.
+struct CapReport {
+  static constexpr std::string_view kOp = "cap_report";
+  LeaseId id = 0;
+  CapState state = CapState::on;
+  /// As the cap has counted it, on the device where it was highest.
+  Bytes peak_bytes = 0;
+  std::uint64_t refusals = 0;
+  /// What the job would have held, had its last refused allocation been made.
+  Bytes refused_bytes = 0;
+
+  bool operator==(const CapReport&) const = default;
 };
 struct GetHistory {
   static constexpr std::string_view kOp = "history";
@@ -190,9 +206,10 @@ struct Freed {
   std::optional<std::string> failure;
 };
 
-using ClientMessage = std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew,
-                                   Cancel, GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed,
-                                   Ready, CanFree, Freed, Withdraw, GetUsage, GetHistory, Backlog, Change>;
+using ClientMessage =
+    std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew, Cancel,
+                 GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed, Ready, CanFree, Freed,
+                 Withdraw, GetUsage, GetHistory, Backlog, Change, CapReport>;
 
 // From the broker.
 
@@ -314,6 +331,14 @@ struct Usage {
   bool overrun = false;
   std::optional<Bytes> ram_peak_bytes;
   bool peak_is_partial = false;
+  /// For a person: who has lately used memory that this lease had reserved. Empty if nobody has.
+  std::string taken_by;
+};
+/// To the keeper of a capped job: these processes of the job have begun to use a device.
+struct CheckCap {
+  static constexpr std::string_view kOp = "check_cap";
+  LeaseId id = 0;
+  std::vector<ProcessId> processes;
 };
 struct HistoryReply {
   static constexpr std::string_view kOp = "history";
@@ -359,6 +384,6 @@ struct Unknown {
 
 using BrokerMessage = std::variant<Granted, Waiting, Offer, Refused, Done, Attached, Terminate, Released,
                                    Stopping, Cancelled, StatusReply, Pong, Notice, Demand, EventReport,
-                                   GateReply, FeedAccepted, Usage, HistoryReply, Unknown>;
+                                   GateReply, FeedAccepted, Usage, HistoryReply, CheckCap, Unknown>;
 
 }  // namespace berth

@@ -87,6 +87,10 @@ struct LeaseStatus {
   bool peak_is_partial = false;
   /// It has been held for longer than max_time_limit.
   bool is_overdue = false;
+  CapState cap = CapState::off;
+  /// The size that it may grow to.
+  std::optional<Bytes> max_bytes;
+  std::uint64_t cap_refusals = 0;
 };
 
 struct WaiterStatus {
@@ -166,6 +170,7 @@ struct WaitBucket {
 struct Counters {
   std::uint64_t grants = 0;
   std::uint64_t overruns = 0;
+  std::uint64_t cap_refusals = 0;
   std::vector<RefusalCount> refusals;
   /// Cumulative. There is no infinite bucket: its count would be `grants`.
   std::vector<WaitBucket> wait_histogram;

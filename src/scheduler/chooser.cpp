@@ -102,7 +102,7 @@ void Chooser::find_rooms(const Lane::Key& key, const Request* asker, Time now) {
 
 // The same for all of rooms_ at once, which costs no more than for one.
 void Chooser::leave_rooms_to_those_ahead(const Request& asker, Time now) {
-  if (asker.grows != 0) return;
+  if (asker.holds_while_waiting()) return;
   for (const Lane& lane : state_.queue.lanes()) {
     const Request* viable = rooms_.empty() ? nullptr : precedence_.viable_ahead(asker, lane, now);
     if (viable == nullptr) continue;

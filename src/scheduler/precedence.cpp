@@ -12,7 +12,7 @@ const Request* Precedence::oldest_viable(const Lane& lane, const DeviceSet& devi
 }
 
 const Request* Precedence::owed_the_quota(const Request& request, Time now) const {
-  if (!state_.book.is_active() || request.grows != 0) return nullptr;
+  if (!state_.book.is_active() || request.holds_while_waiting()) return nullptr;
   const auto is_passed = [&](const Request& elder, const Lane& lane) {
     // By arrival too, or under strict order two users could each wait for the other.
     return goes_before(elder, request) && would_pass(request, elder) &&
@@ -66,7 +66,7 @@ DeviceSet Precedence::viable_devices(const Request& viable, const Lane::Key& key
 // Under strict order: a request that `request` would pass by starting on `device`.
 const Request* Precedence::strictly_ahead(const Request& request, DeviceSlot device, Time now) const {
   // Those ahead may be waiting for the very lease that has to grow before it can end.
-  if (request.grows != 0) return nullptr;
+  if (request.holds_while_waiting()) return nullptr;
   for (const Lane& lane : state_.queue.lanes()) {
     if (!state_.devices_needed(lane.key()).test(device)) continue;
     const Request* viable = viable_ahead(request, lane, now);

@@ -71,7 +71,11 @@ struct Request {
   /// How long its user says that it waited before it arrived. Nothing proves that, so it counts only among
   /// that user's own requests.
   Duration waited_before{};
+  /// For a growth whose holder goes on without it if it is refused.
+  bool is_optional = false;
 
+  /// Its holder keeps its lease while it waits, so the requests that wait for that lease must let it pass.
+  [[nodiscard]] bool holds_while_waiting() const { return grows != 0 && !is_optional; }
   [[nodiscard]] Arrival arrival() const { return {arrived, id}; }
   /// Its age among its own user's requests.
   [[nodiscard]] Arrival seniority() const { return {arrived - waited_before, id}; }

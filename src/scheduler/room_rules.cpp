@@ -14,8 +14,10 @@ Room RoomRules::room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, 
   if (protection == nullptr || protection->request == asker) return {device, free, 0, {}};
 
   // The protected request waits for its elders to end in any case, and one that cannot grow might never.
-  const Ledger::Account* grower =
-      key.alone == 0 ? nullptr : state_.ledgers[device].account(state_.queue.find(key.alone)->request.grows);
+  const Request* alone = key.alone == 0 ? nullptr : &state_.queue.find(key.alone)->request;
+  const Ledger::Account* grower = alone != nullptr && alone->holds_while_waiting()
+                                      ? state_.ledgers[device].account(alone->grows)
+                                      : nullptr;
   if (grower != nullptr && grower->admission < protection->first_newcomer) return {device, free, 0, {}};
 
   const Request& starving = state_.queue.find(protection->request)->request;

@@ -37,6 +37,7 @@ void fields(auto& field, Record& record) {
   field("batch", record.batch)("stage", record.stage)("node", record.node)("devices", record.devices);
   field("reason", record.reason)("detail", record.detail)("runs", record.runs);
   field("retries_used", record.retries_used)("enlargements", record.enlargements);
+  field("reruns_at_same_size", record.reruns_at_same_size);
   field("requeues", record.requeues)("shortfalls", record.shortfalls);
   field("avoids_its_node", record.avoids_its_node)("least_size", record.least_size)("size", record.size);
   field("sized_by", record.sized_by)("granted_bytes", record.granted_bytes)("peak_bytes", record.peak_bytes);

@@ -88,6 +88,7 @@ struct Record {
   std::uint32_t runs = 0;
   std::uint32_t retries_used = 0;
   std::uint32_t enlargements = 0;
+  std::uint32_t reruns_at_same_size = 0;
   /// How often it found no memory on its node.
   std::uint32_t requeues = 0;
   /// How often in a row it came to a node with too few shards.

@@ -38,6 +38,10 @@ LeaseView view_of(const LeaseStatus& lease, const Status& status) {
   std::string text(to_string(lease.state));
   if (lease.overrun) text += ", OVERRUN";
   if (lease.is_overdue) text += ", OVERDUE";
+  if (lease.cap != CapState::off) text += lease.cap == CapState::on ? ", capped" : ", CAP MISSED";
+  if (lease.max_bytes > lease.bytes && lease.cap != CapState::off)
+    text += ", up to " + format_bytes(*lease.max_bytes);
+  if (lease.cap_refusals > 0) text += formatted(", {} refused", lease.cap_refusals);
   if (lease.peak_is_partial) text += ", peak may be higher";
   if (lease.ram_bytes > 0)
     text +=
@@ -48,8 +52,8 @@ LeaseView view_of(const LeaseStatus& lease, const Status& status) {
   if (lease.service) text += ", service";
   if (lease.parent != 0) text += ", in " + format_lease_id(lease.parent);
   if (lease.remaining != kForever) text += formatted(", {} left", whole_seconds(lease.remaining));
-  const bool is_odd =
-      lease.is_overdue || lease.state == LeaseState::lingering || lease.state == LeaseState::orphaned;
+  const bool is_odd = lease.is_overdue || lease.cap == CapState::missed ||
+                      lease.state == LeaseState::lingering || lease.state == LeaseState::orphaned;
   const Tone usual = is_odd ? Tone::caution : Tone::plain;
   return {join(devices, ","),
           {std::move(text), lease.overrun ? Tone::alarm : usual},

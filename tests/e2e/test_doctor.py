@@ -362,6 +362,9 @@ def test_gpu_runs_a_real_job_on_each_card_and_leaves_no_lease(berth, kernel):
                       "the job allocated and freed 256M, and the card's use rose by 256M and fell by 256M",
                       "the job's lease was credited with that, and with 300M for its context"):
             assert f"GPU {card}: {words}" in report.on("gpu", "ok")
+    for kind in ("plain", "mapped", "pooled"):
+        assert f"GPU 0: the cap on {kind} memory holds: a job with a lease of 2G got 1.5G," in report.on("gpu", "ok")
+    assert "the cap on PyTorch's cudaMallocAsync was not tested: python3 has no PyTorch" in report.on("gpu", "ok")
     assert [lease["name"] for lease in berth.status()["leases"]] == [neighbour.name]
     neighbour.finish()
 
@@ -376,6 +379,13 @@ def test_gpu_finds_what_only_a_real_job_shows(berth, kernel, settings, level, wo
     berth.driver.set_gpu(1, **settings)
     found = Report(berth, "--gpu").on("gpu", level)
     assert words in found and "GPU 1" in found and "GPU 0" not in found
+
+
+def test_gpu_finds_a_cap_that_does_not_hold(berth, kernel):
+    # A program that has the driver loaded from the start never looks for the cap.
+    berth.env["LD_PRELOAD"] = berth.env["LD_LIBRARY_PATH"] + "/libcuda.so.1"
+    found = Report(berth, "--gpu").on("gpu", "problem")
+    assert "the cap on plain memory does not work: a job with a lease of 2G got 2.25G" in found
 
 
 def test_gpu_disturbs_no_job_and_no_server(berth, kernel):

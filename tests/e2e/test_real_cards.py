@@ -142,7 +142,7 @@ def test_the_script_for_real_hardware_passes_on_the_fake_driver(berth):
                             capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     report = (berth.folder / "gpu-report.txt").read_text()
-    assert report == result.stdout and "NVIDIA driver 580.65.06" in report and "10 passed, 0 FAILED, 3 skipped" in report
+    assert report == result.stdout and "NVIDIA driver 580.65.06" in report and "12 passed, 0 FAILED, 3 skipped" in report
     assert all(f"skipped  {framework} " in report for framework in ("torch", "jax", "cupy"))
 
 

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from capped import CudaJob
 from fake_driver import GIB
 from harness import refusal, until
 from test_gate import Desktop
@@ -245,6 +246,15 @@ def test_a_device_with_no_reading_has_no_memory_figures(berth):
     seen = samples(berth.ok("metrics"))
     assert seen['berth_device_state{index="1",state="unreachable"}'] == 1
     assert {name[:35] for name in seen if "memory_bytes" in name} == {'berth_device_memory_bytes{index="0"'}
+
+
+def test_caps_and_their_refusals_show_in_the_metrics(berth):
+    job = CudaJob(berth.with_gpus(24), "--cap", "--vram", "1G")
+    berth.job("--vram", "1G").started()
+    assert not job.gets(1 << 30)
+    until(lambda: samples(berth.ok("metrics"))["berth_cap_refusals_total"] == 1)
+    seen = samples(berth.ok("metrics"))
+    assert [seen[f'berth_leases_by_cap{{cap="{state}"}}'] for state in ("on", "off", "missed")] == [1, 1, 0]
 
 
 def test_a_failing_driver_shows_in_the_metrics(berth):

@@ -212,6 +212,16 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle* handle) {
   return on_card(*handle, [](const State&, const Words&) { return 0; });
 }
 
+int nvmlDeviceGetHandleByUUID(const char* uuid, Handle* handle) {
+  const auto state = enter();
+  *handle = 1;
+  for (const Words& gpu : state->gpus) {
+    if (gpu.at("uuid") == uuid) return 0;
+    ++*handle;
+  }
+  return 6;
+}
+
 int nvmlDeviceGetUUID(Handle handle, char* buffer, unsigned length) {
   return text(handle, "uuid", buffer, length);
 }

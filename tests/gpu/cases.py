@@ -119,7 +119,57 @@ def kill_runner(rig, framework):
     return "both submitted jobs succeeded"
 
 
+def run_reporting(rig, framework, lease, fill, options):
+    """Returns the job once it has ended, and what `berth run --report` wrote."""
+    path = rig.folder / (rig.new_name() + ".json")
+    job = rig.run(framework, lease, fill=fill, seconds=1, options=["--report", str(path), *options])
+    job.exit_status()
+    require("uncapped" not in job.file("log").read_text(errors="replace"), job.last_words())
+    return job, json.loads(path.read_text())
+
+
+def cap(rig, framework):
+    job = rig.run(framework, 4 * GIB, fill=2 * GIB, options=["--cap"])
+    job.holding()
+    time.sleep(1.5)
+    lease = job.row("leases")
+    require(lease["cap"] == "on", "it missed its cap: " + job.last_words())
+    job.stop()
+    job.succeeds()
+    job, report = run_reporting(rig, framework, 4 * GIB, 5 * GIB, ["--cap"])
+    require(report["exit_code"] != 0, "it got 5G under a cap of 4G")
+    # These two stop at the limit that berth gives their allocators, before the cap has to refuse them.
+    require(report["refused_bytes"] or framework in ("jax", "cupy"), "it failed with no refusal: " + job.last_words())
+    require(not report["overrun"], "it overran its lease, with a peak of {}".format(report["peak_bytes"]))
+    return "it held 2G of 4G, at {} bytes by NVML, and could not have 5G".format(lease["used_bytes"])
+
+
+def cap_with_torch_settings(rig, framework, settings):
+    rig.env["PYTORCH_CUDA_ALLOC_CONF"] = settings
+    try:
+        return cap(rig, framework)
+    finally:
+        del rig.env["PYTORCH_CUDA_ALLOC_CONF"]
+
+
+def cap_on_segments(rig, framework):
+    return cap_with_torch_settings(rig, framework, "expandable_segments:True")
+
+
+def cap_on_a_pool(rig, framework):
+    return cap_with_torch_settings(rig, framework, "backend:cudaMallocAsync")
+
+
+def cap_that_grows(rig, framework):
+    job, report = run_reporting(rig, framework, 2 * GIB, 3 * GIB, ["--vram-max=6G"])
+    job.succeeds()
+    require(3 * GIB < report["bytes"] <= 6 * GIB, "its lease ended at {} bytes".format(report["bytes"]))
+    return "its lease grew from 2G to {:.2f}G".format(report["bytes"] / GIB)
+
+
 # These run with each framework that is installed.
-FOR_EACH_FRAMEWORK = [more_than_fit, sweep, overrun, cancel]
+FOR_EACH_FRAMEWORK = [cap, more_than_fit, sweep, overrun, cancel]
 # These are about berth's own parts, and run once, with the first framework that is installed.
-ONCE = [kill_job, kill_front, kill_keeper, kill_broker, kill_runner]
+ONCE = [cap_that_grows, kill_job, kill_front, kill_keeper, kill_broker, kill_runner]
+# PyTorch has two more allocators.
+FOR_TORCH = [cap_on_segments, cap_on_a_pool]

@@ -34,7 +34,7 @@ class Report:
 
     def result(self, outcome, title, detail):
         self.counts[outcome] += 1
-        self.line("{:8} {:22} {}".format(outcome, title, detail))
+        self.line("{:8} {:24} {}".format(outcome, title, detail))
 
 
 def parse_options():
@@ -102,7 +102,8 @@ def run_all(rig, report, only):
             report.result("skipped", framework, why)
         else:
             installed.append(framework)
-    planned = [(case, framework) for framework in installed for case in cases.FOR_EACH_FRAMEWORK]
+    planned = [(case, "torch") for case in cases.FOR_TORCH if "torch" in installed]
+    planned += [(case, framework) for framework in installed for case in cases.FOR_EACH_FRAMEWORK]
     for case, framework in planned + [(case, installed[0]) for case in cases.ONCE]:
         title = "{}: {}".format(framework, case.__name__.replace("_", " "))
         if only in title:

@@ -1,6 +1,7 @@
 #include "broker/guards/pressure_watch.hpp"
 
 #include "broker/leases/holders.hpp"
+#include "job/sizing.hpp"
 
 namespace berth {
 namespace {
@@ -21,15 +22,6 @@ std::optional<Event> update(PressureMonitor& monitor, const PressureThresholds& 
                .fraction = fraction,
                .used_bytes = used,
                .budget_bytes = budget};
-}
-
-// A tenth over the peak, which sampling can have missed, in round figures.
-std::string size_to_ask_for(Bytes peak) {
-  const Bytes wanted = peak + peak / 10;
-  const bool in_gib = wanted > 4 * kGiB;
-  const Bytes step = in_gib ? kGiB : 16 * kMiB;
-  const Bytes rounded = (wanted + step - 1) / step * step;
-  return in_gib ? formatted("{}G", rounded / kGiB) : formatted("{}M", rounded / kMiB);
 }
 
 }  // namespace
@@ -132,7 +124,12 @@ void PressureWatch::check_ram_overrun(Holding& holding) {
 }
 
 bool PressureWatch::would_kill(const Holding& holding) const {
-  return config_.kills_on_overrun && holding.record.holder == Holder::job && holding.client != 0;
+  const LeaseRecord& record = holding.record;
+  // Ending the job is the nearest thing to a cap on a device that has none.
+  const bool stands_in_for_cap =
+      record.extras.cap == CapWish::on && !record.can_be_capped() && holding.overrun() != nullptr;
+  return (config_.kills_on_overrun || stands_in_for_cap) && record.holder == Holder::job &&
+         holding.client != 0;
 }
 
 void PressureWatch::announce_overrun(Holding& holding, const Holding::Use& over, std::string_view what,

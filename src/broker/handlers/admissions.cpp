@@ -52,10 +52,16 @@ Result<> Admissions::handle(const Client& client, Acquire& request, Time now) {
     return {};
   }
   parts_.reload_config();
-  if (config_file_.problem() && !returning) return fail(*config_file_.problem());
-  if (auto checked = check_request(request, config_); !checked) return checked;
+  // A job that runs already must not fail for a mistake in the config.
+  const bool grows_a_job = request.resizes != 0 && request.holder == Holder::job;
+  if (config_file_.problem() && !returning && !grows_a_job) return fail(*config_file_.problem());
+  if (auto checked = check_request(request, config_, parts_.paths.scope); !checked) return checked;
   request.terms.uid = client.peer.uid;
   request.parent = proven_parent(client, request.parent);
+  if (const Holding* parent = leases_.find(request.parent);
+      parent != nullptr && request.holder == Holder::job && request.extras.cap == CapWish::by_config &&
+      parent->record.extras.cap == CapWish::on)
+    request.extras.cap = CapWish::on;
   if (request.resizes != 0) {
     const auto is_done = begin_resize(client, request, now);
     if (!is_done || *is_done) return is_done.map([](bool) {});
@@ -131,7 +137,7 @@ Result<> Admissions::handle(const Client& client, CanFree& offer, Time /*now*/) 
 Result<> Admissions::check_only(const Client& client, Acquire& request, Time now) {
   parts_.reload_config();
   if (config_file_.problem()) return fail(*config_file_.problem());
-  if (auto checked = check_request(request, config_); !checked) return checked;
+  if (auto checked = check_request(request, config_, parts_.paths.scope); !checked) return checked;
   request.terms.uid = client.peer.uid;
   if (room_.check(request) && parts_.knows_sizes &&
       (!devices_.is_listed(kRamSlot) || scheduler_.ledgers()[kRamSlot].has_been_read())) {
@@ -150,9 +156,16 @@ Result<bool> Admissions::begin_resize(const Client& client, Acquire& request, Ti
   Holding* holding = leases_.find(request.resizes);
   if (holding == nullptr || holding->finished) return no_such_lease(request.resizes);
   const LeaseRecord& record = holding->record;
-  if (record.holder != Holder::process || record.owner != client.process) {
+  const bool is_job = record.holder == Holder::job;
+  if (is_job ? holding->client != client.id
+             : record.holder != Holder::process || record.owner != client.process) {
     return fail(ErrorCode::denied, "{} is not this process's own lease; only its holder can resize it",
                 format_lease_id(record.id));
+  }
+  if (is_job &&
+      (request.terms.size.unit != Size::Unit::bytes || request.terms.size.amount > record.extras.max_bytes)) {
+    return fail(ErrorCode::denied, "{} cannot grow to {}; start the job with a larger --vram-max",
+                format_lease_id(record.id), format_size(request.terms.size));
   }
   // One that has been given up on may not have been withdrawn yet.
   if (holding->growth != 0)
@@ -163,17 +176,21 @@ Result<bool> Admissions::begin_resize(const Client& client, Acquire& request, Ti
     return scheduler.ledgers()[hold.device].bytes_for(size) <= hold.bytes;
   };
   if (std::ranges::all_of(scheduler.lease(record.id)->holds, has_enough)) {
-    if (auto shrunk = leases_.shrink(*holding, size, now); !shrunk) return fail(std::move(shrunk.error()));
+    // A job's cap may have been raised by a grant that crossed this request, so its lease never shrinks.
+    if (auto shrunk = is_job ? Result<>() : leases_.shrink(*holding, size, now); !shrunk)
+      return fail(std::move(shrunk.error()));
     announcer_.announce({record.id, client.id, request.token, std::nullopt, true});
     return true;
   }
   // It is work that is already running, so the gate is not for it.
   request = {.token = request.token,
+             .holder = record.holder,
              .name = record.name,
              .terms = record.terms,
              .gpus = static_cast<std::uint32_t>(record.devices.size()),
+             .priority = is_job ? record.priority : 0,
              .parent = record.parent,
-             .timeout = request.timeout,
+             .timeout = is_job ? Duration() : request.timeout,
              .ignore_gate = true,
              .resizes = record.id,
              .profile = request.profile,

@@ -80,11 +80,10 @@ Result<> LeaseHandler::handle(const Client& client, Attach& attach, Time now) {
   return {};
 }
 
-Result<> LeaseHandler::handle(const Client& client, const GetUsage& request, Time /*now*/) {
-  const Holding* holding = leases_.find(request.id);
-  if (holding == nullptr) return no_such_lease(request.id);
-  server_.send(client.id, Usage{request.id, holding->measured_peak(), holding->has_overrun, holding->ram_peak,
-                                holding->record.findings.peak_is_partial});
+Result<> LeaseHandler::handle(const Client& client, const CapReport& report, Time now) {
+  Holding* holding = access_.held_through(client, report.id);
+  if (holding != nullptr && holding->record.holder == Holder::job)
+    parts_.caps.on_report(*holding, report, now);
   return {};
 }
 

@@ -16,7 +16,7 @@ class LeaseHandler {
   Result<> handle(const Client& client, const Lingering& lingering, Time now);
   Result<> handle(const Client& client, const Finish& finish, Time now);
   Result<> handle(const Client& client, Attach& attach, Time now);
-  Result<> handle(const Client& client, const GetUsage& request, Time now);
+  Result<> handle(const Client& client, const CapReport& report, Time now);
   Result<> handle(const Client& client, const Release& release, Time now);
   Result<> handle(const Client& client, const Renew& renew, Time now);
   Result<> handle(const Client& client, const Cancel& cancel, Time now);

@@ -1,4 +1,6 @@
 #include "broker/handlers/status_desk.hpp"
+#include "broker/guards/blame.hpp"
+#include "broker/handlers/access.hpp"
 
 #include <unistd.h>
 
@@ -29,6 +31,24 @@ Result<> StatusDesk::handle(const Client& client, const GetStatus& request, Time
     return answer_after_reading(now, answer);
   parts_.reload_config();
   questions_.push_back({now - kRecentEnough, answer});
+  return {};
+}
+
+Result<> StatusDesk::handle(const Client& client, const GetUsage& request, Time now) {
+  const auto answer = [this, to = client.id, id = request.id](Time then) {
+    const Holding* holding = leases_.find(id);
+    if (holding == nullptr) return server_.send(to, Refused{0, no_such_lease(id).value()});
+    const LeaseFindings& found = holding->record.findings;
+    server_.send(to, Usage{id, holding->measured_peak(), holding->has_overrun, holding->ram_peak,
+                           found.peak_is_partial && found.cap != CapState::on,
+                           who_took_memory(*holding, config_.sample_interval, then)});
+  };
+  const Holding* holding = leases_.find(request.id);
+  // The job that took the memory may have done so since the last reading.
+  if (request.has_failed && holding != nullptr && holding->record.devices.at(0).kind != DeviceKind::pool) {
+    return answer_after_reading(now, answer);
+  }
+  answer(now);
   return {};
 }
 

@@ -14,6 +14,7 @@ class StatusDesk {
 
   Result<> handle(const Client& client, const GetStatus& request, Time now);
   Result<> handle(const Client& client, const GetHistory& request, Time now);
+  Result<> handle(const Client& client, const GetUsage& request, Time now);
   Result<> handle(const Client& client, const Ping& ping, Time now);
   Result<> handle(const Client& client, const Backlog& backlog, Time now);
   /// Once every device has been read afresh, or has had its time.

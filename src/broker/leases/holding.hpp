@@ -65,6 +65,12 @@ struct Holding {
   Time measured = kLongAgo;
   bool told_of_overrun = false;
   bool has_overrun = false;
+  /// Who last used memory that it had reserved, and when that was seen.
+  std::string taken_by;
+  Time taken_at = kLongAgo;
+  /// Its processes that have newly been seen on a GPU. Its keeper is to check that they are capped.
+  std::vector<ProcessId> to_check_for_cap;
+  Time told_of_refusal = kLongAgo;
   /// While it starts alone: its use when that last moved, and when that was.
   std::optional<Bytes> steady_use;
   std::optional<Time> steady_since;
@@ -84,7 +90,7 @@ struct Holding {
   }
   /// Null if there is none. A whole GPU cannot be overrun: the headroom is nobody else's.
   [[nodiscard]] const Use* overrun() const {
-    const bool is_whole = record.terms.exclusive && record.terms.size == Size() && record.parent == 0;
+    const bool is_whole = record.is_whole_gpu();
     const auto over = std::ranges::find_if(uses, [&](const Use& use) {
       return use.observed > use.reserved && (!is_whole || use.reserved == 0);
     });

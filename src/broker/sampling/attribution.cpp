@@ -48,7 +48,7 @@ Holding* lease_of(LeaseTable& leases, const Process& process) {
   return nullptr;
 }
 
-std::optional<Attribution::Origin> Attribution::origin_of(pid_t pid, const Cache& cache) {
+std::optional<Attribution::Origin> Attribution::origin_of(pid_t pid, const Cache& cache, bool is_gpu) {
   const auto process = pid > 0 ? read_process(pid) : std::nullopt;
   const auto cached = cache.origins.find(pid);
   if (cached != cache.origins.end()) {
@@ -62,6 +62,10 @@ std::optional<Attribution::Origin> Attribution::origin_of(pid_t pid, const Cache
   if (Holding* holding = lease_of(leases_, *process)) {
     origin.lease = holding->record.id;
     note_member(*holding, process->id);
+    const bool is_new_here = cached == cache.origins.end() || cached->second.id != process->id;
+    if (is_new_here && is_gpu && holding->record.extras.cap == CapWish::on &&
+        holding->to_check_for_cap.size() < kMaxRecordedMembers)
+      holding->to_check_for_cap.push_back(process->id);
   } else if (cached != cache.origins.end() && cached->second.id == process->id) {
     // Once a lease's, always that lease's: it may have lost both its mark and its keeper since.
     origin.lease = leases_.find(cached->second.lease) != nullptr ? cached->second.lease : 0;
@@ -136,7 +140,7 @@ Reading Attribution::trace(DeviceSlot slot, const Snapshot& snapshot, Device& de
   bool has_unknown_pid = false;
   bool has_unknown_size = false;
   for (const ProcessUse& process : std::span(snapshot.processes).subspan(pids_say_nothing ? 1 : 0)) {
-    const std::optional<Origin> origin = origin_of(process.pid, cache);
+    const std::optional<Origin> origin = origin_of(process.pid, cache, is_nvidia(device.info.kind));
     is_served_by_mps =
         is_served_by_mps || process.is_mps_client || (origin && origin->name == kMpsServerName);
     if (origin) next.origins[process.pid] = *origin;

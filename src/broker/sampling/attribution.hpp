@@ -31,7 +31,7 @@ class Attribution {
     std::map<pid_t, Origin> origins;
   };
 
-  [[nodiscard]] std::optional<Origin> origin_of(pid_t pid, const Cache& cache);
+  [[nodiscard]] std::optional<Origin> origin_of(pid_t pid, const Cache& cache, bool is_gpu);
   [[nodiscard]] bool could_be_untracked_work(const Origin& origin, DeviceSlot slot, bool blind);
   [[nodiscard]] bool lists_all_under_one_pid(DeviceSlot slot, const Snapshot& snapshot);
   void charge(const Holding& holding, DeviceSlot slot, const ProcessUse& process,

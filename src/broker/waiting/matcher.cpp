@@ -35,6 +35,7 @@ Result<Request> Matcher::request_for(const Ticket& ticket) {
                   {},
                   asked.ram_bytes,
                   ticket.waited_before};
+  request.is_optional = asked.resizes != 0 && asked.holder == Holder::job;
   for (DeviceSlot slot = 0; request.ram > 0 && slot < devices_.size(); ++slot) {
     // That pool is all of the host's memory, so a second account of it would only count the job twice.
     if (request.allowed[slot] && devices_[slot].info.is_default_pool &&

@@ -10,6 +10,23 @@ namespace {
 constexpr size_t kMaxRequirements = 32;
 constexpr size_t kMaxDeviceText = 128;
 
+Result<> settle_cap(Acquire& request, const Config& config, Paths::Scope scope) {
+  HolderTraits& extras = request.extras;
+  if (request.holder != Holder::job) {
+    if (extras.cap != CapWish::on) return {};
+    return fail(ErrorCode::invalid,
+                "only a job can be capped, since berth must start it; use `berth run --cap`");
+  }
+  if (config.caps_jobs && extras.cap == CapWish::off && scope == Paths::Scope::system) {
+    return fail(ErrorCode::denied,
+                "this host's config has cap = true, which caps every job; leave --no-cap out, or ask an "
+                "administrator");
+  }
+  if (config.caps_jobs && extras.cap == CapWish::by_config) extras.cap = CapWish::on;
+  if (extras.cap != CapWish::on) extras.max_bytes = 0;
+  return {};
+}
+
 }  // namespace
 
 Result<> check_priority(int priority) {
@@ -18,7 +35,7 @@ Result<> check_priority(int priority) {
               kMaxPriority);
 }
 
-Result<> check_request(Acquire& request, const Config& config) {
+Result<> check_request(Acquire& request, const Config& config, Paths::Scope scope) {
   if (request.gpus == 0 || request.gpus > kMaxDevices) {
     return fail(ErrorCode::invalid, "{} is not a number of GPUs; use 1 to {}", request.gpus, kMaxDevices);
   }
@@ -69,7 +86,7 @@ Result<> check_request(Acquire& request, const Config& config) {
   if (extras.job != 0 && !request.timeout) request.timeout = kForever;
   if (request.holder == Holder::manual) terms.untracked = true;
   request.name = printable(request.name.empty() ? "unnamed" : request.name, kMaxNameCharacters);
-  return {};
+  return settle_cap(request, config, scope);
 }
 
 }  // namespace berth

@@ -13,6 +13,13 @@ Result<VisibleAs> parse_visible_as(std::string_view text) {
   return fail(ErrorCode::invalid, "{} is not a way to name GPUs; use index or uuid", quote(text));
 }
 
+Result<Bytes> parse_ceiling(std::string_view text) {
+  return parse_size(text).and_then([&](Size size) -> Result<Bytes> {
+    if (size.unit == Size::Unit::bytes && size.amount > 0) return size.amount;
+    return fail(ErrorCode::invalid, "{} is not a number of bytes; give a size like 20G", quote(text));
+  });
+}
+
 Result<std::string> parse_shell_command(std::string_view text) {
   if (trim(text).empty())
     return fail(ErrorCode::invalid, "the command is empty; give one for the shell, in quotes");
@@ -41,8 +48,37 @@ JobOptions::JobOptions(Options& options, JobSpec& spec) : spec_(spec) {
   options.option("on-demand", "COMMAND",
                  "for a --service: a shell command that frees its memory for a waiter", command.on_demand,
                  parse_shell_command);
+  add_cap_options(options);
   add_mps_options(options);
   options.stop_at_command();
+}
+
+void JobOptions::add_cap_options(Options& options) {
+  options.flag("cap", "refuse its CUDA allocations beyond its lease (experimental)", wants_cap_);
+  options.flag("no-cap", "do not cap it, whatever the config says", refuses_cap_);
+  options.option("vram-max", "SIZE", "cap it, and let its lease grow up to this while memory is free",
+                 spec_.request.extras.max_bytes, parse_ceiling);
+}
+
+Result<> JobOptions::complete_cap() {
+  HolderTraits& extras = spec_.request.extras;
+  const Size size = spec_.request.terms.size;
+  if (refuses_cap_ && (wants_cap_ || extras.max_bytes != 0)) {
+    return fail(ErrorCode::invalid, "--no-cap and {} contradict each other; give one of them",
+                wants_cap_ ? "--cap" : "--vram-max, which needs a cap,");
+  }
+  if (extras.max_bytes != 0 && size == Size() && !spec_.auto_size)
+    return fail(ErrorCode::invalid,
+                "--vram-max lets a lease grow, but this one is a whole GPU; add the size to start at, like "
+                "--vram 4G");
+  if (extras.max_bytes != 0 && size.unit == Size::Unit::bytes && size.amount > extras.max_bytes) {
+    return fail(ErrorCode::invalid,
+                "--vram-max {} is less than --vram {}; give the most that the lease may grow to",
+                format_bytes(extras.max_bytes), format_bytes(size.amount));
+  }
+  if (wants_cap_ || extras.max_bytes != 0) extras.cap = CapWish::on;
+  if (refuses_cap_) extras.cap = CapWish::off;
+  return {};
 }
 
 void JobOptions::add_mps_options(Options& options) {
@@ -92,7 +128,7 @@ Result<> JobOptions::complete(RequestOptions& asked) {
   if (!command.ready.empty() || request.extras.ready_timeout != kForever) request.terms.starts_alone = true;
   request.extras.has_ready_command = !command.ready.empty();
   request.extras.has_on_demand_command = !command.on_demand.empty();
-  return complete_mps();
+  return complete_cap().and_then([&] { return complete_mps(); });
 }
 
 }  // namespace berth

@@ -16,10 +16,14 @@ class JobOptions {
 
  private:
   void add_mps_options(Options& options);
+  void add_cap_options(Options& options);
+  [[nodiscard]] Result<> complete_cap();
   [[nodiscard]] Result<> complete_mps();
 
   JobSpec& spec_;
   bool wants_mps_ = false;
+  bool wants_cap_ = false;
+  bool refuses_cap_ = false;
   bool tunes_mps_ = false;
   MpsConfig mps_;
 };

@@ -28,8 +28,11 @@ Result<> write_report(const std::string& path, const LeaseRecord& lease, const O
       json_object([&](FieldWriter& field) {
         field("lease", format_lease_id(lease.id))("exit_code", outcome.exit_status())("ended_by",
                                                                                       outcome.ended_by);
-        field("bytes", lease.bytes_on_each())("peak_bytes", outcome.peak)("overrun", outcome.overran);
-        field("peak_is_partial", outcome.peak_is_partial);
+        field("bytes", outcome.shortfall.grown_to.value_or(lease.bytes_on_each()))(
+            "peak_bytes", outcome.peak)("overrun", outcome.overran);
+        field("peak_is_partial", outcome.peak_is_partial)("refused_bytes", outcome.shortfall.refused_bytes);
+        field("taken_by",
+              outcome.shortfall.taken_by.empty() ? std::nullopt : std::optional(outcome.shortfall.taken_by));
       }) +
       '\n';
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
@@ -58,7 +61,7 @@ Result<int> run_command(Arguments arguments) {
   Options options(
       "run [OPTIONS] -- COMMAND...",
       "Waits until the memory is free, reserves it, runs the command there, and frees it when the\n"
-      "command's last process is gone. A lease is a promise that berth watches, not a hard cap.");
+      "command's last process is gone. A lease is a promise that berth watches; --cap enforces it.");
   options.operands({"COMMAND"});
   JobSpec spec;
   Acquire& request = spec.request;

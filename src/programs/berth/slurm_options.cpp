@@ -94,6 +94,12 @@ Result<> SlurmOptions::check(const Acquire& request) const {
                 "Slurm chooses the card, so --device and --require cannot; use --partition, or "
                 "--sbatch=--constraint=FEATURE");
   }
+  if (request.extras.max_bytes != 0) {
+    return fail(
+        ErrorCode::invalid,
+        "Slurm fixes a job's share of a card when it starts, so --vram-max cannot grow it; use --cap with a "
+        "larger --vram, or with --vram auto");
+  }
   if (request.priority == 0) return {};
   return fail(ErrorCode::invalid, "Slurm decides the order, so --priority cannot; use --sbatch=--nice=N");
 }

@@ -3,6 +3,7 @@
 #include "config/config.hpp"
 #include "os/paths.hpp"
 #include "programs/doctor/examination.hpp"
+#include "protocol/status.hpp"
 
 namespace berth {
 
@@ -32,6 +33,11 @@ void check_slurm(const Site& site, const Chart& chart);
 
 /// The checks of --gpu: a short real job on each NVIDIA card that has room. It asks the broker for the cards.
 [[nodiscard]] std::vector<Check> gpu_checks(Duration time_limit);
+
+/// What check_cap() needs to be free on the card.
+constexpr Bytes kCapCheckBytes = 4 * kGiB;
+/// One of those checks. The cap does not differ between cards, so it is tried on one.
+void check_cap(const DeviceStatus& card, Duration time_limit, const Chart& chart);
 
 /// "1.2 ms"
 [[nodiscard]] std::string in_milliseconds(Duration duration);

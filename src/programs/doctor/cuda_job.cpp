@@ -1,33 +1,27 @@
 #include "programs/doctor/cuda_job.hpp"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "os/clock.hpp"
 #include "os/file.hpp"
+#include "programs/doctor/cuda_library.hpp"
 
 namespace berth {
 namespace {
 
-// The driver API needs no toolkit: its library comes with the driver. Every call returns zero for success.
 class CudaJob {
  public:
   Result<std::string> start() {
-    library_ = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (library_ == nullptr) return fail(ErrorCode::no_device, "{}", dlerror());
-    int device = 0;
-    void* context = nullptr;
     std::array<unsigned char, 16> uuid{};
-    // Only the newer call tells a MIG instance from its card.
-    const char* get_uuid =
-        dlsym(library_, "cuDeviceGetUuid_v2") != nullptr ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid";
-    return call("cuInit", 0U)
-        .and_then([&] { return call("cuDeviceGet", &device, 0); })
-        .and_then([&] { return call(get_uuid, uuid.data(), device); })
-        .and_then([&] { return call("cuDevicePrimaryCtxRetain", &context, device); })
-        .and_then([&] { return call("cuCtxSetCurrent", context); })
+    return cuda_.open("libcuda.so.1")
+        .and_then([&] { return cuda_.start(); })
+        .and_then([&] {
+          // Only the newer call tells a MIG instance from its card.
+          return cuda_.call(cuda_.has("cuDeviceGetUuid_v2") ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid",
+                            uuid.data(), 0);
+        })
         .map([&] {
           std::string digits;
           for (const unsigned char byte : uuid) digits += formatted("{:02x}", byte);
@@ -39,10 +33,11 @@ class CudaJob {
   Result<std::string> allocate() {
     constexpr unsigned char kPattern = 0xB7;
     unsigned char last = 0;
-    return call("cuMemAlloc_v2", &memory_, size_t{kCudaJobBytes})
-        .and_then([&] { return call("cuMemsetD8_v2", memory_, kPattern, size_t{kCudaJobBytes}); })
+    return cuda_.call("cuMemAlloc_v2", &memory_, size_t{kCudaJobBytes})
+        .and_then([&] { return cuda_.call("cuMemsetD8_v2", memory_, kPattern, size_t{kCudaJobBytes}); })
         .and_then([&] {
-          return call("cuMemcpyDtoH_v2", static_cast<void*>(&last), memory_ + kCudaJobBytes - 1, size_t{1});
+          return cuda_.call("cuMemcpyDtoH_v2", static_cast<void*>(&last), memory_ + kCudaJobBytes - 1,
+                            size_t{1});
         })
         .and_then([&]() -> Result<std::string> {
           if (last == kPattern) return "";
@@ -51,24 +46,11 @@ class CudaJob {
   }
 
   Result<std::string> free() {
-    return call("cuMemFree_v2", memory_).map([] { return std::string(); });
+    return cuda_.call("cuMemFree_v2", memory_).map([] { return std::string(); });
   }
 
  private:
-  template <typename... Arguments>
-  Result<> call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library_, name));
-    if (function == nullptr) return fail(ErrorCode::no_device, "libcuda.so.1 has no {}", name);
-    const int code = function(arguments...);
-    if (code == 0) return {};
-    const char* code_name = nullptr;
-    if (const auto get_name = reinterpret_cast<int (*)(int, const char**)>(dlsym(library_, "cuGetErrorName")))
-      get_name(code, &code_name);
-    return fail(ErrorCode::no_device, "{} returned {} ({})", name,
-                code_name == nullptr ? "an unknown error" : code_name, code);
-  }
-
-  void* library_ = nullptr;
+  CudaLibrary cuda_;
   std::uint64_t memory_ = 0;
 };
 

@@ -116,15 +116,19 @@ class CardTest {
   CardTest(const DeviceStatus& card, Duration time_limit, const Chart& chart)
       : card_(card), title_(label_of(card)), chart_(chart), job_(card, time_limit) {}
 
-  void run() {
+  /// Returns whether the job ran to its end.
+  bool run() {
     const auto outcome = start().and_then([&] { return allocate_and_free(); });
-    if (outcome) return;
-    if (outcome.error().code == ErrorCode::unavailable)
-      return chart_.add(finding_from(Topic::gpu, Level::warning,
-                                     formatted("{} was not tested: {}", title_, outcome.error().message),
-                                     "try again later"));
-    chart_.problem(Topic::gpu, formatted("{}: a CUDA job fails on it: {}", title_, outcome.error().message),
-                   kCudaRemedy);
+    if (outcome) return true;
+    if (outcome.error().code == ErrorCode::unavailable) {
+      chart_.add(finding_from(Topic::gpu, Level::warning,
+                              formatted("{} was not tested: {}", title_, outcome.error().message),
+                              "try again later"));
+    } else {
+      chart_.problem(Topic::gpu, formatted("{}: a CUDA job fails on it: {}", title_, outcome.error().message),
+                     kCudaRemedy);
+    }
+    return false;
   }
 
  private:
@@ -236,7 +240,7 @@ class CardTest {
   std::string start_time_;
 };
 
-void check_card(const DeviceStatus& card, Duration time_limit, const Chart& chart) {
+void check_card(const DeviceStatus& card, bool tests_cap, Duration time_limit, const Chart& chart) {
   const std::string title = label_of(card);
   // To ask anyway could make a server give its memory up.
   if (card.available_bytes.value_or(0) < kLeaseBytes) {
@@ -248,7 +252,8 @@ void check_card(const DeviceStatus& card, Duration time_limit, const Chart& char
                          is_open ? "try again when it has" : "see `berth status`");
   }
   chart.rely_on(Topic::gpu, "the CUDA job on " + title, kCudaRemedy);
-  CardTest(card, time_limit, chart).run();
+  const bool runs_cuda = CardTest(card, time_limit, chart).run();
+  if (runs_cuda && tests_cap) check_cap(card, time_limit, chart);
 }
 
 Check nothing_to_test(std::string why) {
@@ -264,10 +269,18 @@ std::vector<Check> gpu_checks(Duration time_limit) {
   const auto status = ask_for_status();
   if (!status) return {nothing_to_test(status.error().message)};
   std::vector<Check> checks;
+  bool is_cap_tested = false;
   for (const DeviceStatus& card : status->devices) {
     if (!is_nvidia(card.kind)) continue;
+    const bool tests_cap = card.available_bytes >= kCapCheckBytes && !std::exchange(is_cap_tested, true);
     checks.push_back(
-        {Topic::gpu, [card, time_limit](const Chart& chart) { check_card(card, time_limit, chart); }});
+        {Topic::gpu, [=](const Chart& chart) { check_card(card, tests_cap, time_limit, chart); }});
+  }
+  if (!checks.empty() && !is_cap_tested) {
+    checks.push_back({Topic::gpu, [](const Chart& chart) {
+                        chart.ok(Topic::gpu, formatted("the cap was not tested: no card has {} free",
+                                                       format_bytes(kCapCheckBytes)));
+                      }});
   }
   if (checks.empty())
     return {nothing_to_test("the test job needs CUDA, and berth sees no NVIDIA card; leave --gpu out")};

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "client/broker_link.hpp"
 #include "os/clock.hpp"
+#include "programs/doctor/cap_job.hpp"
 #include "programs/doctor/checks.hpp"
 #include "programs/doctor/cuda_job.hpp"
 #include "programs/doctor/output.hpp"
@@ -68,6 +69,7 @@ Result<std::vector<Finding>> examine_site(Duration timeout, bool tests_gpus) {
 
 Result<int> doctor_command(Arguments arguments) {
   if (!arguments.empty() && arguments[0] == kCudaJobWord) return run_cuda_job();
+  if (arguments.size() == 2 && arguments[0] == kCapJobWord) return run_cap_job(arguments[1]);
   if (arguments.empty() || std::string_view(arguments[0]) != "doctor")
     return fail(ErrorCode::invalid, "berth-doctor is a part of berth; run `berth doctor`");
   Options options(

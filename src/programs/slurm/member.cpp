@@ -211,9 +211,12 @@ class MemberRun {
       if (is_cancelled()) return conclude(Stage::cancelled, Cause::cancelled, "while it ran");
       return conclude(Stage::interrupted, Cause::none, "");
     }
-    const Chances chances{record_.granted_bytes.value_or(0), record_.size == Size(),
-                          record_.retries_used < submission_.retries, submission_.auto_size,
-                          record_.enlargements};
+    const Chances chances{record_.granted_bytes.value_or(0),
+                          record_.size == Size(),
+                          record_.retries_used < submission_.retries,
+                          submission_.auto_size,
+                          record_.enlargements,
+                          record_.reruns_at_same_size};
     const Verdict verdict = judge(outcome, chances);
     conclude(
         stage_after(verdict.ending), verdict.reason,
@@ -226,7 +229,8 @@ class MemberRun {
       record_.size = *(record_.least_size = verdict.runs_again_at->size);
     }
     if (verdict.uses_a_retry) ++record_.retries_used;
-    if (verdict.runs_again_at || verdict.uses_a_retry) requeue("last time: " + record_.detail, false);
+    if (verdict.reruns_at_same_size) ++record_.reruns_at_same_size;
+    if (verdict.runs_again()) requeue("last time: " + record_.detail, false);
   }
 
   // Only a hint: a member that is given too little asks for more itself.

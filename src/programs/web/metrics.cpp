@@ -94,6 +94,10 @@ void add_leases(Exposition& out, const Status& status) {
                label("state", state));
   out.gauge("leases_overrunning", "Leases that use more than they reserved.")
       .sample(std::ranges::count(status.leases, true, &LeaseStatus::overrun));
+  out.gauge("leases_by_cap", "Leases by the state of their cap.");
+  for (const std::string_view state : kNames<CapState>)
+    out.sample(std::ranges::count(status.leases, value_named<CapState>(state), &LeaseStatus::cap),
+               label("cap", state));
   std::map<std::string, Bytes> by_user;
   for (const LeaseStatus& lease : status.leases) {
     if (lease.parent == 0) by_user[user_name(lease.uid)] += lease.bytes * lease.devices.size();
@@ -128,6 +132,7 @@ void add_counters(Exposition& out, const Counters& counters) {
   out.metric("refusals_total", "counter", "Requests refused, by code.");
   for (const auto& [code, count] : refusals) out.sample(count, label("code", to_string(code)));
   out.metric("overruns_total", "counter", "Times that a lease went over its size.").sample(counters.overruns);
+  out.metric("cap_refusals_total", "counter", "Allocations that caps refused.").sample(counters.cap_refusals);
 }
 
 }  // namespace

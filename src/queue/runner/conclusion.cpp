@@ -9,7 +9,7 @@ Verdict verdict_on(const StoredJob& stored, const Evidence& evidence, std::uint3
   if (evidence.was_seen_to_end()) {
     return judge(evidence.record->outcome,
                  {stored.job.granted_bytes.value_or(0), evidence.attempt.has_whole_device, has_retries_left,
-                  stored.job.auto_size, stored.enlargements});
+                  stored.job.auto_size, stored.enlargements, stored.reruns_at_same_size});
   }
   return {.ending = Ending::lost,
           .reason = Cause::unseen,
@@ -55,6 +55,8 @@ Conclusion conclude(StoredJob stored, const Evidence& evidence, std::uint32_t re
   job.ended_ms = evidence.was_seen_to_end() ? end_time_ms(job, evidence) : now_ms;
   if (evidence.was_seen_to_end()) job.peak_bytes = evidence.record->outcome.peak;
   job.peak_is_partial = evidence.was_seen_to_end() && evidence.record->outcome.peak_is_partial;
+  if (evidence.was_seen_to_end() && evidence.record->outcome.shortfall.grown_to)
+    job.granted_bytes = evidence.record->outcome.shortfall.grown_to;
   Job at_its_end = job;
   if (verdict.runs_again_at) {
     ++stored.enlargements;
@@ -62,7 +64,8 @@ Conclusion conclude(StoredJob stored, const Evidence& evidence, std::uint32_t re
     job.size_from = verdict.runs_again_at->origin;
   }
   if (verdict.uses_a_retry) ++stored.retries_used;
-  if (verdict.runs_again_at || verdict.uses_a_retry) queue_again(job);
+  if (verdict.reruns_at_same_size) ++stored.reruns_at_same_size;
+  if (verdict.runs_again()) queue_again(job);
   return {std::move(stored), std::move(at_its_end)};
 }
 

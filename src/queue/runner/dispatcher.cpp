@@ -29,7 +29,7 @@ SuspectCards::End what_it_says_of_the_card(const Evidence& evidence) {
   const Outcome& outcome = evidence.record->outcome;
   if (outcome.succeeded()) return End::succeeded;
   const bool has_other_cause = outcome.start_error != 0 || outcome.ended_by != EndedBy::itself ||
-                               outcome.told_of_out_of_memory || outcome.found_gpu_in_use;
+                               outcome.ran_out_of_memory() || outcome.found_gpu_in_use;
   return has_other_cause ? End::other : End::failed;
 }
 

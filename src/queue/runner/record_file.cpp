@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kRecordBytes = 2048;
 constexpr size_t kMaxWhyBytes = 1024;
+constexpr size_t kMaxTakenByBytes = 400;
 
 }  // namespace
 
@@ -26,6 +27,8 @@ Fd open_record(const QueuePaths& paths, std::uint32_t slot) {
 
 bool write_record(int file, AttemptRecord record) {
   record.outcome.why.resize(std::min(record.outcome.why.size(), kMaxWhyBytes));
+  std::string& taken_by = record.outcome.shortfall.taken_by;
+  taken_by.resize(std::min(taken_by.size(), kMaxTakenByBytes));
   std::string bytes = pack(record);
   ensure(bytes.size() <= kRecordBytes, "a record fits its file");
   bytes.resize(kRecordBytes);

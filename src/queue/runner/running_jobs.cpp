@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "job/sizing.hpp"
+#include "keeper/cap_folder.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 #include "os/members.hpp"
@@ -264,6 +265,8 @@ Evidence RunningJobs::gather(const Attempt& attempt, bool is_over) const {
   if (!evidence.was_seen_to_end()) return evidence;
   evidence.record->outcome.read_result(paths_.result_of(attempt.job));
   evidence.record->outcome.read_log(paths_.log_of(attempt.job), evidence.record->log_offset);
+  // A cap's folder outlasts its job only if the keeper was killed before it could report.
+  if (!evidence.record->outcome.succeeded()) read_abandoned_cap(attempt.token, evidence.record->outcome);
   return evidence;
 }
 

@@ -1,138 +1,206 @@
-// A stand-in for libcuda.so.1: as much of the driver API as a job needs to hold memory on one card. What it
-// allocates shows in the fake NVML. These words of a `gpu` line are its own:
-//   cuda_error   what making a context returns
-//   cuda_uuid    the UUID that CUDA gives the card, as if it numbered the cards differently
-//   cuda_unseen  its allocations do not show in the readings
-#include <unistd.h>
-
+// Plain memory, arrays and mapped memory.
 #include <algorithm>
-#include <optional>
+#include <array>
 
-#include "driver_state.hpp"
+#include "model.hpp"
 
+namespace fake::cuda {
 namespace {
 
-using namespace fake;
-
-constexpr std::uint64_t kContextBytes = 300U << 20U;
-constexpr int kInvalidValue = 1;
-constexpr int kOutOfMemory = 2;
-constexpr int kNoDevice = 100;
-
-struct Allocation {
-  std::uint64_t bytes = 0;
-  /// Every byte of it has this value.
-  unsigned char content = 0;
-};
-
-struct Process {
-  std::optional<size_t> gpu;
-  std::uint64_t held = 0;
-  /// By address.
-  std::map<std::uint64_t, Allocation> allocations;
-  std::uint64_t next_address = std::uint64_t{1} << 40U;
-};
-
-Process& process() {
-  static Process own;
-  return own;
+int allocate(std::uint64_t* address, Bytes bytes) {
+  const Locked process;
+  const int device = current_device();
+  if (device < 0) return kInvalidContext;
+  if (address == nullptr || bytes == 0) return kInvalidValue;
+  if (bytes > Bytes{1} << 48U) return kOutOfMemory;
+  note_unsafe_call();
+  const Bytes taken = round_up(bytes, bytes > kMiB ? 2 * kMiB : 512);
+  if (const int error = take(device, taken)) return error;
+  // Like the driver, it gives out an address again as soon as it is free.
+  constexpr std::uint64_t kSpacing = std::uint64_t{1} << 38U;
+  for (*address = std::uint64_t{1} << 52U; process->allocations.contains(*address);) *address += kSpacing;
+  process->allocations[*address] = {bytes, taken, device, current_context()};
+  return 0;
 }
 
-std::optional<size_t> first_visible_gpu() {
-  const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
-  const std::string list = variable == nullptr ? "0" : variable;
-  const std::string first = list.substr(0, list.find(','));
-  const auto state = current_state();
-  for (size_t gpu = 0; gpu < state->gpus.size(); ++gpu) {
-    if (first == std::to_string(gpu) || first == state->gpus[gpu].at("uuid")) return gpu;
-  }
-  return std::nullopt;
-}
-
-int hold(std::uint64_t bytes) {
-  const auto state = current_state();
-  const size_t gpu = process().gpu.value_or(0);
-  if (bytes > process().held &&
-      used_on(*state, gpu) + bytes - process().held > number(state->gpus[gpu], "total"))
-    return kOutOfMemory;
-  process().held = bytes;
-  if (number(state->gpus[gpu], "cuda_unseen") == 0)
-    std::ofstream(path_of("holders"), std::ios::app) << getpid() << ' ' << gpu << ' ' << bytes << " C\n";
+int free_memory(std::uint64_t address) {
+  const Locked process;
+  const auto freed = process->allocations.extract(address);
+  if (!freed) return kInvalidValue;
+  give_back(freed.mapped().device, freed.mapped().taken);
+  if (freed.mapped().pool != 0) free_from_pool(freed.mapped());
   return 0;
 }
 
 Allocation* allocation_at(std::uint64_t address, size_t bytes) {
-  for (auto& [start, allocation] : process().allocations) {
+  for (auto& [start, allocation] : Locked()->allocations) {
     if (address >= start && address + bytes <= start + allocation.bytes) return &allocation;
   }
   return nullptr;
 }
 
+void free_if_unused(Handle handle) {
+  const Locked process;
+  const PhysicalMemory& memory = process->physical.at(handle);
+  if (memory.handles > 0 || memory.mappings > 0) return;
+  give_back(memory.device, memory.bytes);
+  process->physical.erase(handle);
+}
+
+void drop_mapping(Handle handle) {
+  --Locked()->physical.at(handle).mappings;
+  free_if_unused(handle);
+}
+
+void unmap_array(Handle array) {
+  const Locked process;
+  while (const auto mapping = process->array_mappings.extract(array)) drop_mapping(mapping.mapped());
+}
+
+// Words 0 to 2 are the extents, word 3 has the format and the channels, and word 4 the flags.
+int make_array(Handle* array, const std::uint64_t* shape, unsigned levels) {
+  const Bytes element = ((shape[3] & 0xFFU) == 0x20 ? 4 : 1) * (shape[3] >> 32U);
+  Bytes bytes = 0;
+  for (unsigned level = 0; level < levels; ++level) {
+    const auto extent = [&](size_t axis) { return std::max<Bytes>(shape[axis] >> level, 1); };
+    bytes += element * extent(0) * extent(1) * extent(2);
+  }
+  const bool is_sparse = (shape[4] & 0x40U) != 0;
+  const Locked process;
+  if (!is_sparse) return allocate(array, bytes);
+  process->allocations[*array = ++process->next_handle] = {0, 0, current_device(), current_context()};
+  return 0;
+}
+
+int destroy_array(Handle array) {
+  const Locked process;
+  unmap_array(array);
+  return free_memory(array);
+}
+
+// A record is 12 words. Word 1 is the array, the low half of word 7 the operation, and word 8 the memory.
+int map_arrays(const std::uint64_t* records, unsigned count) {
+  const Locked process;
+  for (const std::uint64_t* record = records; record != records + 12 * count; record += 12) {
+    if ((record[7] & 0xFFU) != 1) {
+      unmap_array(record[1]);
+      continue;
+    }
+    ++process->physical.at(record[8]).mappings;
+    process->array_mappings.emplace(record[1], record[8]);
+  }
+  return 0;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): CUDA's names
-#pragma GCC visibility push(default)
-extern "C" {
 
-int cuInit(unsigned /*flags*/) {
-  process().gpu = first_visible_gpu();
-  return process().gpu ? 0 : kNoDevice;
+FAKE_CUDA cuMemAlloc_v2(std::uint64_t* address, size_t bytes) { return allocate(address, bytes); }
+FAKE_CUDA cuMemAllocManaged(std::uint64_t* address, size_t bytes, unsigned /*flags*/) {
+  return allocate(address, bytes);
 }
 
-int cuGetErrorName(int code, const char** name) {
-  *name = code == kOutOfMemory ? "CUDA_ERROR_OUT_OF_MEMORY"
-          : code == kNoDevice  ? "CUDA_ERROR_NO_DEVICE"
-                               : "CUDA_ERROR_UNKNOWN";
-  return 0;
+// It calls an exported function, so the loader may bind that call to a library in front of this one.
+FAKE_CUDA cuMemAllocPitch_v2(std::uint64_t* address, size_t* pitch, size_t row_bytes, size_t rows,
+                             unsigned /*element*/) {
+  *pitch = round_up(row_bytes, std::max<Bytes>(Locked()->knobs["pitch_step"], 512));
+  return cuMemAlloc_v2(address, *pitch * rows);
 }
 
-int cuDeviceGet(int* device, int ordinal) {
-  *device = ordinal;
-  return ordinal == 0 ? 0 : kInvalidValue;
+FAKE_CUDA cuMemFree_v2(std::uint64_t address) {
+  return Locked()->knobs["free_fails"] != 0 ? 700 : free_memory(address);
 }
+FAKE_CUDA cuMemFreeAsync(std::uint64_t address, Handle /*stream*/) { return free_memory(address); }
+FAKE_CUDA cuMemFreeAsync_ptsz(std::uint64_t address, Handle /*stream*/) { return free_memory(address); }
 
-int cuDeviceGetUuid_v2(unsigned char* uuid, int /*device*/) {
-  const Words gpu = current_state()->gpus.at(process().gpu.value_or(0));
-  std::string digits = gpu.at(gpu.contains("cuda_uuid") ? "cuda_uuid" : "uuid").substr(4);
-  std::erase(digits, '-');
-  for (size_t byte = 0; byte < 16; ++byte)
-    uuid[byte] = static_cast<unsigned char>(std::stoi(digits.substr(2 * byte, 2), nullptr, 16));
-  return 0;
-}
-
-int cuDevicePrimaryCtxRetain(void** context, int /*device*/) {
-  *context = &process();
-  const int error = code(current_state()->gpus.at(process().gpu.value_or(0)), "cuda_error");
-  return error != 0 ? error : hold(std::max(process().held, kContextBytes));
-}
-
-int cuCtxSetCurrent(void* context) { return context == &process() ? 0 : kInvalidValue; }
-
-int cuMemAlloc_v2(std::uint64_t* address, size_t bytes) {
-  if (const int error = hold(process().held + bytes)) return error;
-  *address = std::exchange(process().next_address, process().next_address + bytes);
-  process().allocations[*address] = {bytes};
-  return 0;
-}
-
-int cuMemsetD8_v2(std::uint64_t address, unsigned char value, size_t bytes) {
+FAKE_CUDA cuMemsetD8_v2(std::uint64_t address, unsigned char value, size_t bytes) {
+  const Locked process;
   Allocation* allocation = allocation_at(address, bytes);
   if (allocation == nullptr) return kInvalidValue;
   allocation->content = value;
   return 0;
 }
 
-int cuMemcpyDtoH_v2(unsigned char* to, std::uint64_t address, size_t bytes) {
+FAKE_CUDA cuMemcpyDtoH_v2(unsigned char* to, std::uint64_t address, size_t bytes) {
+  const Locked process;
   const Allocation* allocation = allocation_at(address, bytes);
   if (allocation == nullptr) return kInvalidValue;
   std::fill_n(to, bytes, allocation->content);
   return 0;
 }
 
-int cuMemFree_v2(std::uint64_t address) {
-  const auto freed = process().allocations.extract(address);
-  return freed ? hold(process().held - freed.mapped().bytes) : kInvalidValue;
+FAKE_CUDA cuArrayCreate_v2(Handle* array, const std::uint64_t* shape) {
+  return make_array(array, std::array<std::uint64_t, 5>{shape[0], shape[1], 0, shape[2], 0}.data(), 1);
 }
+FAKE_CUDA cuArray3DCreate_v2(Handle* array, const std::uint64_t* shape) {
+  return make_array(array, shape, 1);
 }
-#pragma GCC visibility pop
+FAKE_CUDA cuMipmappedArrayCreate(Handle* array, const std::uint64_t* shape, unsigned levels) {
+  return make_array(array, shape, levels);
+}
+FAKE_CUDA cuArrayDestroy(Handle array) { return destroy_array(array); }
+FAKE_CUDA cuMipmappedArrayDestroy(Handle array) { return destroy_array(array); }
+
+// Properties 2 and 3 are the kind of location, where 1 is a device, and its number.
+FAKE_CUDA cuMemCreate(Handle* handle, size_t bytes, const int* properties, std::uint64_t /*flags*/) {
+  const Locked process;
+  const int device = properties[2] == 1 ? properties[3] : -1;
+  if (bytes % (2 * kMiB) != 0 || (device >= 0 && !is_device(device))) return kInvalidValue;
+  if (const int error = take(device, bytes)) return error;
+  for (*handle = 1; process->physical.contains(*handle);) ++*handle;
+  process->physical[*handle] = {device, bytes};
+  return 0;
+}
+
+FAKE_CUDA cuMemRelease(Handle handle) {
+  const Locked process;
+  if (!process->physical.contains(handle) || process->physical[handle].handles == 0) return kInvalidValue;
+  --process->physical[handle].handles;
+  free_if_unused(handle);
+  return 0;
+}
+
+FAKE_CUDA cuMemAddressReserve(std::uint64_t* address, size_t bytes, size_t /*alignment*/,
+                              std::uint64_t /*wish*/, std::uint64_t /*flags*/) {
+  const Locked process;
+  *address = std::exchange(process->next_address, process->next_address + bytes);
+  return 0;
+}
+
+FAKE_CUDA cuMemMap(std::uint64_t address, size_t /*bytes*/, size_t /*offset*/, Handle handle,
+                   std::uint64_t /*flags*/) {
+  const Locked process;
+  if (!process->physical.contains(handle) || !process->mappings.emplace(address, handle).second)
+    return kInvalidValue;
+  ++process->physical[handle].mappings;
+  return 0;
+}
+
+FAKE_CUDA cuMemUnmap(std::uint64_t address, size_t bytes) {
+  const Locked process;
+  if (!process->mappings.contains(address)) return kInvalidValue;
+  for (auto next = process->mappings.find(address);
+       next != process->mappings.end() && next->first < address + bytes; next = process->mappings.erase(next))
+    drop_mapping(next->second);
+  return 0;
+}
+
+FAKE_CUDA cuMemRetainAllocationHandle(Handle* handle, std::uint64_t address) {
+  const Locked process;
+  if (!process->mappings.contains(address)) return kInvalidValue;
+  *handle = process->mappings[address];
+  ++process->physical[*handle].handles;
+  return 0;
+}
+
+FAKE_CUDA cuMemMapArrayAsync(const std::uint64_t* records, unsigned count, Handle /*stream*/) {
+  return map_arrays(records, count);
+}
+FAKE_CUDA cuMemMapArrayAsync_ptsz(const std::uint64_t* records, unsigned count, Handle /*stream*/) {
+  return map_arrays(records, count);
+}
+
 // NOLINTEND(readability-identifier-naming)
+
+}  // namespace fake::cuda

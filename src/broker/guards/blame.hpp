@@ -1,0 +1,14 @@
+#pragma once
+
+#include "broker/leases/lease_table.hpp"
+
+namespace berth {
+
+/// Call this after each reading. If a job on the device could not now get all of its lease, it notes in that
+/// job's Holding who has the memory instead.
+void note_who_took_memory(LeaseTable& leases, DeviceSlot slot, const Device& device, Time now);
+
+/// What was last noted, if that was recently enough to explain a failure now.
+[[nodiscard]] std::string who_took_memory(const Holding& holding, Duration sample_interval, Time now);
+
+}  // namespace berth
