@@ -115,6 +115,7 @@ class Cluster:
         # Copies, since the build's folder may be closed to other users.
         shutil.copytree(Path(BERTH).parent, self.folder / "bin")
         shutil.copytree(BUILD / "tests" / "nvml", self.folder / "lib")
+        shutil.copytree(Path(BERTH).parents[1] / "lib/berth", self.folder / "lib/berth")
         for name in ("state", "tmp", "home", "dev"):
             (self.folder / name).mkdir()
         (self.folder / "tmp").chmod(0o1777)

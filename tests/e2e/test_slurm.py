@@ -544,3 +544,12 @@ def test_a_submission_folder_of_the_release_opens_whole_and_runs_again(user, clu
     user.ok("berth", "retry", "2")
     user.ok("berth", "wait", "2")
     assert user.ok("berth", "logs", "2").count("/bin/sh\n") == 2
+
+
+def test_a_cap_holds_on_the_node_and_its_refusal_is_the_reason(user):
+    program = ("import ctypes as c, sys; cuda, made = c.CDLL('libcuda.so.1'), c.c_void_p(); cuda.cuInit(0); "
+               "cuda.cuDevicePrimaryCtxRetain(c.byref(made), 0); cuda.cuCtxSetCurrent(made); "
+               "sys.exit(cuda.cuMemAlloc_v2(c.byref(made), c.c_size_t(2 << 30)))")
+    number = user.submit("--cap", "--vram", "1G", "--", "python3", "-c", program)
+    row = user.wait_for(number, "failed")
+    assert (row["exit_code"], row["reason"]) == (2, "out_of_memory") and "its cap of 1G refused" in row["detail"]
