@@ -45,7 +45,6 @@ MemoryView Account::view_of(MemoryView real) const {
 bool Account::claim(Bytes bytes, bool is_last_try) {
   if (!is_leased_ && is_last_try) ledgers_[0].note_stray();
   if (!is_leased_) return false;
-  if (bytes == 0) return true;
   for (size_t level = 0; level < ledgers_.size(); ++level) {
     const Ledger& ledger = ledgers_[level];
     if (is_last_try ? ledger.grow_and_claim(*books_[level], bytes) : ledger.try_claim(*books_[level], bytes))
@@ -65,9 +64,10 @@ void Account::cancel_claim(Bytes bytes) {
     ledgers_[level].cancel_claim(*books_[level], bytes);
 }
 
-void Account::confirm(Bytes bytes) {
+void Account::confirm(Bytes bytes, bool raises_peak) {
   held_ += bytes;
-  for (size_t level = 0; level < ledgers_.size(); ++level) ledgers_[level].confirm(*books_[level], bytes);
+  for (size_t level = 0; level < ledgers_.size(); ++level)
+    ledgers_[level].confirm(*books_[level], bytes, raises_peak);
 }
 
 void Account::credit(Bytes bytes) {

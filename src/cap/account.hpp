@@ -42,7 +42,7 @@ class Account {
   /// Grows the lease if it may. A failure is recorded as a refusal.
   [[nodiscard]] bool claim_or_refuse(Bytes bytes) { return claim(bytes, true); }
   void cancel_claim(Bytes bytes);
-  void confirm(Bytes bytes);
+  void confirm(Bytes bytes, bool raises_peak = true);
   void credit(Bytes bytes);
   /// For memory whose amount is read from the driver, and so cannot be refused. It charges or credits the
   /// difference, and sets `charged` to `bytes`.

@@ -145,9 +145,9 @@ bool Ledger::grow_and_claim(Book& book, Bytes bytes) const {
   return true;
 }
 
-void Ledger::confirm(Book& book, Bytes bytes) const {
+void Ledger::confirm(Book& book, Bytes bytes, bool raises_peak) const {
   book.shares[slot_].held += bytes;
-  if (sum(book).held > book.peak) raise_to(book.peak, held_by_all(book));
+  if (raises_peak && sum(book).held > book.peak) raise_to(book.peak, held_by_all(book));
 }
 
 void Ledger::credit(Book& book, Bytes bytes) const {

@@ -27,7 +27,7 @@ class Ledger {
   void claim_regardless(Book& book, Bytes bytes) const { book.shares[slot_].claimed += bytes; }
   void cancel_claim(Book& book, Bytes bytes) const { book.shares[slot_].claimed -= bytes; }
   /// The driver has given what was claimed.
-  void confirm(Book& book, Bytes bytes) const;
+  void confirm(Book& book, Bytes bytes, bool raises_peak) const;
   void credit(Book& book, Bytes bytes) const;
   /// What the job's living processes hold.
   [[nodiscard]] Bytes held_by_all(Book& book) const;

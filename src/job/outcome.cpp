@@ -35,9 +35,25 @@ Measurement Outcome::measurement(Bytes granted, bool had_whole_device) const {
       was_too_small || ended_by == EndedBy::overrun, was_too_small ? shortfall.refused_bytes : std::nullopt};
 }
 
-std::string explain_refusal(Bytes refused_bytes, Bytes lease_bytes) {
-  return formatted("its cap of {} refused an allocation that would have made {}; ask for --vram {} or more",
-                   format_bytes(lease_bytes), format_bytes(refused_bytes), size_to_ask_for(refused_bytes));
+std::string explain_refusal(const Shortfall& shortfall, Bytes lease_bytes) {
+  const Bytes refused = shortfall.refused_bytes.value_or(0);
+  const Bytes most = std::max(lease_bytes, shortfall.ceiling);
+  if (refused > shortfall.gpu_bytes && shortfall.gpu_bytes != 0) {
+    return formatted(
+        "its cap of {} refused an allocation that would have made {}, which is more than its GPU has",
+        format_bytes(most), format_bytes(refused));
+  }
+  if (refused <= shortfall.ceiling) {
+    return formatted(
+        "its lease could not grow from {} to {}, as that was not free for it; start it with --vram {}",
+        format_bytes(lease_bytes), format_bytes(refused), size_to_ask_for(refused));
+  }
+  const char* option = shortfall.ceiling == 0 ? "--vram" : "--vram-max";
+  if (only_filled_cap(refused, most))
+    return formatted("its cap of {} was full; ask for more, such as {} {}", format_bytes(most), option,
+                     size_to_ask_for(most + most / 4));
+  return formatted("its cap of {} refused an allocation that would have made {}; ask for {} {} or more",
+                   format_bytes(most), format_bytes(refused), option, size_to_ask_for(refused));
 }
 
 }  // namespace berth

@@ -23,6 +23,9 @@ struct Shortfall {
   std::optional<Bytes> grown_to;
   /// For a person: who used memory that its lease had reserved, shortly before it failed.
   std::string taken_by;
+  /// These two are set with `refused_bytes`: its --vram-max or zero, and the size of its GPU.
+  Bytes ceiling = 0;
+  Bytes gpu_bytes = 0;
 
   /// If the cap refused it and the driver never did, it would have failed whatever the others did.
   [[nodiscard]] bool is_anothers_doing() const {
@@ -32,7 +35,7 @@ struct Shortfall {
 };
 
 /// "its cap of 8G refused an allocation that would have made 9G; ask for --vram 10G or more"
-[[nodiscard]] std::string explain_refusal(Bytes refused_bytes, Bytes lease_bytes);
+[[nodiscard]] std::string explain_refusal(const Shortfall& shortfall, Bytes lease_bytes);
 
 /// The facts of how one attempt ended. judge() says what follows from them.
 struct Outcome {

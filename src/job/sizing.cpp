@@ -81,7 +81,8 @@ std::optional<Size> larger_size(const Measurement& run, std::uint32_t enlargemen
   if (run.had_whole_device || enlargements >= kMaxEnlargements) return std::nullopt;
   if (enlargements + 1 == kMaxEnlargements) return Size();
   // A refusal shows how much was needed so far. If that has been too little once, more allocations follow it.
-  const Bytes least = run.refused_bytes && enlargements == 0 ? 0 : 2 * run.granted;
+  const bool shows_need = run.refused_bytes && !only_filled_cap(*run.refused_bytes, run.granted);
+  const Bytes least = shows_need && enlargements == 0 ? 0 : 2 * run.granted;
   const Bytes need = std::max(run.peak.value_or(0), run.refused_bytes.value_or(0));
   return Size::of_bytes(std::clamp(least, with_margin(need), kMaxBytes));
 }

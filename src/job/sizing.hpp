@@ -21,6 +21,11 @@ constexpr std::uint32_t kMaxRerunsAtSameSize = 3;
 /// For a person: a tenth over the peak, in round figures.
 [[nodiscard]] std::string size_to_ask_for(Bytes peak);
 
+/// A program that allocates in small pieces is refused just past its cap, however much more it needs.
+[[nodiscard]] inline bool only_filled_cap(Bytes refused_bytes, Bytes cap) {
+  return refused_bytes < cap + 64 * kMiB;
+}
+
 /// How a job's size was chosen.
 struct SizeOrigin {
   enum class Kind : std::uint8_t { given, measuring, learned, enlarged, whole };

@@ -26,8 +26,7 @@ std::pair<Cause, std::string> why_it_failed(const Outcome& outcome, Bytes grante
                                             format_bytes(granted), outcome.shortfall.taken_by)};
   }
   if (outcome.shortfall.refused_bytes)
-    return {Cause::out_of_memory,
-            "out of memory: " + explain_refusal(*outcome.shortfall.refused_bytes, granted)};
+    return {Cause::out_of_memory, "out of memory: " + explain_refusal(outcome.shortfall, granted)};
   if (outcome.ran_out_of_memory()) return {Cause::out_of_memory, "out of memory " + on_lease};
   if (!WIFSIGNALED(outcome.wait_status))
     return {Cause::exit, formatted("exit status {}", outcome.exit_status())};

@@ -97,8 +97,8 @@ Result<> CapFolder::add_links(const Environment& environment) const {
   // A job is capped all the same without NVML, which a Jetson lacks.
   std::ignore = link_library(lock(), kNvml, environment);
 #ifdef __x86_64__
-  // Some versions of glibc have these names for Intel's processors, in place of the kernel's.
-  for (const char* platform : {"haswell", "xeon_phi"}) std::ignore = add_link(lock(), platform, ".");
+  // Some versions of glibc have this name for Intel's processors, in place of the kernel's.
+  std::ignore = add_link(lock(), "haswell", ".");
 #endif
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the string's address as a number
   const auto* platform = reinterpret_cast<const char*>(getauxval(AT_PLATFORM));

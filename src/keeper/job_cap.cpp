@@ -49,7 +49,7 @@ void JobCap::note_miss(const std::string& why) {
 
 Time JobCap::next_deadline() const {
   const bool has_news = !reported_ || (folder_ && folder_->ledger().has_news);
-  return std::min(has_news ? next_report_ : kNever, answer_due_);
+  return std::min({has_news ? next_report_ : kNever, answer_due_, tidy_up_at_});
 }
 
 void JobCap::take_calls() {
@@ -107,7 +107,10 @@ void JobCap::advance(Time now) {
     asked_ = 0;
     answer_due_ = kNever;
   }
-  if (!reported_) remove_abandoned_caps();
+  if (now >= tidy_up_at_) {
+    tidy_up_at_ = kNever;
+    remove_abandoned_caps();
+  }
   if (now < next_report_ || (reported_ && !(folder_ && folder_->ledger().has_news))) return;
   next_report_ = reported_ ? now + kReportInterval : now;
   report();
@@ -133,6 +136,10 @@ void JobCap::report() {
 
 void JobCap::add_to(Shortfall& shortfall) const {
   if (folder_) read_refusals(folder_->ledger(), shortfall);
+  if (shortfall.refused_bytes) {
+    shortfall.ceiling = lease_.extras.max_bytes;
+    shortfall.gpu_bytes = lease_.devices[0].total_bytes;
+  }
   if (lease_.bytes_on_each() > first_size_) shortfall.grown_to = lease_.bytes_on_each();
 }
 

@@ -53,6 +53,8 @@ class JobCap {
   bool told_of_stray_ = false;
   std::optional<CapReport> reported_;
   Time next_report_ = kLongAgo;
+  /// It is put off, so that a short job does not pay for it.
+  Time tidy_up_at_ = lease_.started + std::chrono::seconds(1);
 
   std::deque<Caller> callers_;
   /// Of the request that has been made for the first caller, or zero.

@@ -174,8 +174,7 @@ class Keeper {
              formatted("{} failed while part of its {} was taken: {}", lease, format_bytes(size),
                        shortfall.taken_by)});
     } else if (shortfall.refused_bytes) {
-      tell_({Kind::notice, 0,
-             formatted("{} failed after {}", lease, explain_refusal(*shortfall.refused_bytes, size))});
+      tell_({Kind::notice, 0, formatted("{} failed after {}", lease, explain_refusal(shortfall, size))});
     }
   }
 

@@ -155,7 +155,7 @@ def test_pools_that_misbehave_leak_nothing(card):
         cu.ok("cuMemFreeAsync", block, 0)
         # The pool seems to have the room, and then takes it all anew.
         cu.ok("fakeCudaSet", b"pools_are_in_pieces", 1)
-        assert cu.make("cuMemAllocAsync", 400 * MIB, 0) is None
+        assert [cu.make("cuMemAllocAsync", 400 * MIB, 0) for _ in range(6)] == [None] * 6 and cu.held() <= 1132 * MIB
         assert cu.is_charged_for_just_what_it_holds(GIB) and cu.held() == 300 * MIB
 
     run_capped(card, job)
@@ -295,7 +295,7 @@ def test_the_end_of_a_context_frees_its_plain_memory_but_not_mapped_or_pooled(ca
             context = cu.make("cuCtxCreate" + form, *arguments)
             assert cu.is_charged_for_just_what_it_holds(GIB) and cu.held() == 464 * MIB
             assert cu.allocate(500 * MIB) and cu.make("cuCtxCreate" + form, *arguments) is None
-            cu.ok("cuCtxDestroy", context)
+            cu.ok("cuCtxDetach" if form == "_v3" else "cuCtxDestroy", context)
 
     run_capped(card, job, ending, version)
 
@@ -315,8 +315,7 @@ def test_two_allocators_share_the_cap_and_the_count_follows_nvml(card):
     assert job.gets(GIB) and job("bool(Cuda(None).make('cuMemCreate', GIB, properties(), 0))")
     job("cu.ok('fakeCudaLoadKernels', 200 * MIB)")
     assert job.lease()["used_bytes"] == 2548 * MIB
-    until(lambda: job("cu.free_and_total()[0]") == 4 * GIB - 2548 * MIB)
-    assert not job.gets(1550 * MIB) and job.gets(1548 * MIB)
+    assert not job.gets(1550 * MIB) and job("cu.free_and_total()[0]") == 1548 * MIB and job.gets(1548 * MIB)
 
 
 @pytest.mark.parametrize("per_thread", [False, True])
@@ -434,6 +433,7 @@ def test_it_works_on_a_driver_for_cuda_11(berth):
         assert cu.allocate(400 * MIB) and cu.allocate(400 * MIB) is None
         assert cu.library.cuGetProcAddress_v2(b"cuMemAlloc", ctypes.byref(found), 11080, 0, None) == 0
         assert file_of(found.value)[0] == "libberth-cap-cuda.so" and cu("cuCtxCreate_v4", None, 0, 0, 0) == 801
+        cu.ok("cuCtxSynchronize_v2")
 
     run_capped(berth.with_gpus(24, library="nvml-old"), job)
 

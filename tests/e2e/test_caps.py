@@ -53,7 +53,8 @@ def test_options_that_cannot_work_are_explained(card, options, words):
 
 
 def test_a_lease_cannot_grow_on_slurm(card):
-    assert "--vram-max" in refusal(card("submit", "--slurm", "--vram", "1G", "--vram-max", "2G", "--", "true"), 125, "invalid")
+    result = card("submit", "--slurm", "--vram", "1G", "--vram-max", "2G", "--", "true")
+    assert "--vram-max" in refusal(result, 125, "invalid")
 
 
 def test_fractions_are_of_the_card_that_the_job_sees(card):
@@ -135,7 +136,8 @@ def test_a_job_inside_a_capped_job_is_held_to_both_leases(card):
 
 def test_on_a_pool_an_overrun_ends_the_job_instead(berth):
     berth.with_pools(ram="1G")
-    result = berth("run", "--cap", "--vram", "64M", "--", "python3", "-c", "import time; x = b'x' * (200 << 20); time.sleep(60)")
+    program = "import time; held = b'x' * (200 << 20); time.sleep(60)"
+    result = berth("run", "--cap", "--vram", "64M", "--", "python3", "-c", program)
     assert "a pool cannot be capped" in result.stderr and "is being ended" in result.stderr and result.returncode != 0
     assert berth.job("--cap", "--vram", "64M").started().lease()["cap"] == "off"
 
@@ -257,12 +259,15 @@ def test_a_job_that_fails_inside_its_lease_is_told_who_took_it(card):
 
 
 def test_foreign_memory_that_has_grown_is_named(card):
+    card.foreign(10 * GIB)
+    card.job("--vram", "2G").started().allocate(2 * GIB + 10 * MIB)
     victim = Submitted(card, "--vram", "10G").started()
-    foreign = card.foreign(20 * GIB)
+    foreign = card.foreign(9 * GIB)
     victim.do("echo CUDA out of memory; exit 1")
     row = victim.ended()
     assert row["reason"] == "out_of_memory"
-    assert row["detail"] == f"out of memory inside its lease of 10G, because sleep (pid {foreign.pid}) used 20G with no lease"
+    assert row["detail"] == ("out of memory inside its lease of 10G, "
+                             f"because sleep (pid {foreign.pid}) used 9G with no lease")
 
 
 def test_nobody_is_blamed_while_the_lease_was_there_to_be_had(card):
@@ -289,3 +294,25 @@ def test_an_automatic_size_is_not_raised_for_what_another_took(card):
     hog.finish()
     card.ok("wait", number)
     assert (jobs(card, number)[0]["attempts"], jobs(card, number)[0]["bytes"]) == (2, size)
+
+
+@pytest.mark.parametrize("options, gib, advice", [
+    (["--vram-max", "4G"], 6, "its cap of 4G refused an allocation that would have made 6.29G; ask for --vram-max 7G"),
+    (["--vram-max", "20G"], 6, "its lease could not grow from 1G to 6.29G"),
+    (["--cap"], 0.72, "its cap of 1G was full; ask for more, such as --vram 1408M"),
+    (["--cap"], 70000, "which is more than its GPU has")])
+def test_the_advice_fits_what_refused_the_job(card, options, gib, advice):
+    card.job("--vram", "20G").started()
+    assert advice in card("run", "--vram", "1G", *options, "--", *python(f"assert Cuda().allocate({gib} * GIB)")).stderr
+
+
+def test_what_the_driver_takes_beside_a_full_cap_is_no_overrun(card):
+    card.configure('on_overrun = "kill"')
+    job = CudaJob(card, "--cap", "--vram", "1G")
+    assert job.gets(724 * MIB) and job("cu('fakeCudaLoadKernels', 100 * MIB)") == 0
+    assert job.lease()["used_bytes"] == 1124 * MIB and not job.lease()["overrun"] and job.exit() == 0
+
+
+def test_the_peak_has_the_context_as_it_was_measured(card):
+    card.ok("run", "--cap", "--vram", "4G", "--report", "report.json", "--", *python("Cuda()"))
+    assert json.loads((card.folder / "report.json").read_text())["peak_bytes"] == 300 * MIB

@@ -20,39 +20,57 @@ bool is_part_of(LeaseTable& leases, const Holding& part, LeaseId whole) {
   return lease != nullptr;
 }
 
-std::vector<std::string> neighbours_over_their_leases(LeaseTable& leases, const Holding& victim,
-                                                      DeviceSlot slot) {
-  std::vector<std::string> takers;
+/// The bytes that someone has taken, and the words for it.
+using Taker = std::pair<Bytes, std::string>;
+
+void add_neighbours(std::vector<Taker>& takers, LeaseTable& leases, const Holding& victim, DeviceSlot slot) {
   for (const auto& [id, holding] : leases.all()) {
     const Holding::Use* use = use_on(holding, slot);
     if (use == nullptr || use->observed <= use->reserved || is_part_of(leases, victim, id)) continue;
-    takers.push_back(formatted("{} ({}) used {} {}", holding.record.name, format_lease_id(id),
-                               format_bytes(use->observed),
-                               use->reserved == 0 ? "of a GPU that was not its own"
-                                                  : "on a lease of " + format_bytes(use->reserved)));
-    if (takers.size() == kMostTakersNamed) break;
+    takers.emplace_back(
+        use->observed - use->reserved,
+        formatted("{} ({}) used {} {}", holding.record.name, format_lease_id(id), format_bytes(use->observed),
+                  use->reserved == 0 ? "of a GPU that was not its own"
+                                     : "on a lease of " + format_bytes(use->reserved)));
   }
-  return takers;
 }
 
-// The lease fitted when it was granted. So if no neighbour is over, it is foreign memory that has grown.
-std::vector<std::string> foreign_takers(const Device& device, const Ledger& ledger, const Holding::Use& own,
-                                        Bytes lacking) {
-  std::vector<std::string> takers;
-  Bytes listed = 0;
+void add_foreign(std::vector<Taker>& takers, const Holding& victim, DeviceSlot slot, const Device& device,
+                 Bytes foreign) {
   for (const ForeignHolder& holder : device.foreign) {
-    if (listed >= lacking || takers.size() == kMostTakersNamed || holder.bytes.value_or(0) == 0) break;
-    listed += *holder.bytes;
-    takers.push_back(formatted("{} (pid {}) used {} with no lease", holder.name.value_or("a process"),
-                               holder.pid, format_bytes(*holder.bytes)));
+    const auto before = victim.foreign_at_start.find({slot, holder.pid});
+    const Bytes bytes = holder.bytes.value_or(0);
+    foreign = less(foreign, bytes);
+    takers.emplace_back(less(bytes, before == victim.foreign_at_start.end() ? 0 : before->second),
+                        formatted("{} (pid {}) used {} with no lease", holder.name.value_or("a process"),
+                                  holder.pid, format_bytes(bytes)));
   }
-  if (listed >= lacking) return takers;
   // What is listed for no process may be the job's own, which the driver is still freeing after its exit.
-  if (ledger.foreign() < lacking || own.observed == 0) return {};
-  return {formatted("foreign memory grew to {}", format_bytes(ledger.foreign()))};
+  if (use_on(victim, slot)->observed > 0)
+    takers.emplace_back(
+        foreign, formatted("{} was in use by programs that the driver does not list", format_bytes(foreign)));
+}
+
+// The largest come first, and only as many as it takes to explain what is lacking.
+std::string name_takers(std::vector<Taker> takers, Bytes lacking) {
+  std::ranges::stable_sort(takers, std::greater{}, &Taker::first);
+  std::vector<std::string> named;
+  for (auto& [bytes, words] : takers) {
+    if (lacking == 0 || bytes == 0 || named.size() == kMostTakersNamed) break;
+    lacking = less(lacking, bytes);
+    named.push_back(std::move(words));
+  }
+  return join(named, ", and ");
 }
 
 }  // namespace
+
+void note_foreign_at_start(Holding& holding, const DeviceTable& devices) {
+  for (const Holding::Use& use : holding.uses) {
+    for (const ForeignHolder& holder : devices[use.device].foreign)
+      holding.foreign_at_start[{use.device, holder.pid}] = holder.bytes.value_or(0);
+  }
+}
 
 void note_who_took_memory(LeaseTable& leases, DeviceSlot slot, const Device& device, Time now) {
   // A pool is only an account, so going over it makes no allocation fail.
@@ -62,10 +80,12 @@ void note_who_took_memory(LeaseTable& leases, DeviceSlot slot, const Device& dev
   for (auto& [id, holding] : leases.all()) {
     const Holding::Use* own = holding.record.holder == Holder::job ? use_on(holding, slot) : nullptr;
     if (own == nullptr || own->observed + free >= own->reserved) continue;
-    std::vector<std::string> takers = neighbours_over_their_leases(leases, holding, slot);
-    if (takers.empty()) takers = foreign_takers(device, ledger, *own, own->reserved - own->observed - free);
-    if (takers.empty()) continue;
-    holding.taken_by = join(takers, ", and ");
+    std::vector<Taker> takers;
+    add_neighbours(takers, leases, holding, slot);
+    add_foreign(takers, holding, slot, device, ledger.foreign());
+    std::string names = name_takers(std::move(takers), own->reserved - own->observed - free);
+    if (names.empty()) continue;
+    holding.taken_by = std::move(names);
     holding.taken_at = now;
   }
 }

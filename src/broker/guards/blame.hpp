@@ -4,6 +4,9 @@
 
 namespace berth {
 
+/// Call this when a job is granted its lease.
+void note_foreign_at_start(Holding& holding, const DeviceTable& devices);
+
 /// Call this after each reading. If a job on the device could not now get all of its lease, it notes in that
 /// job's Holding who has the memory instead.
 void note_who_took_memory(LeaseTable& leases, DeviceSlot slot, const Device& device, Time now);

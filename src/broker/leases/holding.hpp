@@ -68,6 +68,8 @@ struct Holding {
   /// Who last used memory that it had reserved, and when that was seen.
   std::string taken_by;
   Time taken_at = kLongAgo;
+  /// What each foreign process held of each device when it was granted.
+  std::map<std::pair<DeviceSlot, pid_t>, Bytes> foreign_at_start;
   /// Its processes that have newly been seen on a GPU. Its keeper is to check that they are capped.
   std::vector<ProcessId> to_check_for_cap;
   Time told_of_refusal = kLongAgo;
@@ -88,11 +90,19 @@ struct Holding {
     }
     return most;
   }
+  /// A cap cannot refuse what the driver takes for itself, such as kernels, and a job that fills its cap is
+  /// not to blame for that. It is still charged all that it uses.
+  [[nodiscard]] Bytes most_allowed(const Use& use) const {
+    constexpr Bytes kForTheDriver = 512 * kMiB;
+    return record.findings.cap == CapState::on
+               ? std::max(use.reserved, record.extras.max_bytes) + kForTheDriver
+               : use.reserved;
+  }
   /// Null if there is none. A whole GPU cannot be overrun: the headroom is nobody else's.
   [[nodiscard]] const Use* overrun() const {
     const bool is_whole = record.is_whole_gpu();
     const auto over = std::ranges::find_if(uses, [&](const Use& use) {
-      return use.observed > use.reserved && (!is_whole || use.reserved == 0);
+      return use.reserved == 0 ? use.observed > 0 : !is_whole && use.observed > most_allowed(use);
     });
     return used() && !record.findings.size_is_unknown && over != uses.end() ? &*over : nullptr;
   }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.hpp"
+#include "broker/guards/blame.hpp"
 #include "os/clock.hpp"
 
 namespace berth {
@@ -263,7 +264,9 @@ void WaitingRoom::grant(LeaseId id, Time now) {
       std::min(ticket.waited(now) - std::min(asked.held_back.value_or(Duration()), ticket.waited_before),
                kMaxDuration);
   counters_.note_grant(record.waited);
-  hooks_.on_grant(leases_.add(std::move(record), ticket.client), ticket);
+  Holding& holding = leases_.add(std::move(record), ticket.client);
+  if (holding.record.holder == Holder::job) note_foreign_at_start(holding, devices_);
+  hooks_.on_grant(holding, ticket);
 }
 
 void WaitingRoom::grow(LeaseId id) {

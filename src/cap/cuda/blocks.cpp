@@ -4,21 +4,13 @@
 
 namespace berth::cap {
 
-void Blocks::credit(const Block& block) {
-  if (block.is_managed) managed_bytes_[block.device] -= block.bytes;
-  devices_.account(block.device)->credit(block.bytes);
-}
+void Blocks::credit(const Block& block) { devices_.account(block.device)->credit(block.bytes); }
 
-void Blocks::insert(Address key, const Block& block) {
+void Blocks::add(Address key, const Block& block) {
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = blocks_.try_emplace(key, block);
   // The driver has given the address out again, so the block that had it went with its context.
   if (!is_new) credit(std::exchange(entry->second, block));
-}
-
-void Blocks::add(Address key, const Block& block) {
-  if (block.is_managed) managed_bytes_[block.device] += block.bytes;
-  insert(key, block);
 }
 
 std::optional<Block> Blocks::take(Address key) {
@@ -29,7 +21,7 @@ std::optional<Block> Blocks::take(Address key) {
 
 void Blocks::settle(Address key, const Block& block, bool was_freed) {
   if (was_freed) return credit(block);
-  insert(key, block);
+  add(key, block);
 }
 
 void Blocks::credit_all_of(Handle context) {

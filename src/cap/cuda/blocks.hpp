@@ -11,7 +11,6 @@ struct Block {
   Device device = 0;
   Handle context = 0;
   Bytes bytes = 0;
-  bool is_managed = false;
 };
 
 /// The blocks that this process has been charged for, by their addresses or handles.
@@ -26,16 +25,13 @@ class Blocks {
   /// Credits a block that was taken out, or puts it back if the driver did not free it.
   void settle(Address key, const Block& block, bool was_freed);
   void credit_all_of(Handle context);
-  [[nodiscard]] Bytes managed_bytes(Device device) const { return managed_bytes_[device]; }
 
  private:
   void credit(const Block& block);
-  void insert(Address key, const Block& block);
 
   Devices& devices_;
   Mutex mutex_;
   Map<Address, Block> blocks_;
-  std::array<std::atomic<Bytes>, kMaxCudaDevices> managed_bytes_{};
 };
 
 }  // namespace berth::cap

@@ -7,6 +7,8 @@ namespace berth::cap {
 namespace {
 
 constexpr std::uint64_t kOneBegun = std::uint64_t{1} << 32U;
+// Beside the driver's time for an allocation of this size, a call to NVML is small.
+constexpr Bytes kWorthMeasuringFor = Bytes{64} << 20U;
 
 // The process is never destroyed, since programs free their memory in their own destructors.
 alignas(CappedProcess) std::array<std::byte, sizeof(CappedProcess)> process_storage;
@@ -39,16 +41,16 @@ Call::~Call() {
 }
 
 bool CappedProcess::claim(Account& account, Bytes bytes) {
-  if (account.try_claim(bytes)) return true;
+  if ((bytes == 0 && account.is_leased()) || account.try_claim(bytes)) return true;
   pools.trim(account);
   graphs.refresh();
   return account.claim_or_refuse(bytes);
 }
 
-bool CappedProcess::settle_claim(Account& account, Bytes bytes, Code code) {
+bool CappedProcess::settle_claim(Account& account, Bytes bytes, Code code, bool raises_peak) {
   if (code == kOutOfMemory) account.note_driver_refusal();
   if (code == kSuccess) {
-    account.confirm(bytes);
+    account.confirm(bytes, raises_peak);
   } else {
     account.cancel_claim(bytes);
   }
@@ -70,18 +72,19 @@ void CappedProcess::refresh_pools_and_graphs() {
 }
 
 // NVML's figure and the cap's own count agree only if no other thread allocates or frees meanwhile.
-void CappedProcess::measure_if_due(Device device) {
-  if (!contexts.is_due(device) || !devices.account(device)->is_leased()) return;
+void CappedProcess::measure_if_due(Device device, Bytes about_to_claim) {
+  if ((about_to_claim < kWorthMeasuringFor && !contexts.is_due(device)) ||
+      !devices.account(device)->is_leased())
+    return;
   const std::uint64_t calls_before = calls_;
   if (calls_before % kOneBegun != 1) return;
   contexts.postpone(device);
   meter_.load();
   refresh_pools_and_graphs();
-  const auto used = meter_.read(devices.uuid_of(device));
+  const auto used = meter_.read(device, devices.uuid_of(device));
   if (!used || !contexts.mutex.try_lock()) return;
   const std::lock_guard lock(contexts.mutex, std::adopt_lock);
-  const Bytes counted = less(devices.account(device)->held(), blocks.managed_bytes(device));
-  if (calls_ == calls_before) contexts.note_measurement(device, *used, counted);
+  if (calls_ == calls_before) contexts.note_measurement(device, *used);
 }
 
 // Mapped and pooled memory outlive a context.

@@ -17,13 +17,13 @@ class CappedProcess {
   [[nodiscard]] bool claim(Account& account, Bytes bytes);
   /// Confirms or cancels a claim, as the driver's answer requires. Returns whether the driver gave the
   /// memory.
-  static bool settle_claim(Account& account, Bytes bytes, Code code);
+  static bool settle_claim(Account& account, Bytes bytes, Code code, bool raises_peak = true);
   /// Whether an allocation node of a graph may be added.
   [[nodiscard]] bool admits_node(Device device, Bytes bytes);
   /// Brings the charges that are read from the driver up to date.
   void refresh_pools_and_graphs();
-  /// Corrects the device's overhead by NVML's figure, at most once a second.
-  void measure_if_due(Device device);
+  /// Corrects the device's overhead by NVML's figure, once a second and before a large allocation.
+  void measure_if_due(Device device, Bytes about_to_claim = 0);
   /// The caller holds the contexts' mutex.
   void forget_context(Handle context);
   [[nodiscard]] Device device_of_stream(Handle stream);

@@ -37,14 +37,14 @@ Device Contexts::device_of(Handle context) {
 
 void Contexts::postpone(Device device) { overheads_[device].due_ms = coarse_now_ms() + 1000; }
 
-void Contexts::note_measurement(Device device, Bytes used, Bytes counted) {
+void Contexts::note_measurement(Device device, Bytes used) {
   Overhead& overhead = overheads_[device];
   Account& account = *devices_.account(device);
-  const Bytes allocated = less(counted, overhead.charged);
+  const Bytes allocated = less(account.held(), overhead.charged);
   if (used <= allocated) return;
   const Bytes measured = used - allocated;
   if (overhead.least == 0 && overhead.contexts == 1 && allocated == 0) account.learn_context_bytes(measured);
-  if (overhead.least == 0) overhead.least = measured;
+  if (overhead.least == 0) overhead.least = allocated == 0 ? measured : overhead.charged;
   account.correct(overhead.charged, std::max(measured, overhead.least));
 }
 

@@ -22,8 +22,8 @@ class Contexts {
   /// Whether the device's overhead has not been measured for a second. It needs no lock.
   [[nodiscard]] bool is_due(Device device) const { return coarse_now_ms() >= overheads_[device].due_ms; }
   void postpone(Device device);
-  /// `used` is NVML's figure for the process. `counted` is the cap's own, without what NVML leaves out.
-  void note_measurement(Device device, Bytes used, Bytes counted);
+  /// `used` is NVML's figure for the process.
+  void note_measurement(Device device, Bytes used);
 
   /// It is held while a context is made or destroyed, so that two threads that retain one charge it once.
   Mutex mutex;
@@ -33,8 +33,8 @@ class Contexts {
     Handle primary = 0;
     size_t contexts = 0;
     Bytes charged = 0;
-    /// The first measurement since a context came or went. Allocations are estimated, so a later measurement
-    /// that is lower shows an error in those, and not a smaller context.
+    /// What the contexts took before anything was allocated. Allocations are estimated, and NVML may leave
+    /// managed memory out, so a later measurement that is lower does not show a smaller context.
     Bytes least = 0;
     std::atomic<std::int64_t> due_ms = 0;
   };

@@ -62,6 +62,7 @@ inline constexpr auto kDriverFunctions = std::to_array<DriverFunction>({
     {"cuCtxCreate_v3", "cuCtxCreate", 11040},
     {"cuCtxCreate_v2", "cuCtxCreate", 3020},
     {"cuCtxDestroy_v2", "cuCtxDestroy", 4000},
+    {"cuCtxDetach", "cuCtxDetach", 2000},
     {"cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain", 7000},
     {"cuDevicePrimaryCtxRelease_v2", "cuDevicePrimaryCtxRelease", 11000},
     {"cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxRelease", 7000},

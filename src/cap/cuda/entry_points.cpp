@@ -8,17 +8,17 @@
 namespace berth::cap {
 namespace {
 
-enum class BlockKind : std::uint8_t { plain, managed, array };
+enum class BlockKind : std::uint8_t { plain, array };
 
 // `make` calls the driver, which leaves the block's address or handle in `*key`. It may raise the size that
 // it is passed, where the driver took more than was expected.
 template <typename Key, typename Make>
 Code allocate_block(BlockKind kind, Bytes bytes, const Key* key, Make make) {
   const Call cap;
-  Block block{cap ? Devices::current() : -1, 0, bytes, kind == BlockKind::managed};
+  Block block{cap ? Devices::current() : -1, 0, bytes};
   Account* account = cap ? cap->devices.account(block.device) : nullptr;
   if (account == nullptr) return make(block.bytes);
-  cap->measure_if_due(block.device);
+  cap->measure_if_due(block.device, bytes);
   if (!cap->claim(*account, bytes)) return kOutOfMemory;
   const Code code = make(block.bytes);
   if (!CappedProcess::settle_claim(*account, bytes, code)) return code;
@@ -50,7 +50,7 @@ Code free_address(Symbol symbol, Address address, Stream... stream) {
   const std::uint64_t pool_id = block ? 0 : cap->pools.take_allocation(address);
   const Code code = call(symbol, address, stream...);
   if (block) cap->blocks.settle(address, *block, code == kSuccess);
-  if (code == kSuccess) cap->pools.note_freed(pool_id);
+  cap->pools.settle_allocation(address, pool_id, code == kSuccess);
   return code;
 }
 
@@ -127,10 +127,12 @@ Code make_context(Symbol symbol, Device device, bool is_primary, Handle* context
     const Bytes estimate = account->next_context_bytes();
     if (!cap->claim(*account, estimate)) return kOutOfMemory;
     const Code code = call(symbol, context, arguments...);
-    if (!CappedProcess::settle_claim(*account, estimate, code)) return code;
+    if (!CappedProcess::settle_claim(*account, estimate, code, false)) return code;
     cap->contexts.add(*context, device, estimate, is_primary);
   }
   cap->measure_if_due(device);
+  // Only now may it raise the peak, which is not to hold an estimate where there is a measurement.
+  account->confirm(0);
   return kSuccess;
 }
 
@@ -211,7 +213,7 @@ Code cuMemAlloc_v2(Address* address, size_t bytes) {
 }
 
 Code cuMemAllocManaged(Address* address, size_t bytes, unsigned flags) {
-  return allocate("cuMemAllocManaged", BlockKind::managed, block_bytes(bytes), address, bytes, flags);
+  return allocate("cuMemAllocManaged", BlockKind::plain, block_bytes(bytes), address, bytes, flags);
 }
 
 Code cuMemAllocPitch_v2(Address* address, size_t* pitch, size_t row_bytes, size_t rows,
@@ -253,7 +255,7 @@ Code cuMemCreate(Handle* handle, size_t bytes, const MemoryProperties* propertie
   Account* account = cap && is_on_device ? cap->devices.account(properties->location.device) : nullptr;
   if (account == nullptr) return call("cuMemCreate", handle, bytes, properties, flags);
   const Bytes charge = block_bytes(bytes);
-  cap->measure_if_due(properties->location.device);
+  cap->measure_if_due(properties->location.device, charge);
   if (!cap->claim(*account, charge)) return kOutOfMemory;
   const Code code = call("cuMemCreate", handle, bytes, properties, flags);
   if (CappedProcess::settle_claim(*account, charge, code)) cap->mapped.add(*handle, *account, charge);
@@ -331,7 +333,12 @@ Code cuMemPoolTrimTo(Handle pool, size_t kept) { return call_then_read_pools("cu
 // A pool gives memory back when its program synchronises, and the job's other processes have to learn of
 // that.
 Code cuCtxSynchronize() { return call_then_read_pools("cuCtxSynchronize"); }
-Code cuCtxSynchronize_v2(Handle context) { return call_then_read_pools("cuCtxSynchronize_v2", context); }
+Code cuCtxSynchronize_v2(Handle context) {
+  // Older versions of numba call the `_v2` of any function that has one. They find this even on an older
+  // driver.
+  if (driver_address("cuCtxSynchronize_v2") == nullptr) return call_then_read_pools("cuCtxSynchronize");
+  return call_then_read_pools("cuCtxSynchronize_v2", context);
+}
 Code cuStreamSynchronize(Handle stream) { return call_then_read_pools("cuStreamSynchronize", stream); }
 Code cuStreamSynchronize_ptsz(Handle stream) {
   return call_then_read_pools("cuStreamSynchronize_ptsz", stream);
@@ -388,6 +395,19 @@ Code cuCtxDestroy_v2(Handle context) {
   const std::lock_guard lock(cap->contexts.mutex);
   const Code code = call("cuCtxDestroy_v2", context);
   if (code == kSuccess) cap->forget_context(context);
+  return code;
+}
+
+// PyCUDA ends its contexts with this. The context has to be current, and stays so unless that was its last
+// use.
+Code cuCtxDetach(Handle context) {
+  const Call cap;
+  if (!cap) return call("cuCtxDetach", context);
+  const std::lock_guard lock(cap->contexts.mutex);
+  const Code code = call("cuCtxDetach", context);
+  Handle current = context;
+  call("cuCtxGetCurrent", &current);
+  if (code == kSuccess && current != context) cap->forget_context(context);
   return code;
 }
 

@@ -87,10 +87,14 @@ Code Pools::allocate(const Request& request, Device device) {
   Pool& pool = entry->second;
   Account& account = *pool.account;
 
+  if (pool.is_overdrawn) call("cuMemPoolTrimTo", pool.handle, size_t{0});
   account.correct(pool.charged, read_pool(pool.handle, kReservedNow).value_or(pool.charged));
   const Bytes unused = less(pool.charged, read_pool(pool.handle, kUsedNow).value_or(pool.charged));
   const Bytes lacking = round_up(less(request.bytes, unused), kPoolStep);
-  if (!claim(pool, lacking)) return kOutOfMemory;
+  // Even a claim of nothing fails while the job is over its cap.
+  if ((lacking > 0 || pool.is_overdrawn || !account.is_leased()) && !claim(pool, lacking))
+    return kOutOfMemory;
+  pool.is_overdrawn = false;
   if (const Code code = request.forward(); code != kSuccess) {
     account.cancel_claim(lacking);
     if (code == kOutOfMemory) account.note_driver_refusal();
@@ -106,6 +110,7 @@ Code Pools::allocate(const Request& request, Device device) {
     call("cuMemFreeAsync", std::exchange(*request.address, 0), request.plain_stream);
     call("cuMemPoolTrimTo", pool.handle, size_t{0});
     account.correct(pool.charged, read_pool(pool.handle, kReservedNow).value_or(reserved));
+    pool.is_overdrawn = true;
     return kOutOfMemory;
   }
   account.confirm(extra);
@@ -122,9 +127,13 @@ std::uint64_t Pools::take_allocation(Address address) {
   return allocation ? allocation.mapped() : 0;
 }
 
-void Pools::note_freed(std::uint64_t pool_id) {
+void Pools::settle_allocation(Address address, std::uint64_t pool_id, bool was_freed) {
   if (pool_id == 0) return;
   const std::lock_guard lock(mutex_);
+  if (!was_freed) {
+    allocations_[address] = pool_id;
+    return;
+  }
   const auto entry = pools_.find(pool_id);
   --entry->second.allocations;
   forget_if_gone(entry);

@@ -31,9 +31,9 @@ class Pools {
   Code destroy(Handle pool);
   /// `device` is that of the request's stream.
   Code allocate(const Request& request, Device device);
-  /// Call it before the driver frees an address. If that then succeeds, pass the result to note_freed().
+  /// Call it before the driver frees an address. Afterwards, pass the result to settle_allocation().
   [[nodiscard]] std::uint64_t take_allocation(Address address);
-  void note_freed(std::uint64_t pool_id);
+  void settle_allocation(Address address, std::uint64_t pool_id, bool was_freed);
 
   /// Reads what each pool has reserved, unless another thread is at the pools just now.
   void refresh();
@@ -48,6 +48,8 @@ class Pools {
     Account* account = nullptr;
     Bytes charged = 0;
     size_t allocations = 0;
+    /// It has taken more than the cap allowed, and cannot give that back until its program synchronises.
+    bool is_overdrawn = false;
   };
   using Entry = Map<std::uint64_t, Pool>::iterator;
 

@@ -42,12 +42,12 @@ void ProcessMeter::load() {
     list_processes_ = find_symbol(library, "nvmlDeviceGetComputeRunningProcesses_v2");
 }
 
-std::optional<Bytes> ProcessMeter::read(const Uuid& device) const {
+std::optional<Bytes> ProcessMeter::read(Device device, const Uuid& uuid) {
   const auto list = reinterpret_cast<int (*)(void*, unsigned*, ProcessRecord*)>(list_processes_.load());
-  void* handle = nullptr;
-  if (list == nullptr ||
-      reinterpret_cast<int (*)(const char*, void**)>(find_device_)(id_of(device).data(), &handle) != 0)
-    return std::nullopt;
+  const auto find = reinterpret_cast<int (*)(const char*, void**)>(list == nullptr ? nullptr : find_device_);
+  void* handle = handles_[device];
+  if (list == nullptr || (handle == nullptr && find(id_of(uuid).data(), &handle) != 0)) return std::nullopt;
+  handles_[device] = handle;
   const std::unique_ptr<ProcessRecord, decltype(&std::free)> records(
       Malloc<ProcessRecord>().allocate(kMaxProcesses), &std::free);
   unsigned count = kMaxProcesses;

@@ -107,9 +107,7 @@ void check_cap(const DeviceStatus& card, Duration time_limit, const Chart& chart
     if (status == kCapJobCannotTry || status == kNoSuchProgram || status == kExitTryAgain) {
       chart.ok(Topic::gpu, formatted("{} was not tested: {}", title, last_line));
     } else if (status != 0) {
-      chart.problem(Topic::gpu,
-                    formatted("{} could not be tested, because the job failed: {}", title, last_line),
-                    kCapRemedy);
+      chart.problem(Topic::gpu, formatted("{} failed its test: {}", title, last_line), kCapRemedy);
     } else if (blocks == 0 || blocks == kCapJobBlocks) {
       chart.problem(Topic::gpu,
                     formatted("{} does not work: {}{}", title, figures,

@@ -14,16 +14,33 @@ namespace {
 constexpr auto kRuntimes = std::to_array({"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0",
                                           "libcudart.so", "/usr/local/cuda/lib64/libcudart.so"});
 
-int allocate_block(const CudaLibrary& cuda, std::string_view way) {
+// `made` receives the block, if there is one.
+int allocate_block(const CudaLibrary& cuda, std::string_view way, std::uint64_t& made) {
   // Pinned memory, which cannot be exported, on device 0.
   const std::array<int, 8> properties{1, 0, 1, 0};
-  std::uint64_t made = 0;
   if (way == "runtime") return cuda.code_of("cudaMalloc", &made, size_t{kCapJobBlock});
   if (way == "mapped")
     return cuda.code_of("cuMemCreate", &made, size_t{kCapJobBlock}, properties.data(), std::uint64_t{0});
   if (way == "pooled")
     return cuda.code_of("cuMemAllocAsync", &made, size_t{kCapJobBlock}, static_cast<void*>(nullptr));
   return cuda.code_of("cuMemAlloc_v2", &made, size_t{kCapJobBlock});
+}
+
+// What else has to hold once the job has been refused.
+Result<> check_after_refusal(const CudaLibrary& cuda, std::string_view way, std::uint64_t block) {
+  const bool is_runtime = way == "runtime";
+  size_t free = 0;
+  size_t total = 0;
+  if (auto asked = cuda.call(is_runtime ? "cudaMemGetInfo" : "cuMemGetInfo_v2", &free, &total); !asked)
+    return asked;
+  if (total > kCapJobLease)
+    return fail(ErrorCode::no_device, "it was shown a GPU of {}", format_bytes(total));
+  const auto freed = cuda.call(is_runtime        ? "cudaFree"
+                               : way == "mapped" ? "cuMemRelease"
+                                                 : "cuMemFree_v2",
+                               block);
+  return freed.and_then(
+      [&] { return cuda.explain("an allocation after a free", allocate_block(cuda, way, block)); });
 }
 
 int say_and_exit_with(int status, const std::string& line) {
@@ -45,7 +62,14 @@ int run_cap_job(std::string_view way) {
   }
   size_t blocks = 0;
   int code = 0;
-  while (blocks < kCapJobBlocks && (code = allocate_block(cuda, way)) == 0) ++blocks;
+  std::uint64_t last = 0;
+  for (std::uint64_t made = 0; blocks < kCapJobBlocks && (code = allocate_block(cuda, way, made)) == 0;
+       ++blocks)
+    last = made;
+  if (code == CudaLibrary::kOutOfMemory && blocks > 0) {
+    if (auto checked = check_after_refusal(cuda, way, last); !checked)
+      return say_and_exit_with(1, checked.error().message);
+  }
   if (code == 0 || code == CudaLibrary::kOutOfMemory) return say_and_exit_with(0, std::to_string(blocks));
   if (code == kNotSupported || code == kDriverTooOld)
     return say_and_exit_with(kCapJobCannotTry, "this driver does not support it");

@@ -47,7 +47,7 @@ int allocate_from(Handle handle, std::uint64_t* address, Bytes bytes, Handle str
   if (const int error = take(pool.device, more)) return error;
   pool.reserved += more;
   pool.used += bytes;
-  pool.freeing -= std::min(pool.freeing, bytes);
+  pool.freeing -= std::min({pool.freeing, bytes, usable});
   *address = new_allocation({bytes, 0, device, context_of(stream), handle});
   return 0;
 }
