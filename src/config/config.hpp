@@ -63,6 +63,10 @@ struct Config {
   bool kills_on_overrun = false;
   /// Every job is capped, unless it says otherwise and this is no system broker.
   bool caps_jobs = false;
+  std::uint32_t max_preemptions = kDefaultMaxPreemptions;
+  /// The most time that one user may have booked, and how far ahead a booking may begin.
+  Duration max_booking = std::chrono::hours(24);
+  Duration max_booking_ahead = std::chrono::days(7);
   /// Xids that are added to those that fence a card, and taken from them.
   std::vector<std::uint32_t> fence_xids;
   std::vector<std::uint32_t> ignore_xids;

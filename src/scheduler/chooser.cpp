@@ -4,26 +4,36 @@
 
 namespace berth {
 
-const Request* Chooser::next_to_start(const DeviceSet& undecided, Time now) {
+bool Chooser::fits(const Request& request, Time now) {
+  find_rooms(state_.queue.find(request.id)->lane->key(), &request, now);
+  return fits_rooms(request.device_count, request.terms.size.amount, request.terms.time_limit);
+}
+
+DeviceSet Chooser::devices_with_room(const Terms& terms) const {
+  DeviceSet devices;
+  for (const Room& room : rooms_) devices[room.device] = room.fits(terms.size.amount, terms.time_limit);
+  return devices;
+}
+
+const Request* Chooser::next_to_start(bool preemptible, const DeviceSet& undecided, Time now) {
   for (const Protection& protection : state_.protections) {
     const Lane::Entry& entry = *state_.queue.find(protection.request);
-    const Request& request = entry.request;
-    if ((state_.devices_needed(entry.lane->key()) & undecided).any()) continue;
-    find_rooms(entry.lane->key(), &request, now);
-    if (fits_rooms(request.device_count, request.terms.size.amount, request.terms.time_limit))
-      return &request;
+    if (protection.is_preemptible != preemptible || entry.request.has_claim) continue;
+    if ((state_.devices_needed(entry.lane->key()) & undecided).none() && fits(entry.request, now))
+      return &entry.request;
   }
 
   const Request* best = nullptr;
   const Request* best_of_user = nullptr;
   const auto end_of_user = [&] {
     const auto turn = [&](const Request* request) {
-      return std::pair(state_.queue.turn_of(request->terms.uid), request->arrival());
+      return std::pair(state_.queue.turn_of(request->terms.party()), request->arrival());
     };
     if (best_of_user != nullptr && (best == nullptr || turn(best_of_user) < turn(best))) best = best_of_user;
     best_of_user = nullptr;
   };
   for (const Lane& lane : state_.queue.lanes()) {
+    if (lane.key().preemptible != preemptible || lane.first().has_claim) continue;
     if (best_of_user != nullptr && best_of_user->terms.uid != lane.key().uid) end_of_user();
     if (best_of_user != nullptr && best_of_user->priority > lane.key().priority) continue;
     if (state_.is_gated(lane) || (state_.devices_needed(lane.key()) & undecided).any()) continue;
@@ -53,6 +63,13 @@ std::vector<Hold> Chooser::place(const Lane::Entry& entry, Time now) {
                                             room.device, pack, spoiled);
                               });
   }
+  if (!state_.bookings.empty() || request.has_claim) {
+    // What is kept for it anyway is used first.
+    std::ranges::stable_partition(rooms_, [&](const Room& room) {
+      return state_.ledgers[room.device].account(request.id) != nullptr ||
+             bookings_.left_of_own(room.device, entry.lane->key(), now) > 0;
+    });
+  }
   std::vector<Hold> holds;
   std::uint64_t new_devices = 0;
   for (const Room& room : rooms_) {
@@ -70,7 +87,8 @@ bool Chooser::needs_cooling_bytes(const Request& request, const std::vector<Hold
   const auto is_unconfirmed = [](const Ledger& ledger, Bytes bytes, bool exclusive) {
     return ledger.cooling() > 0 && (exclusive || bytes > less(ledger.available(), ledger.cooling()));
   };
-  if (request.ram > 0 && is_unconfirmed(state_.ledgers[state_.ram_device], request.ram, false)) return true;
+  if (request.ram > 0 && is_unconfirmed(state_.ledgers_for(request)[state_.ram_device], request.ram, false))
+    return true;
   return std::ranges::any_of(holds, [&](const Hold& hold) {
     return is_unconfirmed(state_.ledgers_for(request)[hold.device], hold.bytes, request.terms.exclusive);
   });
@@ -88,14 +106,14 @@ void Chooser::find_rooms(const Lane::Key& key, const Request* asker, Time now) {
   for (DeviceSlot device = 0; device < ledgers.size(); ++device) {
     // While requests wait most devices are plainly too full, and this is the scheduler's hottest loop.
     const Ledger& ledger = ledgers[device];
-    const bool is_full =
-        (key.exclusive && ledger.jobs() > 0) || least > less(ledger.capacity(), ledger.charged());
+    const bool is_full = (key.exclusive && ledger.bars_exclusive(key.unit)) ||
+                         least > less(ledger.capacity(), ledger.charged());
     if (is_full || !key.usable[device]) continue;
     Room room = room_rules_.room_on(device, key, asker == nullptr ? 0 : asker->id, now);
     const std::uint64_t allowed = quota_.quota_room(allowance_, key, device);
     room.any = std::min(room.any, allowed);
     room.brief = std::min(room.brief, allowed);
-    if (room.any > 0 || room.brief > 0) rooms_.push_back(room);
+    if (room.any > 0 || room.brief > 0) rooms_.push_back(std::move(room));
   }
   if (state_.policy.max_overtakes == 0 && asker != nullptr) leave_rooms_to_those_ahead(*asker, now);
 }
@@ -109,7 +127,10 @@ void Chooser::leave_rooms_to_those_ahead(const Request& asker, Time now) {
     DeviceSet with_room;
     for (const Room& room : rooms_) with_room.set(room.device);
     const DeviceSet taken = precedence_.viable_devices(*viable, lane.key(), with_room, now);
-    std::erase_if(rooms_, [&](const Room& room) { return taken[room.device]; });
+    std::erase_if(rooms_, [&](const Room& room) {
+      return taken[room.device] &&
+             bookings_.left_of_own(room.device, state_.queue.find(asker.id)->lane->key(), now) == 0;
+    });
   }
 }
 
@@ -125,14 +146,14 @@ bool Chooser::fits_rooms(std::uint32_t device_count, std::uint64_t amount, Durat
 }
 
 const Request* Chooser::first_to_fit(const Lane& lane, Time now) {
-  const auto fits = [&](std::uint64_t amount, Duration time_limit) {
+  const auto has_room = [&](std::uint64_t amount, Duration time_limit) {
     return fits_rooms(lane.key().device_count, amount, time_limit);
   };
   find_rooms(lane.key(), nullptr, now);
-  const Request* first = lane.oldest(fits);
+  const Request* first = lane.oldest(has_room);
   if (first == nullptr || state_.policy.max_overtakes != 0) return first;
   find_rooms(lane.key(), first, now);
-  return fits(first->terms.size.amount, first->terms.time_limit) ? first : nullptr;
+  return has_room(first->terms.size.amount, first->terms.time_limit) ? first : nullptr;
 }
 
 bool Chooser::larger_request_waits(const Lane::Entry& entry) const {
@@ -163,7 +184,8 @@ std::optional<DeviceSlot> Chooser::place_at_once(const Request& request, Time no
   const Terms& terms = request.terms;
   const bool is_plain = request.device_count == 1 && request.grows == 0 && request.head_start.empty() &&
                         !terms.exclusive && terms.size.unit == Size::Unit::bytes && terms.size.amount > 0;
-  if (!is_plain || request.ram > 0 || state_.book.is_active() || !state_.queue.empty() || state_.gate_closed)
+  if (!is_plain || request.ram > 0 || state_.book.is_active() || !state_.queue.empty() ||
+      state_.gate_closed || !state_.bookings.empty())
     return std::nullopt;
   const bool pack = state_.policy.placement == Placement::pack;
   const DeviceSet spoiled = pack ? DeviceSet() : state_.shortage.spoiled_by(terms, state_.ledgers, now);

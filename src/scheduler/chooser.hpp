@@ -10,7 +10,12 @@ class Chooser {
   /// `scratch` is kept by the caller, to spare an allocation for each decision.
   Chooser(const SchedulerState& state, std::vector<Room>& scratch) : state_(state), rooms_(scratch) {}
 
-  [[nodiscard]] const Request* next_to_start(const DeviceSet& undecided, Time now);
+  /// Among the ordinary requests, or among the preemptible ones. It leaves out those that have a claim.
+  [[nodiscard]] const Request* next_to_start(bool preemptible, const DeviceSet& undecided, Time now);
+  [[nodiscard]] bool fits(const Request& request, Time now);
+  /// After fits(): the devices that have room for it, and what its user's quota allows.
+  [[nodiscard]] DeviceSet devices_with_room(const Terms& terms) const;
+  [[nodiscard]] const Allowance& allowance() const { return allowance_; }
   [[nodiscard]] std::vector<Hold> place(const Lane::Entry& entry, Time now);
   [[nodiscard]] bool needs_cooling_bytes(const Request& request, const std::vector<Hold>& holds) const;
   /// After place(): whether it had no more devices to choose from than it took.
@@ -36,6 +41,7 @@ class Chooser {
   QuotaRules quota_{state_};
   Precedence precedence_{state_};
   RoomRules room_rules_{state_};
+  BookingRules bookings_{state_};
   /// What find_rooms() last found: the devices with room, and what host memory and the quota allow.
   std::vector<Room>& rooms_;
   Duration longest_ = kForever;

@@ -7,7 +7,7 @@ namespace berth {
 std::optional<Eviction> plan_eviction(const Request& request, std::vector<Hold> shortfalls,
                                       std::span<const Ledger> ledgers,
                                       const FindCandidates& find_candidates) {
-  if (request.grows != 0) return std::nullopt;
+  if (request.grows != 0 || request.has_claim) return std::nullopt;
   std::ranges::stable_sort(shortfalls, {}, &Hold::bytes);
   Eviction eviction{request.id};
   size_t devices = 0;

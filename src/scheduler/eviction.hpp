@@ -21,6 +21,14 @@ struct Candidate {
 /// Lists those on the device that may be asked for that waiter's sake.
 using FindCandidates = std::function<std::vector<Candidate>(LeaseId waiter, DeviceSlot device)>;
 
+/// What the scheduler has to know of servers that can unload, which is cheaper than a preemption. Either
+/// function may be empty.
+struct Unloading {
+  FindCandidates find_candidates;
+  /// True while nobody is to be preempted for this waiter yet, as when a server is unloading for it.
+  std::function<bool(LeaseId waiter)> is_pending;
+};
+
 struct Eviction {
   LeaseId waiter = 0;
   /// Together they free enough for the waiter to start. On each device the largest comes first.

@@ -47,9 +47,12 @@ Explanation Explainer::explain(LeaseId id, Time now, Readings readings) const {
             terms, ledger,
             ledger.is_stale(now, max_age) && (readings == Readings::fresh || !ledger.has_been_read()))) {
       here.reason = *reason;
+    } else if (const LeaseId booking = booking_in_the_way(*entry, device, now); booking != 0) {
+      per_device.push_back({WaitReason::booking, device, here.wanted, booking});
+      continue;
     } else if (state_.policy.max_overtakes == 0) {
       if (const Request* ahead = precedence_.strictly_ahead(request, device, now)) here.behind = ahead->id;
-    } else if (const Protection* protection = state_.protection_on(device);
+    } else if (const Protection* protection = state_.protection_on(device, terms.preemptible);
                protection != nullptr && protection->request != id) {
       const bool fits =
           room_rules_.room_on(device, entry->lane->key(), id, now).fits(terms.size.amount, terms.time_limit);
@@ -80,8 +83,16 @@ Explanation Explainer::explain(LeaseId id, Time now, Readings readings) const {
     explanation = {WaitReason::quota, explanation.device, explanation.wanted, elder->id};
   if (within.count() < request.device_count)
     explanation = {WaitReason::quota, explanation.device, explanation.wanted};
+  if (request.has_claim)
+    explanation = {WaitReason::preemption, state_.lease(id)->holds[0].device, explanation.wanted};
   if (state_.is_gated(*entry->lane)) explanation.reason = WaitReason::gate;
   return explanation;
+}
+
+LeaseId Explainer::booking_in_the_way(const Lane::Entry& entry, DeviceSlot device, Time now) const {
+  const Terms& terms = entry.request.terms;
+  const Room room{.booked = BookingRules(state_).limits_on(device, entry.lane->key(), now)};
+  return room.in_the_way(terms.size.amount, terms.time_limit);
 }
 
 std::vector<Hold> Explainer::shortfalls(LeaseId id, Time now) const {
@@ -91,11 +102,11 @@ std::vector<Hold> Explainer::shortfalls(LeaseId id, Time now) const {
     return found;
   const DeviceSet open = quota_.plannable(entry.lane->key(), quota_.within_quota(entry.request));
   for (DeviceSlot device = 0; device < state_.ledgers.size() && !state_.is_gated(*entry.lane); ++device) {
-    const Protection* protection = state_.protection_on(device);
+    const Protection* protection = state_.protection_on(device, entry.request.terms.preemptible);
     const bool is_behind = state_.policy.max_overtakes == 0
                                ? precedence_.strictly_ahead(entry.request, device, now) != nullptr
                                : protection != nullptr && protection->request != id;
-    if (!open[device] || is_behind) continue;
+    if (!open[device] || is_behind || booking_in_the_way(entry, device, now) != 0) continue;
     if (const auto bytes = state_.ledgers_for(entry.lane->key())[device].shortfall(entry.request.terms))
       found.push_back({device, *bytes});
   }
@@ -114,7 +125,7 @@ void Explainer::explain_ram(const Request& request, Explanation& explanation, Ti
   const Request* ahead = state_.policy.max_overtakes == 0
                              ? precedence_.strictly_ahead(request, state_.ram_device, now)
                              : nullptr;
-  const Protection* protection = state_.protection_on(state_.ram_device);
+  const Protection* protection = state_.protection_on(state_.ram_device, request.terms.preemptible);
   if (ahead != nullptr) explanation.behind = ahead->id;
   if (protection != nullptr && protection->request != request.id) explanation.behind = protection->request;
 }

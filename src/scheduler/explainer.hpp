@@ -10,7 +10,7 @@ struct Explanation {
   /// The device that holds it up: where it needs one, the closest to fitting.
   DeviceSlot device = 0;
   Bytes wanted = 0;
-  /// For earlier_request and start_alone, and for ram that is kept for another request.
+  /// For earlier_request, booking and start_alone, and for ram that is kept for another request.
   LeaseId behind = 0;
 };
 
@@ -31,6 +31,7 @@ class Explainer {
   [[nodiscard]] std::vector<Hold> shortfalls(LeaseId id, Time now) const;
 
  private:
+  [[nodiscard]] LeaseId booking_in_the_way(const Lane::Entry& entry, DeviceSlot device, Time now) const;
   void explain_ram(const Request& request, Explanation& explanation, Time now) const;
 
   const SchedulerState& state_;

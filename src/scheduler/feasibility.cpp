@@ -23,7 +23,7 @@ DeviceSet Feasibility::large_enough_for(const Request& request) const {
 // A share is taken of the ceiling here, so that the answer does not change with background use.
 DeviceSet Feasibility::ever_within_quota(const Request& request) const {
   DeviceSet within = DeviceSet().set();
-  if (!state_.book.is_active()) return within;
+  if (!state_.book.is_active() || request.terms.preemptible) return within;
   const Quota& quota = state_.book.quotas().of(request.terms.uid);
   if (quota.jobs == 0 || request.device_count > quota.gpus || request.ram > quota.ram) return {};
   // An exclusive lease keeps all of its devices from others.
@@ -123,7 +123,7 @@ Result<> Feasibility::check_growth(const Request& request) const {
 
 // A lease that waited for its own user's quota could be waiting for another that is waiting to grow.
 Result<> Feasibility::check_growth_quota(const Request& request) const {
-  if (!state_.book.is_active()) return {};
+  if (!state_.book.is_active() || request.terms.preemptible) return {};
   const PlacedLease& lease = state_.leases.at(request.grows);
   Bytes wanted = 0;
   for (const Hold& hold : lease.holds) wanted += state_.ledgers[hold.device].bytes_for(request.terms.size);

@@ -22,11 +22,13 @@ class Lane {
     /// The allowed devices that are large enough, and not fenced.
     DeviceSet usable;
     bool ignores_gate = false;
-    /// A request that grows a lease or has a head start sees the devices its own way, so it has a lane to
-    /// itself.
+    /// A request that grows a lease, or has a head start or a claim, sees the devices its own way, so it has
+    /// a lane to itself.
     LeaseId alone = 0;
     Bytes ram = 0;
+    bool preemptible = false;
 
+    [[nodiscard]] Party party() const { return party_of(uid, preemptible); }
     bool operator==(const Key&) const = default;
   };
 

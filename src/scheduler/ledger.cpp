@@ -39,6 +39,7 @@ void Ledger::open_account(const Account& account) {
   charged_ += account.charge();
   if (account.terms.starts_alone) starting_alone_ = account.lease;
   if (account.terms.exclusive) ++exclusive_accounts_;
+  if (account.yielded) ++yielded_accounts_;
   if (account.frozen) {
     frozen_ += account.reserved;
     ++frozen_accounts_;
@@ -70,6 +71,7 @@ void Ledger::note_ready(LeaseId lease) {
 void Ledger::set_yielded(LeaseId lease, bool yielded) {
   Account& account = account_of(lease);
   charged_ -= account.charge();
+  yielded_accounts_ = yielded_accounts_ - (account.yielded ? 1 : 0) + (yielded ? 1 : 0);
   account.yielded = yielded;
   charged_ += account.charge();
   // What an untracked lease uses can only be measured as foreign.
@@ -83,6 +85,7 @@ Ledger::Account Ledger::take_account(LeaseId lease) {
   reserved_ -= account.reserved;
   charged_ -= account.charge();
   if (account.terms.exclusive) --exclusive_accounts_;
+  if (account.yielded) --yielded_accounts_;
   if (account.frozen) {
     frozen_ -= account.reserved;
     --frozen_accounts_;
@@ -143,6 +146,12 @@ void Ledger::disregard_foreign(Bytes bytes) {
   if (compute_mode_ == ComputeMode::exclusive_process) compute_mode_ = ComputeMode::shared;
 }
 
+void Ledger::disregard_departing() {
+  foreign_ = std::min(foreign_, lasting_foreign_);
+  unlisted_ = std::min(unlisted_, lasting_unlisted_);
+  graphics_ = std::min(graphics_, foreign_);
+}
+
 void Ledger::begin_reading(Time now) {
   reading_began_ = now;
   cooling_before_reading_ = std::min(cooling(), kMaxBytes);
@@ -193,7 +202,8 @@ Bytes Ledger::observe_leases(const Reading& reading) {
     const auto use = std::ranges::find(strays_, account.lease, &Reading::LeaseUse::lease);
     const bool listed = use != strays_.end();
     account.observed = listed ? use->bytes : 0;
-    account.use_known = !account.terms.untracked && (listed ? !use->partial : !reading.blind);
+    account.use_known =
+        account.is_claim || (!account.terms.untracked && (listed ? !use->partial : !reading.blind));
     observed += account.observed;
     charged_ += account.charge();
     if (listed) strays_.erase(use);
@@ -241,7 +251,19 @@ Bytes Ledger::available() const {
 }
 
 Bytes Ledger::whole() const {
-  return less(capacity_, std::min(set_aside(foreign_) + stray_bytes_, background_limit()));
+  return less(capacity_,
+              std::min(set_aside(foreign_) + stray_bytes_, background_limit()) + held_by_unloaded_servers());
+}
+
+// A server keeps its context when it unloads. One that keeps more than that has not really made way.
+Bytes Ledger::held_by_unloaded_servers() const {
+  constexpr Bytes kMostForContext = 1536 * kMiB;
+  Bytes held = 0;
+  for (size_t index = 0; yielded_accounts_ > 0 && index < accounts_.size(); ++index) {
+    if (accounts_[index].yielded)
+      held += std::min({accounts_[index].observed, kMostForContext, capacity_ / 4});
+  }
+  return held;
 }
 
 bool Ledger::is_idle() const { return foreign_ + stray_bytes_ <= background_limit(); }
@@ -273,15 +295,19 @@ std::uint64_t Ledger::in_unit(Size::Unit unit, Bytes bytes) const {
 
 std::uint64_t Ledger::room(Size::Unit unit, bool exclusive, Bytes withheld) const {
   if (!admits_another_job()) return 0;
-  if (exclusive && (!accounts_.empty() || !is_idle() || withheld > 0)) return 0;
+  if (exclusive && (bars_exclusive(unit) || !is_idle() || withheld > 0)) return 0;
   return in_unit(unit, less(available(), withheld));
 }
 
 std::optional<Bytes> Ledger::shortfall(const Terms& terms) const {
-  if (!admits_another_job() || exclusive_accounts_ > 0 || (terms.exclusive && !accounts_.empty()))
-    return std::nullopt;
-  const Bytes too_busy = terms.exclusive ? less(foreign_ + stray_bytes_, background_limit()) : 0;
-  return std::max(too_busy, less(charged() + set_aside(foreign_) + bytes_for(terms.size), capacity_));
+  if (!admits_another_job() || exclusive_accounts_ > 0) return std::nullopt;
+  if (!terms.exclusive) return lacks_for(bytes_for(terms.size));
+  Bytes in_the_way = less(foreign_ + stray_bytes_, background_limit());
+  for (const Account& account : accounts_) {
+    if (terms.size.unit != Size::Unit::share || !account.terms.service) return std::nullopt;
+    if (!account.yielded) in_the_way += account.charge();
+  }
+  return std::max(in_the_way, lacks_for(bytes_for(terms.size)));
 }
 
 bool Ledger::is_lasting(const Account& account, Duration horizon, Time now) {

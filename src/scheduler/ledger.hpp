@@ -46,6 +46,8 @@ class Ledger {
     Time expected_end = kNever;
     /// Its work has ended and its memory stays: it is lasting, and is not a job.
     bool frozen = false;
+    /// It only keeps memory for a waiter, and nothing runs under it.
+    bool is_claim = false;
 
     [[nodiscard]] Bytes charge() const { return reserved > observed && !yielded ? reserved : observed; }
   };
@@ -68,8 +70,12 @@ class Ledger {
   /// Returns its new bytes. What it gives up is treated like a release.
   Bytes resize_account(LeaseId lease, Size size, Time now);
   void freeze_account(LeaseId lease);
-  /// These two make a copy of the ledger into the view of a request whose process is already on the device.
-  void disregard_account(LeaseId lease) { take_account(lease); }
+  /// These three make a copy of the ledger into one request's view of it.
+  void disregard_account(LeaseId lease) {
+    if (account(lease) != nullptr) take_account(lease);
+  }
+  /// For memory that ended leases have left, and that the driver is probably still freeing.
+  void disregard_departing();
   void disregard_foreign(Bytes bytes);
 
   void expect_end(LeaseId lease, Time end) { account_of(lease).expected_end = end; }
@@ -144,6 +150,19 @@ class Ledger {
   /// The largest amount of `unit` that a new lease could have now, leaving `withheld` bytes alone.
   [[nodiscard]] std::uint64_t room(Size::Unit unit, bool exclusive, Bytes withheld) const;
 
+  /// Its leases leave no place for an exclusive one. A whole GPU can be had beside servers that have
+  /// unloaded.
+  [[nodiscard]] bool bars_exclusive(Size::Unit unit) const {
+    return accounts_.size() > (unit == Size::Unit::share ? yielded_accounts_ : 0);
+  }
+  /// The bytes that would have to be freed for `bytes` more to fit, leaving all other rules aside.
+  [[nodiscard]] Bytes lacks_for(Bytes bytes) const {
+    return less(charged() + set_aside(foreign_) + bytes, capacity_);
+  }
+  /// What leases could have in all, beside the foreign memory that is there to stay.
+  [[nodiscard]] Bytes for_leases() const {
+    return less(capacity_, set_aside(lasting_foreign_) + stray_bytes_);
+  }
   /// What would have to be freed for `terms` to fit. Empty if memory alone would not do.
   [[nodiscard]] std::optional<Bytes> shortfall(const Terms& terms) const;
 
@@ -165,6 +184,7 @@ class Ledger {
   [[nodiscard]] Bytes without_departing(Bytes now_held, Bytes lasting_before) const;
   [[nodiscard]] bool admits_another_job() const;
   [[nodiscard]] Bytes untracked_room() const;
+  [[nodiscard]] Bytes held_by_unloaded_servers() const;
   [[nodiscard]] Bytes background_limit() const;
   [[nodiscard]] Bytes set_aside(Bytes foreign) const;
   [[nodiscard]] std::uint64_t in_unit(Size::Unit unit, Bytes bytes) const;
@@ -192,6 +212,7 @@ class Ledger {
   Bytes reserved_ = 0;
   Bytes frozen_ = 0;
   size_t frozen_accounts_ = 0;
+  size_t yielded_accounts_ = 0;
   Bytes charged_ = 0;
   Bytes stray_bytes_ = 0;
   Share shares_held_ = 0;

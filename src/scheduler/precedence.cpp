@@ -12,14 +12,14 @@ const Request* Precedence::oldest_viable(const Lane& lane, const DeviceSet& devi
 }
 
 const Request* Precedence::owed_the_quota(const Request& request, Time now) const {
-  if (!state_.book.is_active() || request.holds_while_waiting()) return nullptr;
+  if (!state_.book.is_active() || request.holds_while_waiting() || request.terms.preemptible) return nullptr;
   const auto is_passed = [&](const Request& elder, const Lane& lane) {
     // By arrival too, or under strict order two users could each wait for the other.
     return goes_before(elder, request) && would_pass(request, elder) &&
            lane.is_starving(elder, state_.policy.max_overtakes);
   };
   for (const Lane& lane : state_.queue.lanes()) {
-    if (lane.key().uid != request.terms.uid || !is_passed(lane.first(), lane)) continue;
+    if (lane.key().party() != request.terms.party() || !is_passed(lane.first(), lane)) continue;
     const Allowance allowance = quota_.eventual_allowance_for(lane.key(), now);
     const DeviceSet open = allowance.left.gpus >= lane.key().device_count
                                ? lane.key().usable
@@ -41,10 +41,22 @@ const Request* Precedence::oldest_viable(const Lane& lane, const DeviceSet& open
   for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device) {
     if (!open[device]) continue;
     rooms[count] = std::min(quota_.quota_room(allowance, key, device),
-                            state_.ledgers_for(key)[device].eventual_room(
+                            state_.cleared_for(key)[device].eventual_room(
                                 key.unit, key.exclusive, state_.policy.protect_horizon, now));
-    if (rooms[count++] >= lane.first().terms.size.amount && ++with_room_for_first == key.device_count)
+    if (rooms[count++] >= lane.first().terms.size.amount && ++with_room_for_first == key.device_count &&
+        state_.bookings.empty())
       return &lane.first();
+  }
+  if (!state_.bookings.empty()) {
+    return lane.oldest([&](std::uint64_t amount, Duration time_limit) {
+      size_t fitting = 0;
+      for (DeviceSlot device = 0, place = 0; device < state_.ledgers.size(); ++device) {
+        if (open[device] && amount <= rooms[place++] &&
+            bookings_.leave_room_in_the_end(device, key, amount, time_limit, now))
+          ++fitting;
+      }
+      return fitting >= key.device_count;
+    });
   }
   std::sort(rooms.begin(), rooms.begin() + count, std::greater{});
   const std::uint64_t room = rooms[key.device_count - 1];
@@ -59,14 +71,22 @@ const Request* Precedence::viable_ahead(const Request& request, const Lane& lane
 
 DeviceSet Precedence::viable_devices(const Request& viable, const Lane::Key& key, const DeviceSet& devices,
                                      Time now) const {
-  return worth_protecting(viable, quota_.plannable(key, devices & quota_.within_quota(viable)),
-                          state_.ledgers_for(key), state_.policy.protect_horizon, now);
+  DeviceSet found = worth_protecting(viable, quota_.plannable(key, devices & quota_.within_quota(viable)),
+                                     state_.cleared_for(key), state_.policy.protect_horizon, now);
+  for (DeviceSlot device = 0; !state_.bookings.empty() && device < state_.ledgers.size(); ++device) {
+    if (found[device])
+      found[device] = bookings_.leave_room_in_the_end(device, key, viable.terms.size.amount,
+                                                      viable.terms.time_limit, now);
+  }
+  return found;
 }
 
 // Under strict order: a request that `request` would pass by starting on `device`.
 const Request* Precedence::strictly_ahead(const Request& request, DeviceSlot device, Time now) const {
   // Those ahead may be waiting for the very lease that has to grow before it can end.
-  if (request.holds_while_waiting()) return nullptr;
+  if (request.holds_while_waiting() ||
+      bookings_.left_of_own(device, state_.queue.find(request.id)->lane->key(), now) > 0)
+    return nullptr;
   for (const Lane& lane : state_.queue.lanes()) {
     if (!state_.devices_needed(lane.key()).test(device)) continue;
     const Request* viable = viable_ahead(request, lane, now);
@@ -79,7 +99,7 @@ const Request* Precedence::strictly_ahead(const Request& request, DeviceSlot dev
 }
 
 bool Precedence::is_ram_viable(const Lane::Key& key, Time now) const {
-  return key.ram == 0 || key.ram <= state_.ledgers[state_.ram_device].eventual_room(
+  return key.ram == 0 || key.ram <= state_.cleared_for(key)[state_.ram_device].eventual_room(
                                         Size::Unit::bytes, false, state_.policy.protect_horizon, now);
 }
 

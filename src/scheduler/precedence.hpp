@@ -1,5 +1,6 @@
 #pragma once
 
+#include "scheduler/booking_rules.hpp"
 #include "scheduler/quota_rules.hpp"
 
 namespace berth {
@@ -31,6 +32,7 @@ class Precedence {
 
   const SchedulerState& state_;
   QuotaRules quota_{state_};
+  BookingRules bookings_{state_};
 };
 
 }  // namespace berth

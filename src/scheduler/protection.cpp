@@ -72,7 +72,8 @@ Protection protect(const Request& request, const DeviceSet& candidates, std::spa
   std::ranges::sort(prospects);
   prospects.resize(request.device_count);
 
-  Protection protection{request.id, {}, first_newcomer, prospects.back().start, request.ram > 0};
+  Protection protection{
+      request.id, {}, first_newcomer, prospects.back().start, request.ram > 0, request.terms.preemptible};
   for (const Prospect& prospect : prospects) protection.devices.set(prospect.device);
   return protection;
 }

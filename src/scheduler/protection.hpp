@@ -19,6 +19,7 @@ struct Protection {
   Time start_by = kNever;
   /// It protects host memory too. Only one at a time can.
   bool has_ram = false;
+  bool is_preemptible = false;
 };
 
 /// The devices among `candidates` where `request` could start once the leases that are not lasting end.

@@ -6,45 +6,46 @@ namespace berth {
 
 void Protector::update_protections(Time now) {
   if (state_.policy.max_overtakes == 0) return;
-  const Duration horizon = state_.policy.protect_horizon;
   std::erase_if(state_.protections, [&](const Protection& protection) {
     const Lane::Entry& entry = *state_.queue.find(protection.request);
     const Lane::Key& key = entry.lane->key();
     return state_.is_gated(*entry.lane) || !precedence_.is_ram_viable(key, now) ||
-           worth_protecting(entry.request,
-                            quota_.plannable(key, protection.devices & quota_.within_quota(entry.request)),
-                            state_.ledgers_for(key), horizon, now) != protection.devices;
+           precedence_.viable_devices(entry.request, key, protection.devices, now) != protection.devices;
   });
   for (Protection& protection : state_.protections) {
     // Leases that end early bring its start nearer; nothing may put it off.
     const Request& request = state_.queue.find(protection.request)->request;
     protection.start_by = std::min(
         protection.start_by,
-        protect(request, protection.devices, state_.ledgers_for(request), protection.first_newcomer, now)
+        protect(request, protection.devices, state_.cleared_for(request), protection.first_newcomer, now)
             .start_by);
   }
-  while (protect_next(now)) {
+  const bool has_preemptible = !state_.queue.empty() && state_.queue.lanes().back().key().preemptible;
+  while (protect_next(false, now) || (has_preemptible && protect_next(true, now))) {
   }
 }
 
 // A request that could follow a protected one onto its devices protects only where that one cannot go:
 // draining several cards for requests that could take turns on the first would idle them for nothing.
-bool Protector::protect_next(Time now) {
+bool Protector::protect_next(bool preemptible, Time now) {
   DeviceSet taken;
   DeviceSet wanted;
+  bool is_ram_taken = false;
   for (const Protection& protection : state_.protections) {
+    if (protection.is_preemptible != preemptible) continue;
+    is_ram_taken = is_ram_taken || protection.has_ram;
     taken |= protection.devices;
     wanted |= state_.queue.find(protection.request)->lane->key().usable;
   }
   // Users take turns, or one whose thousand requests had all been passed would protect a thousand times.
   const auto turn = [&](const Request* request) {
-    const auto last = state_.last_protected.find(request->terms.uid);
+    const auto last = state_.last_protected.find(request->terms.party());
     return std::pair(last == state_.last_protected.end() ? 0 : last->second, request->arrival());
   };
-  const bool is_ram_taken = std::ranges::any_of(state_.protections, &Protection::has_ram);
   const Request* starving = nullptr;
   DeviceSet open_to_it;
   for (const Lane& lane : state_.queue.lanes()) {
+    if (lane.key().preemptible != preemptible) continue;
     const Request* oldest = lane.oldest([](std::uint64_t, Duration) { return true; });
     if (!lane.is_starving(*oldest, state_.policy.max_overtakes) || (is_ram_taken && lane.key().ram > 0))
       continue;
@@ -58,11 +59,10 @@ bool Protector::protect_next(Time now) {
   }
   if (starving == nullptr) return false;
   const DeviceSet candidates =
-      worth_protecting(*starving, open_to_it & quota_.within_quota(*starving), state_.ledgers_for(*starving),
-                       state_.policy.protect_horizon, now);
+      precedence_.viable_devices(*starving, state_.queue.find(starving->id)->lane->key(), open_to_it, now);
   state_.protections.push_back(
-      protect(*starving, candidates, state_.ledgers_for(*starving), state_.next_admission, now));
-  state_.last_protected[starving->terms.uid] = state_.next_admission;
+      protect(*starving, candidates, state_.cleared_for(*starving), state_.next_admission, now));
+  state_.last_protected[starving->terms.party()] = state_.next_admission;
   return true;
 }
 

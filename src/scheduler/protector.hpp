@@ -12,7 +12,7 @@ class Protector {
   void update_protections(Time now);
 
  private:
-  bool protect_next(Time now);
+  bool protect_next(bool preemptible, Time now);
 
   SchedulerState& state_;
   QuotaRules quota_{state_};

@@ -12,7 +12,7 @@ const Quota& Quotas::of(Uid uid) const {
 }
 
 void QuotaBook::add(const PlacedLease& lease) {
-  if (!is_active_) return;
+  if (!is_active_ || lease.terms.preemptible) return;
   Held& held = held_[lease.terms.uid];
   held.ram += lease.ram;
   held.vram += lease.kept_from_others;
@@ -24,8 +24,11 @@ void QuotaBook::add(const PlacedLease& lease) {
 }
 
 void QuotaBook::remove(const PlacedLease& lease) {
-  if (!is_active_) return;
-  Held& held = held_.at(lease.terms.uid);
+  if (!is_active_ || lease.terms.preemptible) return;
+  take_out(held_.at(lease.terms.uid), lease);
+}
+
+void QuotaBook::take_out(Held& held, const PlacedLease& lease) {
   held.ram -= lease.ram;
   held.vram -= lease.kept_from_others;
   --held.jobs;
@@ -43,16 +46,12 @@ const QuotaBook::Held& QuotaBook::held_by(Uid uid) const {
 Allowance QuotaBook::allowance(Uid uid, const PlacedLease* apart_from) const {
   const Quota& quota = quotas_.of(uid);
   const Held& held = held_by(uid);
-  Bytes vram = held.vram;
-  std::uint64_t jobs = held.jobs;
-  if (apart_from != nullptr) {
-    for (const Hold& hold : apart_from->holds) vram -= hold.bytes;
-    vram -= apart_from->kept_from_others;
-    --jobs;
-  }
-  Allowance allowance{{less(quota.vram, vram), less(quota.ram, held.ram),
-                       less(quota.gpus, held.leases_on.size()), less(quota.jobs, jobs)}};
-  for (const auto& [device, leases] : held.leases_on) allowance.held.set(device);
+  Held rest;
+  if (apart_from != nullptr) take_out(rest = held, *apart_from);
+  const Held& counted = apart_from == nullptr ? held : rest;
+  Allowance allowance{{less(quota.vram, counted.vram), less(quota.ram, counted.ram),
+                       less(quota.gpus, counted.leases_on.size()), less(quota.jobs, counted.jobs)}};
+  for (const auto& [device, leases] : counted.leases_on) allowance.held.set(device);
   return allowance;
 }
 

@@ -67,6 +67,7 @@ class QuotaBook {
     std::map<DeviceSlot, size_t> leases_on;
   };
 
+  static void take_out(Held& held, const PlacedLease& lease);
   [[nodiscard]] const Held& held_by(Uid uid) const;
 
   Quotas quotas_;

@@ -5,10 +5,13 @@
 namespace berth {
 
 Allowance QuotaRules::allowance_for(const Lane::Key& key) const {
-  if (!state_.book.is_active()) return {};
-  const PlacedLease* growing =
-      key.alone == 0 ? nullptr : state_.lease(state_.queue.find(key.alone)->request.grows);
-  return for_lane(state_.book.allowance(key.uid, growing), key, growing);
+  if (!applies_to(key)) return {};
+  const Request* alone = key.alone == 0 ? nullptr : &state_.queue.find(key.alone)->request;
+  const PlacedLease* growing = alone == nullptr ? nullptr : state_.lease(alone->grows);
+  const PlacedLease* claim = alone == nullptr ? nullptr : state_.lease(alone->id);
+  // Its growth was within the quota when it was claimed, and has been counted since.
+  if (growing != nullptr && claim != nullptr) return {};
+  return for_lane(state_.book.allowance(key.uid, growing != nullptr ? growing : claim), key, growing);
 }
 
 Allowance QuotaRules::eventual_allowance_for(const Lane::Key& key, Time now) const {
@@ -53,8 +56,8 @@ Allowance QuotaRules::for_lane(Allowance allowance, const Lane::Key& key, const 
 
 std::uint64_t QuotaRules::quota_room(const Allowance& allowance, const Lane::Key& key,
                                      DeviceSlot device) const {
-  if (!state_.book.is_active()) return kUnlimited;
-  const Bytes bytes = allowance.left.vram / key.device_count;
+  if (!applies_to(key)) return kUnlimited;
+  const Bytes bytes = less(allowance.left.vram, state_.booked_elsewhere(key.uid, device)) / key.device_count;
   if (key.exclusive && bytes < state_.ledgers[device].ceiling()) return 0;
   return key.unit == Size::Unit::bytes || bytes == 0
              ? bytes
@@ -63,7 +66,7 @@ std::uint64_t QuotaRules::quota_room(const Allowance& allowance, const Lane::Key
 
 DeviceSet QuotaRules::within_quota(const Request& request) const {
   const Lane::Key& key = state_.queue.find(request.id)->lane->key();
-  if (!state_.book.is_active()) return key.usable;
+  if (!applies_to(key)) return key.usable;
   const Allowance allowance = allowance_for(key);
   DeviceSet within;
   for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device)
@@ -72,7 +75,7 @@ DeviceSet QuotaRules::within_quota(const Request& request) const {
 }
 
 DeviceSet QuotaRules::plannable(const Lane::Key& key, const DeviceSet& devices) const {
-  if (!state_.book.is_active()) return devices;
+  if (!applies_to(key)) return devices;
   const Allowance allowance = allowance_for(key);
   return allowance.left.gpus >= key.device_count ? devices : devices & allowance.held;
 }

@@ -24,6 +24,9 @@ class QuotaRules {
   [[nodiscard]] bool has_room_for_both(const Request& one, const Request& other) const;
 
  private:
+  [[nodiscard]] bool applies_to(const Lane::Key& key) const {
+    return state_.book.is_active() && !key.preemptible;
+  }
   [[nodiscard]] static Allowance for_lane(Allowance allowance, const Lane::Key& key,
                                           const PlacedLease* growing);
 

@@ -16,6 +16,10 @@ using DeviceSlot = std::uint32_t;
 constexpr size_t kMaxDevices = 256;
 using DeviceSet = std::bitset<kMaxDevices>;
 
+/// Those who take turns. A user's preemptible work is a party of its own, and all such parties sort last.
+using Party = std::uint64_t;
+constexpr Party party_of(Uid uid, bool preemptible) { return Party{preemptible} << 32U | uid; }
+
 /// What both a request and its lease say about the work.
 struct Terms {
   Uid uid = 0;
@@ -29,6 +33,12 @@ struct Terms {
   Duration time_limit = kForever;
   /// Nothing else starts on its devices until it is ready.
   bool starts_alone = false;
+  /// It runs on memory that no ordinary request wants, outside its user's quota, and is ended to make way.
+  bool preemptible = false;
+  /// How long it has from its signal to its end when it is preempted.
+  Duration preempt_grace{};
+
+  [[nodiscard]] Party party() const { return party_of(uid, preemptible); }
 
   /// Less than a whole GPU is no longer exclusive, or giving the rest back would free nothing.
   void resize(Size new_size) {
@@ -73,12 +83,24 @@ struct Request {
   Duration waited_before{};
   /// For a growth whose holder goes on without it if it is refused.
   bool is_optional = false;
+  /// Jobs are making way for it. Only the scheduler sets this.
+  bool has_claim = false;
 
   /// Its holder keeps its lease while it waits, so the requests that wait for that lease must let it pass.
   [[nodiscard]] bool holds_while_waiting() const { return grows != 0 && !is_optional; }
   [[nodiscard]] Arrival arrival() const { return {arrived, id}; }
   /// Its age among its own user's requests.
   [[nodiscard]] Arrival seniority() const { return {arrived - waited_before, id}; }
+};
+
+enum class Course : std::uint8_t {
+  runs,
+  /// Its job has been told to end, so nobody else need make way for its memory.
+  leaves,
+  /// It was told to make way and did not, so nobody plans on that any more.
+  is_stuck,
+  /// It is no lease yet. It keeps memory for the waiter of that id, while jobs make way for that waiter.
+  is_claim,
 };
 
 struct PlacedLease {
@@ -89,6 +111,8 @@ struct PlacedLease {
   Bytes ram = 0;
   /// The rest of its devices, if it keeps others off them. The scheduler sets it, for the quota.
   Bytes kept_from_others = 0;
+  int priority = 0;
+  Course course = Course::runs;
 };
 
 [[nodiscard]] std::string format_lease_id(LeaseId id);

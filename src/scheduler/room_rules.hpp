@@ -11,13 +11,23 @@ struct Room {
   /// For a request whose time limit is within `window`.
   std::uint64_t brief;
   Duration window;
+  std::vector<BookedLimit> booked;
 
   [[nodiscard]] bool fits(std::uint64_t amount, Duration time_limit) const {
-    return amount <= any || (amount <= brief && time_limit <= window);
+    return (amount <= any || (amount <= brief && time_limit <= window)) &&
+           in_the_way(amount, time_limit) == 0;
+  }
+  /// The booking that keeps such a request off, or zero.
+  [[nodiscard]] LeaseId in_the_way(std::uint64_t amount, Duration time_limit) const {
+    for (const BookedLimit& limit : booked) {
+      if (!limit.allows(amount, time_limit)) return limit.booking;
+    }
+    return 0;
   }
 };
 
-/// How much of a device a request may have now, once its reading and any protection are allowed for.
+/// How much of a device a request may have now, once its reading, its bookings and any protection are
+/// allowed for.
 class RoomRules {
  public:
   explicit RoomRules(const SchedulerState& state) : state_(state) {}
@@ -28,8 +38,12 @@ class RoomRules {
                                                          Time now) const;
 
  private:
+  [[nodiscard]] Room beside_protection(DeviceSlot device, const Lane::Key& key, LeaseId asker,
+                                       Time now) const;
+
   const SchedulerState& state_;
   Precedence precedence_{state_};
+  BookingRules bookings_{state_};
 };
 
 }  // namespace berth

@@ -4,9 +4,11 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "scheduler/chooser.hpp"
 #include "scheduler/eviction.hpp"
 #include "scheduler/explainer.hpp"
 #include "scheduler/feasibility.hpp"
+#include "scheduler/preemptor.hpp"
 
 namespace berth {
 
@@ -18,6 +20,10 @@ struct Decisions {
   std::vector<LeaseId> grown;
   /// These are next, if the reading that follows a release confirms the room.
   std::vector<LeaseId> imminent;
+  /// Each is to be told to end. The scheduler counts on that, and keeps the memory for whom it is meant.
+  std::vector<Preemption> preempted;
+  /// Nobody was preempted for some waiter, since choose_who_makes_way() has a server for it.
+  bool prefers_unloading = false;
 };
 
 /// Decides which request starts, where and when. Feed it events, then call schedule(); it never acts alone.
@@ -39,6 +45,8 @@ class Scheduler {
   void set_health(DeviceSlot device, DeviceHealth health);
   /// While it is closed, only requests that ignore it start.
   void set_gate_closed(bool closed) { state_.gate_closed = closed; }
+  void set_bookings(std::vector<Booking> bookings) { state_.bookings = std::move(bookings); }
+  void set_unloading(Unloading unloading) { unloading_ = std::move(unloading); }
 
   /// True if a decision hangs on a new reading of the device, and none is under way.
   [[nodiscard]] bool needs_reading(DeviceSlot device, Time now) const;
@@ -78,6 +86,9 @@ class Scheduler {
   void note_ready(LeaseId id);
   /// While a lease has yielded, it is charged only what it is seen to use.
   void set_yielded(LeaseId id, bool yielded);
+  /// For a lease whose job was told to end by someone else, or that has not ended when it was told to.
+  void set_course(LeaseId id, Course course);
+  [[nodiscard]] bool has_preemption() const { return state_.has_preemption(); }
 
   /// Grants all that can start now, and refuses waiters that no longer ever can.
   void schedule(Time now, Decisions& decisions);
@@ -100,15 +111,33 @@ class Scheduler {
   [[nodiscard]] std::vector<Hold> shortfalls(LeaseId id, Time now) const {
     return Explainer(state_).shortfalls(id, now);
   }
-  /// The first waiter in the order of service that could start if others made way, and who they are.
-  [[nodiscard]] std::optional<Eviction> choose_who_makes_way(const FindCandidates& find_candidates,
-                                                             Time now) const;
+  /// The first waiter in the order of service that could start if servers unloaded, and which they are. It
+  /// may then still have to preempt jobs.
+  [[nodiscard]] std::optional<Eviction> choose_who_makes_way(const FindCandidates& find_candidates, Time now);
 
  private:
   [[nodiscard]] Feasibility feasibility() const { return Feasibility(state_); }
   void recheck_waiters(Decisions& decisions);
   PlacedLease& new_lease(LeaseId id);
-  void open_accounts(PlacedLease& lease);
+  /// The devices whose requests are not decided in this round.
+  struct Round {
+    /// Their readings are to come.
+    DeviceSet undecided;
+    /// An ordinary or a preemptible waiter may yet preempt jobs there, or have a server unload.
+    DeviceSet held;
+    DeviceSet held_by_preemptible;
+  };
+  [[nodiscard]] const Request* choose_next(Chooser& chooser, Round& round, Time now, Decisions& decisions);
+  /// The flag says that jobs have to make way for it first.
+  [[nodiscard]] std::pair<const Request*, bool> first_in_turn(Chooser& chooser, const Round& round, Time now);
+  [[nodiscard]] bool make_way_for(const Request& request, Chooser& chooser, Time now, Decisions& decisions);
+  void grant(LeaseId id, std::vector<Hold> holds, Time now, Decisions& decisions);
+  void add_claim(LeaseId id, std::vector<Hold> holds, Time now);
+  void drop_claim(LeaseId id);
+  void drop_hopeless_claims(Chooser& chooser, Time now);
+  void keep_bookings(Time now, Decisions& decisions);
+  void restore(PlacedLease lease, std::uint64_t admission);
+  void open_accounts(PlacedLease& lease, std::uint64_t admission);
   void count_in_quota(PlacedLease& lease);
   void count_all_in(Quotas quotas);
   /// The result is valid until the next lease is made or taken.
@@ -117,6 +146,7 @@ class Scheduler {
 
   SchedulerState state_;
   bool devices_changed_ = false;
+  Unloading unloading_;
   /// These two are kept only to spare allocations: the storage of ended leases, and the Chooser's scratch.
   std::vector<SchedulerState::Leases::node_type> spare_leases_;
   std::vector<Room> rooms_;

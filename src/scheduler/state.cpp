@@ -7,11 +7,16 @@ namespace berth {
 // Such a request is judged like any other, against ledgers from which its own memory has been taken out.
 void SchedulerState::update_views() {
   views.clear();
+  cleared_views.clear();
   for (const Lane& lane : queue.lanes()) {
     if (lane.key().alone == 0) continue;
     const Request& request = queue.find(lane.key().alone)->request;
     std::vector<Ledger>& view = views[request.id] = ledgers;
     for (const Hold& held : request.head_start) view[held.device].disregard_foreign(held.bytes);
+    // Its own claim is not in its way, and nor is a later one.
+    for (auto claim = std::ranges::find(claims, request.id); claim != claims.end(); ++claim) {
+      for (Ledger& ledger : view) ledger.disregard_account(*claim);
+    }
     if (request.grows == 0) continue;
     for (const Hold& hold : leases.at(request.grows).holds)
       view[hold.device].disregard_account(request.grows);
@@ -19,6 +24,50 @@ void SchedulerState::update_views() {
 }
 
 std::span<const Ledger> SchedulerState::ledgers_for(const Lane::Key& key) const {
+  return looks_past_preemption ? cleared_for(key) : present_for(key);
+}
+
+bool SchedulerState::makes_way(const PlacedLease& lease, const Lane::Key& key) {
+  if (lease.course == Course::leaves) return true;
+  if (!lease.terms.preemptible || lease.course == Course::is_stuck) return false;
+  return !key.preemptible || (lease.terms.uid == key.uid && lease.priority < key.priority);
+}
+
+std::span<const Ledger> SchedulerState::cleared_for(const Lane::Key& key) const {
+  if (!has_preemption()) return present_for(key);
+  // The same leases make way for every ordinary lane.
+  const auto [entry, is_new] = cleared_views.try_emplace(
+      {key.preemptible ? key.party() : 0, key.preemptible ? key.priority : 0, key.alone});
+  std::vector<Ledger>& view = entry->second;
+  if (!is_new && view.size() == ledgers.size()) return view;
+  const std::span<const Ledger> present = present_for(key);
+  view.assign(present.begin(), present.end());
+  for (DeviceSlot device = 0; device < view.size(); ++device) {
+    view[device].disregard_departing();
+    for (const Ledger::Account& account : present[device].accounts()) {
+      const PlacedLease* holder = lease(account.lease);
+      if (holder == nullptr || makes_way(*holder, key)) view[device].disregard_account(account.lease);
+    }
+  }
+  return view;
+}
+
+Bytes SchedulerState::booked_elsewhere(Uid uid, DeviceSlot device) const {
+  Bytes unused = 0;
+  for (const Booking& booking : bookings) {
+    if (booking.owner != uid || !booking.covers(bookings_seen) || booking.bytes_on(device) > 0) continue;
+    for (const Hold& hold : booking.holds) {
+      Bytes left = hold.bytes;
+      for (const Ledger::Account& account : ledgers[hold.device].accounts()) {
+        if (account.terms.party() == party_of(uid, false)) left = less(left, account.reserved);
+      }
+      unused += left;
+    }
+  }
+  return unused;
+}
+
+std::span<const Ledger> SchedulerState::present_for(const Lane::Key& key) const {
   const auto view = key.alone == 0 ? views.end() : views.find(key.alone);
   return view != views.end() && view->second.size() == ledgers.size() ? view->second : ledgers;
 }
@@ -27,8 +76,9 @@ DeviceSet SchedulerState::devices_needed(const Lane::Key& key) const {
   return key.ram == 0 ? key.usable : DeviceSet(key.usable).set(ram_device);
 }
 
-const Protection* SchedulerState::protection_on(DeviceSlot device) const {
+const Protection* SchedulerState::protection_on(DeviceSlot device, bool preemptible) const {
   for (const Protection& protection : protections) {
+    if (protection.is_preemptible != preemptible) continue;
     if (device == ram_device ? protection.has_ram : protection.devices[device]) return &protection;
   }
   return nullptr;
@@ -50,7 +100,8 @@ Terms SchedulerState::ram_terms(const Terms& terms, Bytes ram) {
           .size = Size::of_bytes(ram),
           .service = terms.service,
           .untracked = terms.untracked,
-          .time_limit = terms.time_limit};
+          .time_limit = terms.time_limit,
+          .preemptible = terms.preemptible};
 }
 
 }  // namespace berth

@@ -4,6 +4,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "scheduler/booking.hpp"
 #include "scheduler/protection.hpp"
 #include "scheduler/quota.hpp"
 #include "scheduler/shortage.hpp"
@@ -15,12 +16,16 @@ enum class Placement : std::uint8_t { spread, pack };
 
 /// As `max_overtakes`: passes are not even counted, and nobody is ever protected.
 constexpr std::uint32_t kAnyOvertakes = UINT32_MAX;
+/// After this many preemptions, a job is queued as an ordinary one.
+constexpr std::uint32_t kDefaultMaxPreemptions = 5;
 
 struct SchedulerPolicy {
   /// Zero is strict order on each device.
   std::uint32_t max_overtakes = 4;
   Duration protect_horizon = std::chrono::hours(12);
   Placement placement = Placement::spread;
+  /// No lease has a longer preempt_grace.
+  Duration max_preempt_grace = std::chrono::minutes(5);
 };
 
 /// All that the scheduler knows. Scheduler changes it as events come, and each of the classes that decide
@@ -41,9 +46,20 @@ struct SchedulerState {
   DeviceSet fenced;
   DeviceSlot ram_device = kNoDevice;
   QuotaBook book;
-  /// For each user, what next_admission was when they last began a protection.
-  std::map<Uid, std::uint64_t> last_protected;
+  /// For each party, what next_admission was when they last began a protection.
+  std::map<Party, std::uint64_t> last_protected;
   bool gate_closed = false;
+  /// The leases that can be preempted, or are being.
+  size_t preemptible_leases = 0;
+  /// The waiters for which jobs are making way, oldest claim first. Each has an entry in `leases`.
+  std::vector<LeaseId> claims;
+  /// Those that have not ended, and when the scheduler last looked at them.
+  std::vector<Booking> bookings;
+  Time bookings_seen;
+  /// While this is set, ledgers_for() gives what cleared_for() does.
+  bool looks_past_preemption = false;
+  /// What cleared_for() has worked out since the last update_views(), by party, priority and lone request.
+  mutable std::map<std::tuple<Party, int, LeaseId>, std::vector<Ledger>> cleared_views;
 
   [[nodiscard]] bool is_gated(const Lane& lane) const { return gate_closed && !lane.key().ignores_gate; }
   [[nodiscard]] const PlacedLease* lease(LeaseId id) const {
@@ -55,9 +71,21 @@ struct SchedulerState {
   }
   void update_views();
   [[nodiscard]] std::span<const Ledger> ledgers_for(const Lane::Key& key) const;
+  /// The ledgers as they are now, as the lane sees them.
+  [[nodiscard]] std::span<const Ledger> present_for(const Lane::Key& key) const;
+  /// The same, once all that would make way for the lane has gone. Plans for the future are made on these.
+  [[nodiscard]] std::span<const Ledger> cleared_for(const Lane::Key& key) const;
+  [[nodiscard]] std::span<const Ledger> cleared_for(const Request& request) const {
+    return cleared_for(queue.find(request.id)->lane->key());
+  }
+  [[nodiscard]] bool has_preemption() const { return preemptible_leases > 0 || !claims.empty(); }
+  [[nodiscard]] static bool makes_way(const PlacedLease& lease, const Lane::Key& key);
+  /// What the user has booked just now on other devices than this one, and is not using.
+  [[nodiscard]] Bytes booked_elsewhere(Uid uid, DeviceSlot device) const;
   /// Those that it can use, and host memory if it wants any.
   [[nodiscard]] DeviceSet devices_needed(const Lane::Key& key) const;
-  [[nodiscard]] const Protection* protection_on(DeviceSlot device) const;
+  /// A protection binds only requests of its own kind: ordinary, or preemptible.
+  [[nodiscard]] const Protection* protection_on(DeviceSlot device, bool preemptible) const;
   /// The oldest that a reading may be for a request of the lane to be granted on it.
   [[nodiscard]] Duration max_reading_age(const Lane::Key& key) const;
   [[nodiscard]] static Terms ram_terms(const Terms& terms, Bytes ram);

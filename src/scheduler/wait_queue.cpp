@@ -13,12 +13,14 @@ void WaitQueue::add(Request request, const DeviceSet& usable) {
                       request.device_count,
                       usable,
                       request.ignores_gate,
-                      request.grows != 0 || !request.head_start.empty() ? request.id : 0,
-                      request.ram};
+                      request.grows != 0 || !request.head_start.empty() || request.has_claim ? request.id : 0,
+                      request.ram,
+                      terms.preemptible};
   latest_arrival_ = std::max(latest_arrival_, request.arrival());
   auto lane = std::ranges::find_if(lanes_, [&](const Lane& candidate) {
     const Lane::Key& other = candidate.key();
-    return other == key || other.uid > key.uid || (other.uid == key.uid && other.priority < key.priority);
+    return other == key || other.party() > key.party() ||
+           (other.party() == key.party() && other.priority < key.priority);
   });
   if (lane == lanes_.end() || lane->key() != key) lane = lanes_.emplace(lane, key);
   const auto [entry, added] = entries_.try_emplace(request.id);
@@ -45,51 +47,52 @@ const Lane::Entry* WaitQueue::find(LeaseId id) const {
 
 void WaitQueue::note_grant(const Request& granted, const DeviceSet& devices, size_t max_overtakes,
                            bool has_quotas) {
-  Turn& turn = turns_[granted.terms.uid];
+  Turn& turn = turns_[granted.terms.party()];
   const Arrival after_all{latest_arrival_.time, latest_arrival_.id + 1};
   for (Lane& lane : lanes_) {
     const Lane::Key& key = lane.key();
+    if (key.preemptible != granted.terms.preemptible) continue;
     const bool is_own = key.uid == granted.terms.uid;
     // Until now it was behind its own user's work, so other users took nothing from it.
     if (is_own && granted.seniority() < lane.first().seniority()) lane.forget_other_users_grants();
-    const bool competes =
-        (key.usable & devices).any() || (key.ram > 0 && granted.ram > 0) || (is_own && has_quotas);
+    const bool competes = (key.usable & devices).any() || (key.ram > 0 && granted.ram > 0) ||
+                          (is_own && has_quotas && !key.preemptible);
     if (!competes || (is_own && key.priority < granted.priority)) continue;
-    lane.note_grant(!is_own && turn_of(key.uid) < turn ? after_all : granted.arrival(), is_own,
+    lane.note_grant(!is_own && turn_of(key.party()) < turn ? after_all : granted.arrival(), is_own,
                     max_overtakes);
   }
   turn.served = ++grants_;
 }
 
-WaitQueue::Turn WaitQueue::turn_of(Uid uid) const {
-  const auto turn = turns_.find(uid);
+WaitQueue::Turn WaitQueue::turn_of(Party party) const {
+  const auto turn = turns_.find(party);
   return turn == turns_.end() ? Turn() : turn->second;
 }
 
 std::vector<LeaseId> WaitQueue::fair_order(Bytes whole, size_t limit) const {
   if (limit == 0) return {};
-  std::map<Uid, std::vector<const Request*>> by_user;
-  for (const Lane& lane : lanes_) lane.list(by_user[lane.key().uid], limit);
+  std::map<Party, std::vector<const Request*>> by_party;
+  for (const Lane& lane : lanes_) lane.list(by_party[lane.key().party()], limit);
 
-  std::set<std::tuple<Turn, Arrival, Uid>> turns;
-  for (auto& [uid, requests] : by_user) {
+  std::set<std::tuple<bool, Turn, Arrival, Party>> turns;
+  for (auto& [party, requests] : by_party) {
     std::ranges::sort(requests,
                       [](const Request* one, const Request* other) { return goes_before(*other, *one); });
-    turns.emplace(turn_of(uid), requests.back()->arrival(), uid);
+    turns.emplace(requests.back()->terms.preemptible, turn_of(party), requests.back()->arrival(), party);
   }
   std::vector<LeaseId> order;
   order.reserve(std::min(size(), limit));
   while (!turns.empty() && order.size() < limit) {
-    const auto [turn, arrival, uid] = turns.extract(turns.begin()).value();
-    auto& requests = by_user[uid];
+    const auto [is_preemptible, turn, arrival, party] = turns.extract(turns.begin()).value();
+    auto& requests = by_party[party];
     const Request& next = *requests.back();
     requests.pop_back();
     order.push_back(next.id);
     const Size size = next.terms.size;
     const Bytes bytes = size.unit == Size::Unit::bytes ? size.amount : part_of(whole, size.amount);
     if (!requests.empty())
-      turns.emplace(Turn{turn.held + bytes * next.device_count, grants_ + order.size()},
-                    requests.back()->arrival(), uid);
+      turns.emplace(is_preemptible, Turn{turn.held + bytes * next.device_count, grants_ + order.size()},
+                    requests.back()->arrival(), party);
   }
   return order;
 }

@@ -12,7 +12,7 @@ namespace berth {
 /// priorities and device lists in use), not with the number of requests.
 class WaitQueue {
  public:
-  /// A user's place among users, the lowest first.
+  /// A party's place among the others of its kind, the lowest first.
   struct Turn {
     Bytes held = 0;
     /// The number of the last grant to them.
@@ -37,7 +37,7 @@ class WaitQueue {
   [[nodiscard]] const Lane::Entry* find(LeaseId id) const;
   /// For what its place does not depend on.
   [[nodiscard]] Request& request(LeaseId id) { return entries_.at(id).request; }
-  /// One user's lanes are adjacent, highest priority first.
+  /// One party's lanes are adjacent, highest priority first. The preemptible lanes come last.
   [[nodiscard]] const std::list<Lane>& lanes() const { return lanes_; }
 
   /// Counts a grant as a pass of every request that could have used one of `devices` or its host memory, and
@@ -45,9 +45,9 @@ class WaitQueue {
   void note_grant(const Request& granted, const DeviceSet& devices, size_t max_overtakes,
                   bool has_quotas = false);
 
-  void add_held(Uid uid, Bytes bytes) { turns_[uid].held += bytes; }
-  void remove_held(Uid uid, Bytes bytes) { turns_[uid].held -= bytes; }
-  [[nodiscard]] Turn turn_of(Uid uid) const;
+  void add_held(Party party, Bytes bytes) { turns_[party].held += bytes; }
+  void remove_held(Party party, Bytes bytes) { turns_[party].held -= bytes; }
+  [[nodiscard]] Turn turn_of(Party party) const;
 
   /// The first `limit` requests in the order of service, were there room for all. `whole` sizes shares.
   [[nodiscard]] std::vector<LeaseId> fair_order(Bytes whole, size_t limit) const;
@@ -55,7 +55,7 @@ class WaitQueue {
  private:
   std::unordered_map<LeaseId, Lane::Entry> entries_;
   std::list<Lane> lanes_;
-  std::map<Uid, Turn> turns_;
+  std::map<Party, Turn> turns_;
   std::uint64_t grants_ = 0;
   Arrival latest_arrival_{kLongAgo};
 };
@@ -65,10 +65,13 @@ class WaitQueue {
   return one.priority != other.priority ? one.priority > other.priority : one.seniority() < other.seniority();
 }
 
-/// False if `later` arrived first, or goes first among the same user's work.
+/// False if `later` arrived first, or goes first among the same user's work. Ordinary and preemptible
+/// requests never pass each other: the first kind always goes first, and can take its memory back from the
+/// second.
 [[nodiscard]] inline bool would_pass(const Request& later, const Request& waiting) {
   const bool outranks = later.terms.uid == waiting.terms.uid && goes_before(later, waiting);
-  return later.arrival() > waiting.arrival() && !outranks;
+  return later.arrival() > waiting.arrival() && !outranks &&
+         later.terms.preemptible == waiting.terms.preemptible;
 }
 
 }  // namespace berth

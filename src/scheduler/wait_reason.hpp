@@ -12,11 +12,14 @@ enum class WaitReason : std::uint8_t {
   compute_mode,
   foreign_memory,
   leases,
+  booking,
   job_cap,
   earlier_request,
   start_alone,
   ram,
   quota,
+  /// Jobs are making way for it.
+  preemption,
   /// Nothing is known to be in its way, but a new reading has to confirm that.
   reading,
   // Only the broker gives the rest.
@@ -27,9 +30,9 @@ enum class WaitReason : std::uint8_t {
   unknown,
 };
 constexpr auto names_of(WaitReason /*reason*/) {
-  return names("gate", "drained", "unreachable", "compute_mode", "foreign_memory", "leases", "job_cap",
-               "earlier_request", "start_alone", "ram", "quota", "reading", "starting", "paused", "on_demand",
-               "on_demand_failed", "unknown");
+  return names("gate", "drained", "unreachable", "compute_mode", "foreign_memory", "leases", "booking",
+               "job_cap", "earlier_request", "start_alone", "ram", "quota", "preemption", "reading",
+               "starting", "paused", "on_demand", "on_demand_failed", "unknown");
 }
 constexpr WaitReason if_unknown(WaitReason /*reason*/) { return WaitReason::unknown; }
 

@@ -12,10 +12,11 @@ namespace {
 constexpr size_t kMaxTitleRows = 50;
 
 constexpr std::array<std::string_view, kFieldCount> kFieldNames{
-    "arrival",        "size",       "duration",  "gpus",     "time_limit", "user",          "priority",
-    "exclusive",      "service",    "name",      "num_gpu",  "gpu_milli",  "creation_time", "deletion_time",
-    "scheduled_time", "job_id",     "submit",    "jobid",    "jobname",    "start",         "end",
-    "elapsed",        "elapsedraw", "timelimit", "alloctres"};
+    "arrival",    "size",          "duration",      "gpus",           "time_limit",  "user",
+    "priority",   "exclusive",     "service",       "name",           "preemptible", "num_gpu",
+    "gpu_milli",  "creation_time", "deletion_time", "scheduled_time", "qos",         "job_id",
+    "submit",     "jobid",         "jobname",       "start",          "end",         "elapsed",
+    "elapsedraw", "timelimit",     "alloctres"};
 
 struct Layout {
   Format format;
@@ -28,8 +29,10 @@ const std::vector<Layout>& layouts() {
   using enum Field;
   static const std::vector<Field> kMoreOfSacct{jobname, user, start, timelimit};
   static const std::vector<Layout> kLayouts{
-      {Format::own, {arrival, size, duration}, {gpus, time_limit, user, priority, exclusive, service, name}},
-      {Format::alibaba, {num_gpu, gpu_milli, creation_time, deletion_time, scheduled_time}, {name}},
+      {Format::own,
+       {arrival, size, duration},
+       {gpus, time_limit, user, priority, exclusive, service, name, preemptible}},
+      {Format::alibaba, {num_gpu, gpu_milli, creation_time, deletion_time, scheduled_time}, {name, qos}},
       {Format::gpu_counts, {num_gpu, submit, duration}, {job_id, size, user}},
       {Format::sacct, {jobid, submit, alloctres, elapsed}, kMoreOfSacct},
       {Format::sacct, {jobid, submit, alloctres, elapsedraw}, kMoreOfSacct},

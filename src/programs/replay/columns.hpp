@@ -18,12 +18,14 @@ enum class Field : std::uint8_t {
   exclusive,
   service,
   name,
+  preemptible,
   // Alibaba's.
   num_gpu,
   gpu_milli,
   creation_time,
   deletion_time,
   scheduled_time,
+  qos,
   // Those of traces that count GPUs, and of Slurm's sacct.
   job_id,
   submit,
@@ -36,7 +38,7 @@ enum class Field : std::uint8_t {
   timelimit,
   alloctres,
 };
-constexpr size_t kFieldCount = 25;
+constexpr size_t kFieldCount = 27;
 
 enum class Format : std::uint8_t {
   own,

@@ -24,7 +24,9 @@ std::optional<Job> read_alibaba_row(Row& row) {
   const Duration started = row.moment(Field::scheduled_time);
   return Job{.arrival = row.moment(Field::creation_time),
              .duration = std::clamp<Duration>(row.moment(Field::deletion_time) - started, 1s, 24h),
-             .terms = {.size = Size::of_share(thousandths * (kWholeShare / 1000))},
+             .terms = {.size = Size::of_share(thousandths * (kWholeShare / 1000)),
+                       // Best effort.
+                       .preemptible = row.text(Field::qos) == "BE"},
              .name = std::string(row.text(Field::name))};
 }
 
@@ -76,6 +78,7 @@ Job JobRows::read_own(Row& row) {
   job.duration = row.duration(Field::duration);
   terms.exclusive = row.flag(Field::exclusive) || terms.size == Size();
   terms.service = row.flag(Field::service);
+  terms.preemptible = row.flag(Field::preemptible);
   terms.uid = uid_of(row.text(Field::user));
   if (row.has(Field::time_limit) && lowercase(row.text(Field::time_limit)) != "none") {
     terms.time_limit = row.duration(Field::time_limit);

@@ -35,6 +35,12 @@ Result<> add_policies(std::string_view list, std::vector<Policy>& policies) {
   return {};
 }
 
+Result<Preempt> parse_preempt(std::string_view text) {
+  if (text == "resume") return Preempt::resume;
+  if (text == "restart") return Preempt::restart;
+  return fail(ErrorCode::invalid, "{} is not what a preempted job does; use resume or restart", quote(text));
+}
+
 Result<Settings> parse_settings(Arguments arguments) {
   Options options(
       "replay FILE|--history [--cards N] [OPTIONS]",
@@ -58,6 +64,10 @@ Result<Settings> parse_settings(Arguments arguments) {
       "config", "FILE", "also try the scheduling settings of a config file", [&](std::string_view path) {
         return load_policy(path).map([&](Policy policy) { configured.push_back(std::move(policy)); });
       });
+  Preempt preempt = Preempt::never;
+  options.option("preempt", "HOW", "let preemptible jobs make way, and then resume or restart", preempt,
+                 parse_preempt);
+  options.choices({"resume", "restart"});
   options.flag("json", "print a JSON array", settings.json);
   options.option("svg", "FILE", "draw a timeline there", [&](std::string_view path) {
     settings.svg = path;
@@ -81,6 +91,7 @@ Result<Settings> parse_settings(Arguments arguments) {
   }
   if (settings.policies.empty()) settings.policies = standard_policies();
   settings.policies.insert(settings.policies.end(), configured.begin(), configured.end());
+  for (Policy& policy : settings.policies) policy.preempt = preempt;
   return settings;
 }
 
@@ -99,6 +110,10 @@ Result<std::vector<Outcome>> play_all(const Settings& settings, const std::vecto
     workload.notes.push_back(formatted("taking each card to hold {}; --card-size changes that",
                                        format_bytes(CardChoice::kDefaultSize)));
   }
+  const auto is_preemptible = [](const Job& job) { return job.terms.preemptible; };
+  if (settings.policies[0].preempt != Preempt::never && std::ranges::none_of(workload.jobs, is_preemptible))
+    workload.notes.emplace_back(
+        "no job is preemptible, so --preempt changes nothing; add a column `preemptible`");
   auto outcomes =
       play(workload.jobs, *card_sets, settings.policies, settings.svg ? Detail::stays : Detail::figures);
   if (!outcomes) return outcomes;

@@ -12,13 +12,19 @@ constexpr Duration kLongestSpan = std::chrono::years(250);
 // Each may hold every job in its queue.
 constexpr unsigned kMaxWorkers = 4;
 
+// A preempted job ends at once here.
+SchedulerPolicy without_grace(SchedulerPolicy policy) {
+  policy.max_preempt_grace = {};
+  return policy;
+}
+
 class Playback {
  public:
   Playback(std::span<const Job> jobs, const std::vector<Bytes>& cards, const Policy& policy, Detail detail)
       : jobs_(jobs),
         policy_(policy),
         detail_(detail),
-        scheduler_(policy.scheduler),
+        scheduler_(without_grace(policy.scheduler)),
         outcome_{policy.name, cards} {
     // Shares are rounded down to bytes. Where nothing else is asked for they are made exact, or the rounding
     // would break ties between cards, and the result would depend on their size.
@@ -45,7 +51,7 @@ class Playback {
             policy_.name);
       }
       for (; !alarms_.empty() && alarms_.top().first == now_; alarms_.pop()) {
-        if (alarms_.top().second != 0) scheduler_.release(alarms_.top().second, now_);
+        if (alarms_.top().second != 0) finish(alarms_.top().second);
       }
       for (; next < jobs_.size() && Time(jobs_[next].arrival) == now_; ++next) arrive(next + 1);
       decide();
@@ -61,11 +67,34 @@ class Playback {
 
   [[nodiscard]] const Job& job_of(LeaseId id) const { return jobs_[id - 1]; }
 
+  /// Kept for the jobs that are preemptible, from their first start.
+  struct Progress {
+    std::uint32_t preemptions = 0;
+    Duration done{};
+    /// Of the attempt that runs.
+    Time ends = kNever;
+    size_t first_stay = 0;
+  };
+
+  [[nodiscard]] bool is_preemptible(LeaseId id) const {
+    return policy_.preempt != Preempt::never && job_of(id).terms.preemptible;
+  }
+
+  [[nodiscard]] Request request_for(LeaseId id) const {
+    const Job& job = job_of(id);
+    Request request{.id = id,
+                    .terms = job.terms,
+                    .priority = job.priority,
+                    .arrived = Time(job.arrival),
+                    .device_count = job.gpus};
+    request.terms.exclusive |= policy_.whole_gpus;
+    request.terms.preemptible = is_preemptible(id) && policy_.max_preemptions > 0;
+    return request;
+  }
+
   void arrive(LeaseId id) {
     const Job& job = job_of(id);
-    Request request{
-        .id = id, .terms = job.terms, .priority = job.priority, .arrived = now_, .device_count = job.gpus};
-    request.terms.exclusive |= policy_.whole_gpus;
+    Request request = request_for(id);
     // Of jobs that arrive together, a later one might go first.
     const bool is_last = id == jobs_.size() || job_of(id + 1).arrival > job.arrival;
     if (const PlacedLease* lease = is_last ? scheduler_.start_at_once(request, now_) : nullptr)
@@ -74,11 +103,56 @@ class Playback {
   }
 
   void decide() {
-    decisions_.granted.clear();
-    decisions_.refused.clear();
-    scheduler_.schedule(now_, decisions_);
-    for (const auto& [id, error] : decisions_.refused) refuse(id, error);
-    for (const LeaseId id : decisions_.granted) start(*scheduler_.lease(id));
+    do {
+      decisions_.granted.clear();
+      decisions_.refused.clear();
+      decisions_.preempted.clear();
+      scheduler_.schedule(now_, decisions_);
+      for (const auto& [id, error] : decisions_.refused) refuse(id, error);
+      for (const LeaseId id : decisions_.granted) start(*scheduler_.lease(id));
+      for (const Preemption& preemption : decisions_.preempted) preempt(preemption.victim);
+    } while (!decisions_.preempted.empty());
+  }
+
+  void preempt(LeaseId id) {
+    const PlacedLease& lease = *scheduler_.lease(id);
+    Progress& progress = progress_.at(id);
+    const Duration ran = now_ - lease.started;
+    const double work = work_of(lease, ran);
+    (policy_.preempt == Preempt::resume ? work_ : lost_work_) += work;
+    if (policy_.preempt == Preempt::resume) progress.done += ran;
+    for (size_t index = 0; detail_ == Detail::stays && index < lease.holds.size(); ++index)
+      outcome_.stays[progress.first_stay + index].end = now_.time_since_epoch();
+    progress.ends = kNever;
+    ++preemptions_;
+    scheduler_.release(id, now_);
+    Request request = request_for(id);
+    request.terms.preemptible = ++progress.preemptions < policy_.max_preemptions;
+    // As in the broker, it stays preemptible if its quota has no room for it.
+    if (!scheduler_.check(request)) request.terms.preemptible = true;
+    ensure(scheduler_.submit(std::move(request)).has_value(), "a job that has run can be queued");
+  }
+
+  static double work_of(const PlacedLease& lease, Duration length) {
+    double work = 0;
+    for (const Hold& hold : lease.holds)
+      work += static_cast<double>(hold.bytes) * static_cast<double>(length.count());
+    return work;
+  }
+
+  void finish(LeaseId id) {
+    // The alarm of an attempt that was preempted still goes off.
+    if (is_preemptible(id) && (!progress_.contains(id) || progress_.at(id).ends != now_)) return;
+    progress_.erase(id);
+    const PlacedLease& lease = *scheduler_.lease(id);
+    const Job& job = job_of(id);
+    work_ += work_of(lease, now_ - lease.started);
+    outcome_.span = now_.time_since_epoch();
+    // All its time in the system beyond what one run needs counts as waiting.
+    waits_.push_back(now_.time_since_epoch() - job.arrival - job.run_time());
+    if (!is_preemptible(id)) ordinary_wait_ += waits_.back().count();
+    if (!is_preemptible(id)) ++ordinary_jobs_;
+    scheduler_.release(id, now_);
   }
 
   void refuse(LeaseId id, const Error& error) {
@@ -88,19 +162,21 @@ class Playback {
   void start(const PlacedLease& lease) {
     const Job& job = job_of(lease.id);
     const Duration started = now_.time_since_epoch();
-    const Duration length = job.run_time();
+    Duration length = job.run_time();
+    if (is_preemptible(lease.id)) {
+      Progress& progress = progress_[lease.id];
+      length -= progress.done;
+      progress.ends = now_ + length;
+      progress.first_stay = outcome_.stays.size();
+    }
     alarms_.emplace(now_ + length, lease.id);
     // A broker would see this lease become lasting at its next reading.
     if (const Duration horizon = policy_.scheduler.protect_horizon; length > horizon)
       alarms_.emplace(now_ + horizon + Duration(1), 0);
 
-    waits_.push_back(started - job.arrival);
-    outcome_.span = std::max(outcome_.span, started + length);
-    for (const Hold& hold : lease.holds) {
-      work_ += static_cast<double>(hold.bytes) * static_cast<double>(length.count());
-      if (detail_ == Detail::stays)
-        outcome_.stays.push_back({lease.id - 1, hold.device, hold.bytes, started, started + length});
-    }
+    if (detail_ != Detail::stays) return;
+    for (const Hold& hold : lease.holds)
+      outcome_.stays.push_back({lease.id - 1, hold.device, hold.bytes, started, started + length});
   }
 
   void summarise() {
@@ -117,6 +193,11 @@ class Playback {
     double capacity = 0;
     for (const Ledger& ledger : scheduler_.ledgers()) capacity += static_cast<double>(ledger.capacity());
     if (work_ > 0) outcome_.utilization = work_ / (capacity * static_cast<double>(outcome_.span.count()));
+    if (policy_.preempt == Preempt::never) return;
+    outcome_.preemptions = {
+        preemptions_,
+        Duration(static_cast<Duration::rep>(ordinary_wait_ / std::max<size_t>(ordinary_jobs_, 1))),
+        lost_work_ > 0 ? lost_work_ / (work_ + lost_work_) : 0};
   }
 
   std::span<const Job> jobs_;
@@ -129,6 +210,11 @@ class Playback {
   std::vector<Duration> waits_;
   // In bytes times nanoseconds.
   double work_ = 0;
+  double lost_work_ = 0;
+  std::unordered_map<LeaseId, Progress> progress_;
+  std::uint64_t preemptions_ = 0;
+  long double ordinary_wait_ = 0;
+  size_t ordinary_jobs_ = 0;
   Outcome outcome_;
 };
 

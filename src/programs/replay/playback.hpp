@@ -36,6 +36,16 @@ struct Outcome {
   double utilization = 0;
   /// By start. Only if they were asked for.
   std::vector<Stay> stays;
+
+  struct Preemptions {
+    std::uint64_t count = 0;
+    /// Of the jobs that cannot be preempted.
+    Duration ordinary_mean_wait{};
+    /// The work that was thrown away, as a fraction of all that was done.
+    double lost_work = 0;
+  };
+  /// Only under a policy that preempts.
+  std::optional<Preemptions> preemptions;
 };
 
 enum class Detail : std::uint8_t { figures, stays };

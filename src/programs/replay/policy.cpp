@@ -26,7 +26,8 @@ Result<Policy> load_policy(std::string_view path) {
   const std::string file(path);
   if (!exists(file)) return fail(ErrorCode::invalid, "{} does not exist; name a config.toml", quote(path));
   return load_config(file).map([&](const Config& config) {
-    return Policy{printable(path), config.scheduler, false, config.gpu.max_jobs, config.quotas};
+    return Policy{printable(path),     config.scheduler, false,
+                  config.gpu.max_jobs, config.quotas,    config.max_preemptions};
   });
 }
 

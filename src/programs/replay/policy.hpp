@@ -7,6 +7,9 @@
 
 namespace berth::replay {
 
+/// What a preempted job does when it starts again. With `never`, all jobs are ordinary.
+enum class Preempt : std::uint8_t { never, resume, restart };
+
 /// Settings of the one scheduler.
 struct Policy {
   std::string name;
@@ -16,6 +19,8 @@ struct Policy {
   /// Zero is no cap.
   std::uint32_t max_jobs = 0;
   Quotas quotas;
+  std::uint32_t max_preemptions = kDefaultMaxPreemptions;
+  Preempt preempt = Preempt::never;
 };
 
 /// `whole`, `strict`, `greedy` and `default`.

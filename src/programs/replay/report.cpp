@@ -24,15 +24,26 @@ std::string describe_cards(const std::vector<Bytes>& cards) {
 }
 
 std::string to_table(std::span<const Outcome> outcomes, const Display& display) {
-  Table table({"CARDS", "POLICY", ">JOBS", ">MEAN WAIT", ">P99 WAIT", ">LONGEST WAIT", ">UTILIZATION"});
+  std::vector<std::string_view> headings{"CARDS",     "POLICY",        ">JOBS",       ">MEAN WAIT",
+                                         ">P99 WAIT", ">LONGEST WAIT", ">UTILIZATION"};
+  if (outcomes[0].preemptions)
+    headings.insert(headings.end(), {">ORDINARY WAIT", ">PREEMPTIONS", ">LOST WORK"});
+  Table table(headings);
   for (const Outcome& outcome : outcomes) {
-    table.add_row({{describe_cards(outcome.cards)},
-                   {outcome.policy},
-                   {std::to_string(outcome.jobs), outcome.refused > 0 ? Color::yellow : Color::plain},
-                   {format_duration(outcome.mean_wait)},
-                   {format_duration(outcome.p99_wait)},
-                   {format_duration(outcome.max_wait)},
-                   {formatted("{:.1f}%", outcome.utilization * 100)}});
+    std::vector<Table::Cell> row{
+        {describe_cards(outcome.cards)},
+        {outcome.policy},
+        {std::to_string(outcome.jobs), outcome.refused > 0 ? Color::yellow : Color::plain},
+        {format_duration(outcome.mean_wait)},
+        {format_duration(outcome.p99_wait)},
+        {format_duration(outcome.max_wait)},
+        {formatted("{:.1f}%", outcome.utilization * 100)}};
+    if (const auto& preemptions = outcome.preemptions) {
+      row.insert(row.end(), {{format_duration(preemptions->ordinary_mean_wait)},
+                             {std::to_string(preemptions->count)},
+                             {formatted("{:.1f}%", preemptions->lost_work * 100)}});
+    }
+    table.add_row(std::move(row));
   }
   return table.render(display);
 }
@@ -42,6 +53,9 @@ void fields(FieldWriter& field, const Outcome& outcome) {
   field("jobs", outcome.jobs)("refused", outcome.refused)("mean_wait_s", in_seconds(outcome.mean_wait));
   field("p99_wait_s", in_seconds(outcome.p99_wait))("max_wait_s", in_seconds(outcome.max_wait));
   field("span_s", in_seconds(outcome.span))("utilization", outcome.utilization);
+  if (!outcome.preemptions) return;
+  field("ordinary_mean_wait_s", in_seconds(outcome.preemptions->ordinary_mean_wait));
+  field("preemptions", outcome.preemptions->count)("lost_work", outcome.preemptions->lost_work);
 }
 
 std::string report_as_json(std::span<const Outcome> outcomes) {
