@@ -42,7 +42,8 @@ enum {
   BERTH_NOT_FOUND = 12,        /**< No such lease or request. */
   BERTH_UNAVAILABLE = 13,      /**< The broker cannot be reached or started. */
   BERTH_SYSTEM = 14,           /**< The operating system refused something, such as memory. */
-  BERTH_WOULD_DEADLOCK = 15    /**< Leases that grow could only wait for one another. */
+  BERTH_WOULD_DEADLOCK = 15,   /**< Leases that grow could only wait for one another. */
+  BERTH_PREEMPTED = 16         /**< The job was ended to make way, and can be run again. */
 };
 /** Where a BERTH_GPU_IN_USE came from: the gate, before the work started, or the work itself. */
 enum { BERTH_STAGE_NONE = 0, BERTH_STAGE_ADMISSION = 1, BERTH_STAGE_PLACEMENT = 2 };

@@ -27,6 +27,7 @@ enum class ErrorCode {
   unavailable = 13,     ///< The broker cannot be reached or started.
   system = 14,          ///< The operating system refused something, such as a write to a full disk.
   would_deadlock = 15,  ///< Leases that grow could only wait for one another.
+  preempted = 16,       ///< The job was ended to make way, and can be run again.
 };
 
 /// Where a `gpu_in_use` came from: the gate, before the work started, or the work itself.

@@ -6,9 +6,10 @@
 namespace berth {
 namespace {
 
-constexpr auto kCodeNames = std::to_array<std::string_view>(
-    {"busy", "timed_out", "queue_full", "gpu_in_use", "no_healthy_device", "never_fits", "invalid",
-     "cancelled", "closed", "denied", "no_device", "not_found", "unavailable", "system", "would_deadlock"});
+constexpr auto kCodeNames =
+    std::to_array<std::string_view>({"busy", "timed_out", "queue_full", "gpu_in_use", "no_healthy_device",
+                                     "never_fits", "invalid", "cancelled", "closed", "denied", "no_device",
+                                     "not_found", "unavailable", "system", "would_deadlock", "preempted"});
 
 }  // namespace
 
@@ -17,7 +18,9 @@ std::string_view to_string(ErrorCode code) noexcept {
   return index < kCodeNames.size() ? kCodeNames[index] : "system";
 }
 
-bool is_temporary(ErrorCode code) noexcept { return code <= ErrorCode::no_healthy_device; }
+bool is_temporary(ErrorCode code) noexcept {
+  return code <= ErrorCode::no_healthy_device || code == ErrorCode::preempted;
+}
 
 std::optional<ErrorCode> parse_error_code(std::string_view name) {
   for (size_t index = 0; index < kCodeNames.size(); ++index) {

@@ -121,6 +121,11 @@ void Broker::turn(Time now) {
     for (auto& [client, request] : admissions_.take_deferred()) on_message(client, std::move(request));
   }
   parts_.gate.advance(now);
+  if (parts_.gate.wants_gpu_back(now)) {
+    parts_.preemptions.make_way_for_desktop(parts_.gate.desktop_device(), now);
+    parts_.on_demand.advance(now);
+  }
+  parts_.bookings.advance(now);
   const bool can_match = recovered && running_ && parts_.monitor.is_ready();
   if (can_match) parts_.recovery->hold_devices_for_unknown_jobs(parts_.devices, now);
   if (can_match) parts_.room.match_devices();
@@ -140,6 +145,7 @@ Time Broker::next_deadline(Time now) const {
   return std::min({parts_.leases.next_deadline(), parts_.recovery->next_deadline(),
                    parts_.monitor.next_deadline(now), parts_.gate.next_deadline(),
                    parts_.room.next_deadline(now), parts_.scheduler.next_deadline(now),
+                   parts_.bookings.next_deadline(now), parts_.on_demand.next_deadline(now),
                    parts_.server.next_deadline(), desk_.next_deadline(), own_files_.next_refresh(),
                    ends_when_idle_ && idle_since_ != kNever ? idle_since_ + kIdleExit : kNever});
 }

@@ -20,21 +20,26 @@ BrokerParts::BrokerParts(BrokerSetup setup, const Hooks& hooks)
       server(loop, std::move(setup.listener), hooks.clients),
       room(config, devices, leases, server, counters,
            {[this](const Ticket& ticket, Time now) { return reporter.waiting(ticket, now); }, hooks.on_grant,
-            [this](LeaseId id) { on_demand.on_ended(id); }, [this](Time now) { return gate.check(now); }}),
+            [this](LeaseId id) { on_demand.on_ended(id); }, [this](Time now) { return gate.check(now); },
+            [this](Preemption preemption, Time now) { preempt(preemption, now); },
+            [this](Time now) { on_demand.advance(now); }}),
       monitor(loop, config, scheduler, devices, leases),
       events(config, server),
       pressure(config, devices, leases, server, events, counters),
       caps(leases, server, events, counters),
       health(config, devices, leases, room, events, std::move(setup.stored.health)),
-      gate(loop, config, devices, leases, monitor, room, events),
-      on_demand(config, devices, leases, room, server, events),
-      reporter(devices, leases, room, pressure, gate) {
+      gate(loop, config, devices, leases, monitor, room, events, setup.stored.gate),
+      on_demand(config, devices, leases, room, server, events, gate),
+      preemptions(config, leases, server, events, counters),
+      bookings(config, devices, leases, events, std::move(setup.stored.bookings)),
+      reporter(devices, leases, room, pressure, gate, bookings) {
+  scheduler.set_unloading(on_demand.for_scheduler());
   scheduler.set_quotas(config.quotas);
   connect_parts();
   if (setup.stored.set_aside) {
     damage_notice = formatted(
         "the lease store was damaged, and was moved to {}; running jobs' leases were rebuilt, but fences, "
-        "drains and leases from `berth reserve` were lost",
+        "drains, bookings and leases from `berth reserve` were lost",
         quote(*setup.stored.set_aside));
     log_line(*damage_notice);
   }
@@ -42,6 +47,7 @@ BrokerParts::BrokerParts(BrokerSetup setup, const Hooks& hooks)
     if (auto restored = leases.restore(std::move(record), 0); !restored) log_line(restored.error().message);
   }
   on_demand.restore_yields();
+  preemptions.restore();
   recovery.emplace(leases, paths.socket, setup.stored, monotonic_now());
 }
 
@@ -93,8 +99,22 @@ void BrokerParts::connect_parts() {
     if (!room.all().empty() && leases.check_stopped_holders(now)) has_news = true;
     store_findings(leases, config.sample_interval, now);
     report_overdue_leases(now);
-    on_demand.on_tick(now);
+    on_demand.advance(now);
+    room.refit_to_leftovers();
+    if (preemptions.give_up_on_stuck_jobs(now)) has_news = true;
   };
+}
+
+void BrokerParts::preempt(Preemption preemption, Time now) {
+  const BookingRecord* booking = bookings.find(preemption.for_whom);
+  const Ticket* waiter = room.find(preemption.for_whom);
+  const std::string name = booking != nullptr  ? booking->name
+                           : waiter != nullptr ? waiter->request.name
+                                               : "a job";
+  preemptions.preempt(*leases.find(preemption.victim),
+                      formatted("for {}{} ({})", booking != nullptr ? "the booking " : "", name,
+                                format_lease_id(preemption.for_whom)),
+                      now);
 }
 
 // berth did not start a program that holds a lease through the library, so it cannot end it either.

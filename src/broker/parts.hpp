@@ -7,7 +7,9 @@
 #include "broker/leases/recovery.hpp"
 #include "broker/reporter.hpp"
 #include "broker/sampling/monitor.hpp"
+#include "broker/waiting/bookings.hpp"
 #include "broker/waiting/on_demand.hpp"
+#include "broker/waiting/preemptions.hpp"
 #include "os/clock.hpp"
 #include "os/paths.hpp"
 
@@ -55,6 +57,8 @@ struct BrokerParts {
   HealthWatch health;
   Gatekeeper gate;
   OnDemand on_demand;
+  Preemptions preemptions;
+  Bookings bookings;
   Reporter reporter;
   std::optional<Recovery> recovery;
 
@@ -69,6 +73,7 @@ struct BrokerParts {
 
  private:
   void connect_parts();
+  void preempt(Preemption preemption, Time now);
   void report_overdue_leases(Time now);
 };
 

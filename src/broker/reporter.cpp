@@ -3,6 +3,8 @@
 #include "base/text.hpp"
 #include "broker/guards/cap_watch.hpp"
 #include "broker/leases/holders.hpp"
+#include "os/clock.hpp"
+#include "os/local_time.hpp"
 
 namespace berth {
 namespace {
@@ -49,6 +51,8 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   status.cap = cap_state_of(record, now);
   if (record.extras.max_bytes != 0) status.max_bytes = record.extras.max_bytes;
   status.cap_refusals = record.findings.cap_refusals;
+  status.preemptible = record.terms.preemptible;
+  status.is_preempted = record.findings.grace_ends.has_value();
   status.peak_is_partial = record.findings.peak_is_partial && status.cap != CapState::on;
   status.is_overdue = record.findings.is_overdue;
   status.ram_bytes = record.ram_bytes;
@@ -75,6 +79,36 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
 std::string Reporter::kept_for(const Ledger& ledger, LeaseId request) const {
   return formatted("{} is kept for {} ({}), which came first", ledger.name(),
                    room_.all().at(request).request.name, format_lease_id(request));
+}
+
+std::string Reporter::booked(const Ledger& ledger, const Acquire& asked, LeaseId id, Time now) const {
+  const BookingRecord* booking = bookings_.find(id);
+  if (booking == nullptr) return formatted("a booking of {} has just ended", ledger.name());
+  const std::string what =
+      formatted("{} is {} {} ({})", ledger.name(), booking->is_maintenance ? "drained for" : "booked for",
+                booking->name, format_lease_id(id));
+  const Duration until_then = std::chrono::milliseconds(booking->starts_ms - wall_clock_ms(now));
+  if (until_then <= Duration()) return formatted("{} until {}", what, local_time_with_zone(booking->ends_ms));
+  const bool may_start_before = asked.holder == Holder::job && !asked.terms.preemptible;
+  return formatted("{} from {}{}", what, local_time_with_zone(booking->starts_ms),
+                   may_start_before
+                       ? "; to start before that, give a --time-limit that ends by then, or --preemptible"
+                       : "");
+}
+
+std::string Reporter::making_way(LeaseId parent, LeaseId waiter) const {
+  const Scheduler& scheduler = leases_.scheduler_for(parent);
+  std::set<std::string> names;
+  for (const Hold& hold : scheduler.lease(waiter)->holds) {
+    for (const Ledger::Account& account : scheduler.ledgers()[hold.device].accounts()) {
+      const Holding* holding = leases_.find(account.lease);
+      if (holding != nullptr && holding->ending)
+        names.insert(formatted("{} ({})", holding->record.name, format_lease_id(account.lease)));
+    }
+  }
+  if (names.empty()) return "the memory that was freed for it is on its way";
+  return formatted("{}{} making way for it", *names.begin(),
+                   names.size() == 1 ? " is" : formatted(" and {} more are", names.size() - 1));
 }
 
 std::string Reporter::holders_of(LeaseId parent, DeviceSlot slot, HolderTexts& texts) {
@@ -125,6 +159,8 @@ Waiting Reporter::explain(const Ticket& ticket, Time now, HolderTexts& texts) {
                                                               : gate.message);
     }
     case WaitReason::drained: return because(reason, formatted("{} is drained", ledger.name()));
+    case WaitReason::booking: return because(reason, booked(ledger, asked, why.behind, now));
+    case WaitReason::preemption: return because(reason, making_way(asked.parent, asked.id));
     case WaitReason::start_alone:
       return because(reason, starts_alone(leases_.find(why.behind), why.behind, ledger));
     case WaitReason::unreachable: return because(reason, unreachable(why.device));
@@ -242,21 +278,29 @@ DeviceStatus Reporter::device_status(DeviceSlot slot) const {
   const Device& device = devices_[slot];
   const Ledger& ledger = leases_.scheduler_for(0).ledgers()[slot];
   DeviceStatus status{device.info.id, device.info.index, device.info.name, device.info.kind, ledger.state()};
-  status.reserved_bytes = ledger.reserved();
+  // Memory that is only kept for a waiter is still its old holder's.
+  Bytes claimed = 0;
+  for (const Ledger::Account& account : ledger.accounts()) claimed += account.is_claim ? account.reserved : 0;
+  status.reserved_bytes = ledger.reserved() - claimed;
   if (ledger.has_been_read()) {
     status.total_bytes = ledger.total();
     status.capacity_bytes = ledger.capacity();
   }
   status.problem = ledger.health().fence;
+  if (const BookingRecord* maintenance = bookings_.maintenance_of(slot);
+      maintenance != nullptr && status.state == DeviceState::open) {
+    status.state = DeviceState::drained;
+    status.problem = formatted("{}, until {}", maintenance->name, local_time_with_zone(maintenance->ends_ms));
+  }
   if (!device.problem.empty()) {
     status.problem = status.problem.value_or(device.problem);
     return status;
   }
-  status.charged_bytes = ledger.charged();
+  status.charged_bytes = ledger.charged() - claimed;
   status.used_bytes = ledger.used();
   status.foreign_bytes = ledger.foreign();
   status.available_bytes =
-      ledger.state() == DeviceState::open && !ledger.is_shut_by_compute_mode() ? ledger.available() : 0;
+      status.state == DeviceState::open && !ledger.is_shut_by_compute_mode() ? ledger.available() : 0;
   status.compute_mode = ledger.compute_mode();
   status.pressure = pressure_.level_of(slot);
   status.foreign = device.foreign;
@@ -278,6 +322,18 @@ Status Reporter::status(Time now, size_t max_waiting) {
   status.reclaimed.assign(leases_.reclaimed().begin(), leases_.reclaimed().end());
   status.gate = gate_.report(now);
   status.backlog = backlog_by_user();
+  for (const BookingRecord& booking : bookings_.all()) {
+    BookingStatus& shown = status.bookings.emplace_back(BookingStatus{booking.id,
+                                                                      booking.name,
+                                                                      booking.uid,
+                                                                      {},
+                                                                      booking.devices[0].bytes,
+                                                                      booking.starts_ms,
+                                                                      booking.ends_ms,
+                                                                      booking.exclusive,
+                                                                      booking.is_maintenance});
+    for (const GrantedDevice& device : booking.devices) shown.devices.push_back(device.id);
+  }
   HolderTexts texts;
   status.waiting_count = room_.all().size();
   for (const LeaseId id : order_of_service(max_waiting)) {
@@ -287,7 +343,7 @@ Status Reporter::status(Time now, size_t max_waiting) {
     status.waiting.push_back({id, asked.name, asked.terms.uid, known_pid(ticket.owner), why.wanted_bytes,
                               asked.gpus, asked.priority, asked.parent, why.reason, std::move(why.detail),
                               ticket.waited(now), job_number(asked.extras), asked.ram_bytes,
-                              queue_id(asked.extras)});
+                              queue_id(asked.extras), asked.terms.preemptible});
   }
   return status;
 }

@@ -2,6 +2,7 @@
 
 #include "broker/guards/gatekeeper.hpp"
 #include "broker/guards/pressure_watch.hpp"
+#include "broker/waiting/bookings.hpp"
 
 namespace berth {
 
@@ -9,8 +10,13 @@ namespace berth {
 class Reporter {
  public:
   Reporter(const DeviceTable& devices, LeaseTable& leases, const WaitingRoom& room,
-           const PressureWatch& pressure, const Gatekeeper& gate)
-      : devices_(devices), leases_(leases), room_(room), pressure_(pressure), gate_(gate) {}
+           const PressureWatch& pressure, const Gatekeeper& gate, const Bookings& bookings)
+      : devices_(devices),
+        leases_(leases),
+        room_(room),
+        pressure_(pressure),
+        gate_(gate),
+        bookings_(bookings) {}
 
   [[nodiscard]] Status status(Time now, size_t max_waiting);
   [[nodiscard]] Waiting waiting(const Ticket& ticket, Time now);
@@ -21,6 +27,9 @@ class Reporter {
   void on_client_closed(ClientId client) { backlogs_.erase(client); }
 
  private:
+  [[nodiscard]] std::string booked(const Ledger& ledger, const Acquire& asked, LeaseId booking,
+                                   Time now) const;
+  [[nodiscard]] std::string making_way(LeaseId parent, LeaseId waiter) const;
   [[nodiscard]] std::vector<UserBacklog> backlog_by_user() const;
   /// Counts the jobs that runners have yet to show to the broker.
   void add_backlogs(const Ticket& ticket, Waiting& waiting) const;
@@ -41,6 +50,7 @@ class Reporter {
   const WaitingRoom& room_;
   const PressureWatch& pressure_;
   const Gatekeeper& gate_;
+  const Bookings& bookings_;
   std::unordered_map<LeaseId, std::uint32_t> places_;
   std::map<ClientId, std::pair<Uid, Backlog>> backlogs_;
   /// The place of each runner's last request.

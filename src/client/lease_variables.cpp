@@ -30,8 +30,9 @@ void drop_lease_variables(Environment& environment) {
   }
   const std::string caps = environment.get(kOwnCaps).value_or("");
   for (const std::string_view cap : split(caps, ' ')) std::erase(environment.entries(), cap);
-  for (const char* name : {"BERTH_LEASE", "BERTH_DEVICES", "BERTH_VRAM_BYTES", "BERTH_VRAM_FRACTION",
-                           "BERTH_RESULT", kOwnCaps, kCapFolderVariable, kCapBytesVariable}) {
+  for (const char* name :
+       {"BERTH_LEASE", "BERTH_DEVICES", "BERTH_VRAM_BYTES", "BERTH_VRAM_FRACTION", "BERTH_RESULT",
+        "BERTH_PREEMPTIONS", kOwnCaps, kCapFolderVariable, kCapBytesVariable}) {
     environment.unset(name);
   }
 }

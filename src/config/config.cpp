@@ -135,6 +135,7 @@ void read_gate(Section& section, GateConfig& gate) {
   section.flag("enabled", gate.enabled);
   section.command("probe", gate.probe);
   section.text("device", gate.device);
+  gate.preempts = section.choice("on_close", {"wait", "preempt"}) == 1;
   section.duration("sample_interval", gate.settings.sample_interval, 1ms, 1h);
   section.duration("clear_hold", gate.settings.clear_hold, 0s);
   Bytes min_free = 10 * kGiB;
@@ -211,6 +212,10 @@ void read_top(Section& top, Config& config) {
     top.reject("max_time_limit", "zero would end every job at once; for no limit write \"none\"");
   top.limit("max_start_alone", config.max_start_alone);
   top.duration("kill_grace", config.kill_grace, 0s, 1h);
+  top.count("max_preemptions", config.max_preemptions, 1, 1'000'000);
+  top.duration("max_preempt_grace", config.scheduler.max_preempt_grace, 0s, 1h);
+  top.limit("max_booking", config.max_booking);
+  top.limit("max_booking_ahead", config.max_booking_ahead);
   top.duration("sample_interval", config.sample_interval, 1ms, 1h);
   Duration driver_linger{};
   top.limit("driver_linger", driver_linger);

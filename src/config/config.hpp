@@ -23,6 +23,8 @@ struct GateConfig {
   GateSettings settings;
   /// If not, it depends on the device's size.
   bool sets_min_free = false;
+  /// Closing it also preempts jobs and has servers unload.
+  bool preempts = false;
 };
 
 struct EventCommand {
@@ -75,6 +77,11 @@ struct Config {
   Duration settle_time = std::chrono::seconds(5);
   Duration on_demand_timeout = std::chrono::seconds(30);
   std::vector<ForeignServer> foreign_servers;
+
+  /// The grace of a job that has asked for this much, if for any.
+  [[nodiscard]] Duration preempt_grace(std::optional<Duration> asked) const {
+    return std::min(asked.value_or(kill_grace), scheduler.max_preempt_grace);
+  }
 };
 
 /// `path` is only for messages.

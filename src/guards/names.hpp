@@ -22,12 +22,15 @@ enum class EventKind : std::uint8_t {
   regrowth,
   overdue,
   capped,
+  preempted,
+  booking,
   /// A kind that only a later broker knows.
   unknown,
 };
 constexpr auto names_of(EventKind /*kind*/) {
   return names("granted", "released", "pressure", "overrun", "fault", "fenced", "drained", "resumed",
-               "unreachable", "reachable", "gate", "on_demand", "regrowth", "overdue", "capped", "unknown");
+               "unreachable", "reachable", "gate", "on_demand", "regrowth", "overdue", "capped", "preempted",
+               "booking", "unknown");
 }
 constexpr EventKind if_unknown(EventKind /*kind*/) { return EventKind::unknown; }
 

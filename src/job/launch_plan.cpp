@@ -72,6 +72,8 @@ LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment 
                        {"BERTH_ATTEMPT", std::to_string(facts.attempt)},
                        {"BERTH_ARRAY_INDEX", index}});
   }
+  if (facts.job != 0 || spec.request.terms.preemptible)
+    environment.set("BERTH_PREEMPTIONS", std::to_string(granted.lease.extras.preemptions));
   std::vector<std::string> ids;
   for (const GrantedDevice& device : granted.lease.devices) ids.push_back(device.id);
   if (spec.mps) {
@@ -89,6 +91,14 @@ LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment 
 std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& granted, bool is_quiet) {
   std::vector<std::string> notices;
   if (spec.mps) notices.push_back(mps_notice(mps_config_for(*spec.mps, granted.lease)));
+  if (const Terms& terms = granted.lease.terms;
+      terms.preemptible && spec.request.extras.preempt_grace > terms.preempt_grace)
+    notices.push_back(formatted("its --preempt-grace is cut to {}, which is this site's max_preempt_grace",
+                                format_duration(terms.preempt_grace)));
+  if (spec.request.terms.preemptible && !granted.lease.extras.knows_preemption)
+    notices.emplace_back(
+        "the broker is too old to preempt it; restart that with `berth broker stop --force`, which ends no "
+        "job");
   const bool tells_of_cap = spec.request.extras.cap == CapWish::on || !is_quiet;
   if (tells_of_cap && wants_cap(spec, granted) && !granted.lease.can_be_capped())
     notices.push_back(explain_lack_of_cap(granted.lease));

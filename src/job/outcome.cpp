@@ -24,6 +24,7 @@ void Outcome::read_log(const std::string& path, std::uint64_t offset) {
 int Outcome::exit_status() const {
   if (start_error != 0) return cannot_run("", start_error).exit_status;
   if (ended_by == EndedBy::time_limit) return kExitTimeLimit;
+  if (ended_by == EndedBy::preemption) return kExitPreempted;
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 

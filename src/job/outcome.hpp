@@ -6,11 +6,20 @@
 namespace berth {
 
 constexpr int kExitTimeLimit = 124;
+constexpr int kExitPreempted = 75;
 
 /// Who ended a job. Records store it by number, so it is only ever added to.
-enum class EndedBy : std::uint8_t { itself, time_limit, overrun, cancel, signal_to_keeper, ram_overrun };
+enum class EndedBy : std::uint8_t {
+  itself,
+  time_limit,
+  overrun,
+  cancel,
+  signal_to_keeper,
+  ram_overrun,
+  preemption
+};
 constexpr auto names_of(EndedBy /*cause*/) {
-  return names("itself", "time_limit", "overrun", "cancel", "signal", "ram_overrun");
+  return names("itself", "time_limit", "overrun", "cancel", "signal", "ram_overrun", "preempted");
 }
 
 /// What is known of the memory that a job did not get.
@@ -73,7 +82,7 @@ struct Outcome {
   }
   /// It ran out inside its own lease, because another had taken the memory.
   [[nodiscard]] bool was_crowded_out() const { return ran_out_of_memory() && shortfall.is_anothers_doing(); }
-  /// As a shell would show it, or 124 for a time limit.
+  /// As a shell would show it, or 124 for a time limit and 75 for a preemption.
   [[nodiscard]] int exit_status() const;
   [[nodiscard]] Measurement measurement(Bytes granted, bool had_whole_device) const;
 };

@@ -13,6 +13,7 @@ enum class Cause : std::uint8_t {
   // Why it waits.
   order,
   at_once,
+  not_before,
   no_broker,
   store,
   dependency,
@@ -36,8 +37,8 @@ enum class Cause : std::uint8_t {
   unseen,
 };
 constexpr auto names_of(Cause /*cause*/) {
-  return names("", "order", "at_once", "no_broker", "store", "dependency", "slurm", "node", "host",
-               "lingering", "overrun", "exit", "signal", "time_limit", "out_of_memory", "out_of_ram",
+  return names("", "order", "at_once", "not_before", "no_broker", "store", "dependency", "slurm", "node",
+               "host", "lingering", "overrun", "exit", "signal", "time_limit", "out_of_memory", "out_of_ram",
                "gpu_in_use", "terminated", "no_folder", "cannot_run", "cancelled", "unseen");
 }
 

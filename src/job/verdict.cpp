@@ -41,6 +41,13 @@ Verdict judge(const Outcome& outcome, const Chances& chances) {
   const auto exit_code = outcome.folder_is_gone ? std::nullopt : std::optional(outcome.exit_status());
   if (outcome.ended_by == EndedBy::cancel)
     return {Ending::cancelled, Cause::cancelled, outcome.why, exit_code};
+  // Whatever it exited with, it has not finished: a job that saves its work on the signal exits with 0.
+  if (outcome.ended_by == EndedBy::preemption)
+    return {.ending = Ending::failed,
+            .reason = ErrorCode::preempted,
+            .detail = "it was preempted",
+            .exit_code = exit_code,
+            .was_preempted = true};
   if (outcome.succeeded() && !outcome.found_gpu_in_use) {
     if (outcome.overran) return {Ending::succeeded, Cause::overrun, "it overran its lease", exit_code};
     return {Ending::succeeded, Cause::none, "", exit_code};

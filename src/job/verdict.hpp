@@ -27,12 +27,15 @@ struct Verdict {
   /// The reason as a line for people.
   std::string detail;
   std::optional<int> exit_code;
-  /// At most one of these three is set. With none, the job is over.
+  /// At most one of these four is set. With none, the job is over.
   std::optional<ChosenSize> runs_again_at;
   bool uses_a_retry = false;
   bool reruns_at_same_size = false;
+  bool was_preempted = false;
 
-  [[nodiscard]] bool runs_again() const { return runs_again_at || uses_a_retry || reruns_at_same_size; }
+  [[nodiscard]] bool runs_again() const {
+    return runs_again_at || uses_a_retry || reruns_at_same_size || was_preempted;
+  }
 };
 
 /// Decides only: it reads and writes nothing.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "client/broker_link.hpp"
 #include "config/config.hpp"
 #include "os/side_command.hpp"
@@ -17,14 +19,20 @@ class ForeignServers {
   /// next.
   Time on_message(BrokerLink& link, const BrokerMessage* message);
   /// The next broker has to be told of them again.
-  void on_new_connection() { offered_ = false; }
+  void on_new_connection() { offered_.clear(); }
+  /// For a process that reaps all its children itself.
+  void note_exit(pid_t pid, int wait_status) {
+    if (running_) running_->note_exit(pid, wait_status);
+  }
 
  private:
   void offer(BrokerLink& link, LeaseId id);
 
   void (*say_)(std::string_view);
   std::vector<ForeignServer> servers_;
-  bool offered_ = false;
+  Time read_at_ = kLongAgo;
+  /// The requests for which the broker has been told of them.
+  std::set<LeaseId> offered_;
   LeaseId waiter_ = 0;
   std::optional<SideCommand> running_;
 };

@@ -9,6 +9,7 @@
 
 #include "keeper/cap_folder.hpp"
 #include "keeper/job_control.hpp"
+#include "keeper/preemption_listener.hpp"
 #include "os/clock.hpp"
 #include "os/members.hpp"
 
@@ -151,6 +152,8 @@ Result<Outcome> Front::wait_without_keeper(const Granted& granted) {
     on_note({Kind::ending, static_cast<int>(cause), ending_notice(lease, why)});
   };
   JobControl control(JobControl::Rules::of(granted), {[&] { return find_members(lease); }, say_, on_ending});
+  constexpr Duration kListenInterval = std::chrono::milliseconds(200);
+  PreemptionListener listener(paths_);
   for (;;) {
     int status = 0;
     const pid_t changed = command_pid_ == 0 ? -1 : waitpid(command_pid_, &status, WNOHANG | WUNTRACED);
@@ -166,8 +169,12 @@ Result<Outcome> Front::wait_without_keeper(const Granted& granted) {
       return outcome_;
     }
     if (changed > 0) stop_like_the_command(WSTOPSIG(status));
+    const Time now = monotonic_now();
+    if (const auto order = listener.order_for(lease.token, now)) control.preempt(*order);
     const auto signal =
-        wait_readable(signals_.get(), control.next_deadline()) ? read_signal(signals_.get()) : std::nullopt;
+        wait_readable(signals_.get(), std::min(control.next_deadline(), now + kListenInterval))
+            ? read_signal(signals_.get())
+            : std::nullopt;
     if (signal && should_forward(*signal)) control.forward(command_pid_, signal->number);
     if (!signal) control.advance(monotonic_now());
   }

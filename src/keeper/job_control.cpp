@@ -3,6 +3,7 @@
 #include <csignal>
 #include <utility>
 
+#include "base/text.hpp"
 #include "berth/mps.hpp"
 #include "os/clock.hpp"
 #include "os/members.hpp"
@@ -13,15 +14,49 @@ namespace {
 
 constexpr Duration kKillInterval = std::chrono::milliseconds(100);
 
+bool handles_signal(ProcessId process, int signal) {
+  const std::string status = read_file(formatted("/proc/{}/status", process.pid)).value_or("");
+  for (const std::string_view line : split(status, '\n')) {
+    if (line.starts_with("SigCgt:"))
+      return (to_integer<std::uint64_t>(trim(line.substr(7)), 16).value_or(0) >> (signal - 1) & 1U) != 0;
+  }
+  return false;
+}
+
 }  // namespace
 
 void JobControl::end(EndedBy cause, const std::string& why) {
-  if (!std::exchange(is_ending_, true) && hooks_.on_ending) hooks_.on_ending(cause, why);
+  if (cause_ && cause_ != EndedBy::preemption) return;
+  if (grace_ends_) {
+    grace_ends_ = std::min(*grace_ends_, monotonic_now() + rules_.kill_grace);
+    next_signal_ = last_signal_ == 0 ? kLongAgo : std::min(next_signal_, *grace_ends_);
+    own_signal_ = 0;
+  }
+  cause_ = cause;
+  if (hooks_.on_ending) hooks_.on_ending(cause, why);
+}
+
+void JobControl::preempt(const Terminate& order) {
+  if (cause_) return;
+  end(EndedBy::preemption, order.why);
+  own_signal_ = order.signal == SIGTERM ? 0 : order.signal;
+  grace_ends_ = order.grace_ends;
+}
+
+void JobControl::note_command_ended() {
+  own_signal_ = 0;
+  if (last_signal_ == 0) next_signal_ = kLongAgo;
+}
+
+bool JobControl::send_own_signal(std::vector<ProcessId> members) {
+  std::erase_if(members, [&](ProcessId member) { return !handles_signal(member, own_signal_); });
+  signal_members(members, std::exchange(own_signal_, 0));
+  return !members.empty();
 }
 
 void JobControl::advance(Time now) {
-  if (now >= rules_.time_limit_ends) end(EndedBy::time_limit);
-  if (!is_ending_ || now < next_signal_) return;
+  if (now >= rules_.time_limit_ends && !cause_) end(EndedBy::time_limit);
+  if (!cause_ || now < next_signal_) return;
   try {
     send_next_signal();
   } catch (const CannotLook&) {
@@ -31,11 +66,16 @@ void JobControl::advance(Time now) {
 
 void JobControl::send_next_signal() {
   const std::vector<ProcessId> members = hooks_.find_members();
+  if (own_signal_ != 0 && send_own_signal(members)) {
+    next_signal_ = grace_ends_.value_or(kLongAgo);
+    return;
+  }
   const int signal = last_signal_ == 0 ? SIGTERM : SIGKILL;
   if (std::exchange(last_signal_, signal) != signal) leave_mps(members);
   signal_members(members, signal);
   // Leaving MPS can take seconds, which must not come out of the grace period.
   next_signal_ = monotonic_now() + (signal == SIGTERM ? rules_.kill_grace : kKillInterval);
+  if (signal == SIGTERM && grace_ends_) next_signal_ = *grace_ends_;
 }
 
 void JobControl::forward(pid_t target, int signal) const {

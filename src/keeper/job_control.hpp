@@ -29,7 +29,8 @@ class JobControl {
     std::function<std::vector<ProcessId>()> find_members;
     /// Takes a line for the job's user.
     std::function<void(std::string_view)> say;
-    /// Called once, before the first signal. It may be empty.
+    /// Called before the first signal, and again if a cancel takes the place of a preemption. It may be
+    /// empty.
     std::function<void(EndedBy, const std::string& why)> on_ending;
   };
 
@@ -37,20 +38,29 @@ class JobControl {
 
   /// The next advance() begins to end the job, unless that is under way already.
   void end(EndedBy cause, const std::string& why = "");
+  /// The same, but with the job's own signal and grace. That signal goes only to the processes that handle
+  /// it, and if none does the job is sent TERM instead.
+  void preempt(const Terminate& order);
+  /// What a command leaves behind has no use for the rest of its grace, so it is sent TERM.
+  void note_command_ended();
   /// Ends the job at its time limit, and sends the signals that are due.
   void advance(Time now);
-  [[nodiscard]] Time next_deadline() const { return is_ending_ ? next_signal_ : rules_.time_limit_ends; }
-  [[nodiscard]] bool is_ending() const { return is_ending_; }
+  [[nodiscard]] Time next_deadline() const { return cause_ ? next_signal_ : rules_.time_limit_ends; }
+  [[nodiscard]] bool is_ending() const { return cause_.has_value(); }
   /// Passes a signal on to `target`, which must be the caller's own unreaped child, or that child's group.
   void forward(pid_t target, int signal) const;
 
  private:
   void send_next_signal();
+  [[nodiscard]] bool send_own_signal(std::vector<ProcessId> members);
   void leave_mps(std::span<const ProcessId> members) const;
 
   Rules rules_;
   Hooks hooks_;
-  bool is_ending_ = false;
+  std::optional<EndedBy> cause_;
+  /// For a preemption: the signal that is still to be sent in place of TERM, and when the grace ends.
+  int own_signal_ = 0;
+  std::optional<Time> grace_ends_;
   Time next_signal_ = kLongAgo;
   int last_signal_ = 0;
 };

@@ -210,8 +210,9 @@ class Keeper {
   }
 
   void on_message(const BrokerMessage& message, Time now) {
-    if (const auto* terminate = std::get_if<Terminate>(&message))
-      control_.end(cause_of(*terminate), terminate->why);
+    const auto* terminate = std::get_if<Terminate>(&message);
+    if (terminate != nullptr && terminate->grace_ends) control_.preempt(*terminate);
+    if (terminate != nullptr && !terminate->grace_ends) control_.end(cause_of(*terminate), terminate->why);
     if (const auto* notice = std::get_if<Notice>(&message)) tell_({Kind::notice, 0, notice->text});
     if (const auto* demand = std::get_if<Demand>(&message)) hooks_.on_demand(*demand, now);
     if (cap_) cap_->on_message(message);
@@ -275,6 +276,7 @@ class Keeper {
     if (!WIFCONTINUED(status)) {
       command_pid_ = 0;
       command_status_ = status;
+      control_.note_command_ended();
     }
     if (std::exchange(stopped_, false)) {
       // The front has stopped too, or is about to: the note cancels a stop to come, the signal ends one under
@@ -307,9 +309,12 @@ class Keeper {
   }
 
   void on_ending(EndedBy cause, const std::string& why) {
-    tell_({Kind::ending, static_cast<int>(cause), ending_notice(granted_.lease, why)});
+    // A command that had finished must not be run again because what it left behind was preempted.
+    const bool is_too_late = cause == EndedBy::preemption && command_pid_ == 0;
+    tell_({is_too_late ? Kind::notice : Kind::ending, static_cast<int>(cause),
+           ending_notice(granted_.lease, why)});
     hooks_.stop();
-    if (command_.on_cancel.empty()) return;
+    if (command_.on_cancel.empty() || hook_spared_until_ != kLongAgo) return;
     const auto hook = spawn({.program = command_.shell,
                              .arguments = shell_command(command_.on_cancel, command_.shell),
                              .environment = job_.environment,

@@ -51,6 +51,8 @@ void fields(auto& field, Terms& terms) {
   size_field(field, terms);
   field("service", terms.service)("untracked", terms.untracked)("time_limit_ms", terms.time_limit);
   field("start_alone", terms.starts_alone);
+  if (std::is_same_v<decltype(field), FieldReader&> || terms.preemptible)
+    field("preemptible", terms.preemptible)("preempt_grace_ms", terms.preempt_grace);
 }
 void fields(auto& field, HolderTraits& extras) {
   field("has_ready_command", extras.has_ready_command)("ready_timeout_ms", extras.ready_timeout);
@@ -59,6 +61,11 @@ void fields(auto& field, HolderTraits& extras) {
   if (std::is_same_v<decltype(field), FieldReader&> || extras.queue != 0) field("queue", extras.queue);
   if (std::is_same_v<decltype(field), FieldReader&> || extras.cap != CapWish::by_config)
     field("cap", extras.cap)("max_bytes", ByteCount{extras.max_bytes});
+  if (std::is_same_v<decltype(field), FieldReader&> || extras.knows_preemption) {
+    field("knows_preemption", extras.knows_preemption)("preempt_signal", extras.preempt_signal);
+    field("preempt_grace_ms", extras.preempt_grace)("preemptions", extras.preemptions);
+    field("makes_way_for_desktop", extras.makes_way_for_desktop)("has_leftovers", extras.has_leftovers);
+  }
 }
 void fields(auto& field, GateSample& sample) {
   field("quns", sample.quns)("freeMiB", sample.free_mib)("util3d", sample.util3d);
@@ -86,6 +93,7 @@ void fields(auto& field, LeaseFindings& found) {
   field("peak_is_partial", found.peak_is_partial)("credits", found.credits)("yielded_to", found.yielded_to);
   field("size_is_unknown", found.size_is_unknown)("overdue", found.is_overdue);
   field("cap", found.cap)("cap_refusals", found.cap_refusals);
+  field("grace_ends_ns", found.grace_ends)("why_preempted", found.why_preempted);
 }
 void fields(auto& field, LeaseRecord& lease) {
   field("id", LeaseName{lease.id})("token", lease.token)("holder", lease.holder)("name", lease.name);
@@ -123,12 +131,22 @@ void fields(auto& field, LeaseStatus& lease) {
   field("ram_peak_bytes", lease.ram_peak_bytes)("ram_overrun", lease.ram_overrun);
   field("queue", lease.queue)("peak_is_partial", lease.peak_is_partial)("overdue", lease.is_overdue);
   field("cap", lease.cap)("max_bytes", lease.max_bytes)("cap_refusals", lease.cap_refusals);
+  field("preemptible", lease.preemptible)("preempted", lease.is_preempted);
 }
 void fields(auto& field, WaiterStatus& waiter) {
   field("id", LeaseName{waiter.id})("name", waiter.name)("uid", waiter.uid)("pid", waiter.pid);
   field("bytes", waiter.bytes)("gpus", waiter.gpus)("priority", waiter.priority);
   field("parent", LeaseName{waiter.parent})("reason", waiter.reason)("detail", waiter.detail);
   field("waited_ms", waiter.waited)("job", waiter.job)("ram_bytes", waiter.ram_bytes)("queue", waiter.queue);
+  field("preemptible", waiter.preemptible);
+}
+template <OneOf<BookingRecord, BookingStatus> Booking>
+void fields(auto& field, Booking& booking) {
+  field("id", LeaseName{booking.id})("name", booking.name)("uid", booking.uid)("devices", booking.devices);
+  if constexpr (std::is_same_v<Booking, BookingStatus>) field("bytes", booking.bytes);
+  if constexpr (std::is_same_v<Booking, BookingRecord>) field("token", booking.token);
+  field("starts_ms", booking.starts_ms)("ends_ms", booking.ends_ms)("exclusive", booking.exclusive);
+  field("maintenance", booking.is_maintenance);
 }
 void fields(auto& field, BrokerStatus& broker) {
   field("pid", broker.pid)("uid", broker.uid)("version", broker.version)("socket", broker.socket);
@@ -140,7 +158,7 @@ void fields(auto& field, Status& status) {
   field("notices", status.notices)("waiting_count", status.waiting_count)("backlog", status.backlog);
   field("counters", status.counters)("pressure_warning", status.pressure_warning);
   field("pressure_critical", status.pressure_critical)("ram", status.ram)("driver_ok", status.driver_ok);
-  field("config_ok", status.config_ok);
+  field("config_ok", status.config_ok)("bookings", status.bookings);
 }
 void fields(auto& field, Acquire& acquire) {
   field("token", acquire.token)("holder", acquire.holder)("name", acquire.name);
@@ -153,9 +171,10 @@ void fields(auto& field, Acquire& acquire) {
   field("profile", acquire.profile)("id", LeaseName{acquire.id})("arrived_ns", acquire.arrived);
   field("ram_bytes", ByteCount{acquire.ram_bytes})("check_only", acquire.check_only);
   field("up_to_quota", acquire.up_to_quota)("held_back_ms", acquire.held_back);
-  field("takes_all_visible", acquire.takes_all_visible)("avoid", acquire.avoid);
+  field("takes_all_visible", acquire.takes_all_visible)("avoid", acquire.avoid)("takes_leftovers",
+                                                                                acquire.takes_leftovers);
 }
-template <OneOf<Accept, Query, Lingering, Finish, Offer, Attached, Released, Ready> Message>
+template <OneOf<Accept, Query, Lingering, Finish, Offer, Attached, Released, Ready, Preempt> Message>
 void fields(auto& field, Message& message) {
   field("id", LeaseName{message.id});
 }
@@ -187,7 +206,8 @@ void fields(auto& field, Refused& refused) {
 }
 void fields(auto& field, Terminate& terminate) {
   field("id", LeaseName{terminate.id})("why", terminate.why)("overrun", terminate.overrun);
-  field("ram_overrun", terminate.ram_overrun);
+  field("ram_overrun", terminate.ram_overrun)("grace_ends_ns", terminate.grace_ends);
+  field("signal", terminate.signal)("token", terminate.token);
 }
 void fields(auto& field, CancelOutcome& outcome) {
   field("id", LeaseName{outcome.id})("error", outcome.error)("ending", outcome.ending);
@@ -229,7 +249,7 @@ void fields(auto& field, WaitBucket& bucket) { field("le_s", bucket.le_s)("count
 void fields(auto& field, Counters& counters) {
   field("grants", counters.grants)("overruns", counters.overruns)("refusals", counters.refusals);
   field("wait_histogram", counters.wait_histogram)("wait_sum_s", counters.wait_sum_s);
-  field("cap_refusals", counters.cap_refusals);
+  field("cap_refusals", counters.cap_refusals)("preemptions", counters.preemptions);
 }
 void fields(auto& field, EndedLease& lease) {
   field("id", LeaseName{lease.id})("name", lease.name)("uid", lease.uid)("job", lease.job);
@@ -256,6 +276,13 @@ void fields(auto& field, CapReport& report) {
   field("refusals", report.refusals)("refused_bytes", ByteCount{report.refused_bytes});
 }
 void fields(auto& field, CheckCap& check) { field("id", LeaseName{check.id})("processes", check.processes); }
+void fields(auto& field, StandIn& stand_in) { field("token", stand_in.token); }
+void fields(auto& field, SetGate& change) { field("mode", change.mode)("lasts_ms", change.lasts); }
+void fields(auto& field, Book& book) {
+  field("request", book.request)("starts_ms", book.starts_ms)("length_ms", book.length)("uid", book.uid);
+  field("maintenance", book.is_maintenance);
+}
+void fields(auto& field, Booked& booked) { field("booking", booked.booking)("notices", booked.notices); }
 void fields(auto& field, HistoryReply& reply) { field("leases", reply.leases); }
 
 }  // namespace berth

@@ -66,6 +66,18 @@ struct HolderTraits {
   CapWish cap = CapWish::by_config;
   /// Its cap may have the lease grow up to this, on each device. Zero if the lease does not grow.
   Bytes max_bytes = 0;
+  /// Its keeper knows a preemption from a cancel.
+  bool knows_preemption = false;
+  /// What it is sent when it is preempted, and how long it then has. The defaults are TERM and kill_grace.
+  int preempt_signal = 0;
+  std::optional<Duration> preempt_grace;
+  /// How often the job has been preempted before.
+  std::uint32_t preemptions = 0;
+  /// It asked to be preemptible. That holds for the desktop even once it counts as ordinary. The broker sets
+  /// it.
+  bool makes_way_for_desktop = false;
+  /// It asked for a whole GPU, and has what the services leave of one. The broker sets it.
+  bool has_leftovers = false;
 
   bool operator==(const HolderTraits&) const = default;
 };
@@ -90,6 +102,9 @@ struct LeaseFindings {
   /// These two are as its keeper last reported them.
   CapState cap = CapState::off;
   std::uint64_t cap_refusals = 0;
+  /// If it is being preempted: when its grace ends, and the line for its user.
+  std::optional<Time> grace_ends;
+  std::string why_preempted;
 
   bool operator==(const LeaseFindings&) const = default;
 };
@@ -130,6 +145,23 @@ struct LeaseRecord {
   [[nodiscard]] Bytes bytes_on_each() const {
     return std::ranges::min_element(devices, {}, &GrantedDevice::bytes)->bytes;
   }
+};
+
+/// Memory that is kept for a user, or for maintenance, from one time of day to another.
+struct BookingRecord {
+  /// It is numbered like a lease.
+  LeaseId id = 0;
+  Token token = 0;
+  /// For maintenance, the reason.
+  std::string name;
+  /// Whose it is, or for maintenance who made it.
+  Uid uid = 0;
+  std::vector<GrantedDevice> devices;
+  bool exclusive = false;
+  bool is_maintenance = false;
+  /// Since 1970.
+  std::int64_t starts_ms = 0;
+  std::int64_t ends_ms = 0;
 };
 
 }  // namespace berth

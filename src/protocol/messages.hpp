@@ -65,6 +65,8 @@ struct Acquire {
   bool takes_all_visible = false;
   /// The ids of devices that are left out, unless the request could then never be granted.
   std::vector<std::string> avoid;
+  /// For a whole GPU: if every GPU has a service on it, what the services leave of one will do.
+  bool takes_leftovers = false;
 };
 struct Accept {
   static constexpr std::string_view kOp = "accept";
@@ -206,10 +208,41 @@ struct Freed {
   std::optional<std::string> failure;
 };
 
+/// Has a running job make way, as if it were preemptible.
+struct Preempt {
+  static constexpr std::string_view kOp = "preempt";
+  LeaseId id = 0;
+};
+/// From whoever stands in for a job's killed keeper. If the job is preempted, this connection is sent the
+/// Terminate. Not answered.
+struct StandIn {
+  static constexpr std::string_view kOp = "stand_in";
+  Token token = 0;
+};
+enum class GateMode : std::uint8_t { automatic, closed, open };
+constexpr auto names_of(GateMode /*mode*/) { return names("auto", "close", "open"); }
+/// Switches the gate by hand, or gives it back to its probe.
+struct SetGate {
+  static constexpr std::string_view kOp = "set_gate";
+  GateMode mode = GateMode::automatic;
+  Duration lasts = kForever;
+};
+struct Book {
+  static constexpr std::string_view kOp = "book";
+  /// Its token, name, size and choice of devices count. For maintenance, each device that it names is booked.
+  Acquire request;
+  /// Since 1970.
+  std::int64_t starts_ms = 0;
+  Duration length{};
+  /// For an administrator: whose it is to be.
+  std::optional<Uid> uid;
+  bool is_maintenance = false;
+};
+
 using ClientMessage =
     std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew, Cancel,
                  GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed, Ready, CanFree, Freed,
-                 Withdraw, GetUsage, GetHistory, Backlog, Change, CapReport>;
+                 Withdraw, GetUsage, GetHistory, Backlog, Change, CapReport, Preempt, StandIn, SetGate, Book>;
 
 // From the broker.
 
@@ -288,6 +321,17 @@ struct Terminate {
   /// It used more of a device than it reserved.
   bool overrun = false;
   bool ram_overrun = false;
+  /// Set for a preemption. Whatever is left of the job at this time is killed.
+  std::optional<Time> grace_ends;
+  /// For a preemption: the job's signal, or zero for TERM; and its lease's token.
+  int signal = 0;
+  Token token = 0;
+};
+struct Booked {
+  static constexpr std::string_view kOp = "booked";
+  BookingRecord booking;
+  /// What may delay it.
+  std::vector<std::string> notices;
 };
 /// To a holder: someone else released its lease.
 struct Released {
@@ -384,6 +428,6 @@ struct Unknown {
 
 using BrokerMessage = std::variant<Granted, Waiting, Offer, Refused, Done, Attached, Terminate, Released,
                                    Stopping, Cancelled, StatusReply, Pong, Notice, Demand, EventReport,
-                                   GateReply, FeedAccepted, Usage, HistoryReply, CheckCap, Unknown>;
+                                   GateReply, FeedAccepted, Usage, HistoryReply, CheckCap, Booked, Unknown>;
 
 }  // namespace berth

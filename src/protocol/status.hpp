@@ -91,6 +91,9 @@ struct LeaseStatus {
   /// The size that it may grow to.
   std::optional<Bytes> max_bytes;
   std::uint64_t cap_refusals = 0;
+  bool preemptible = false;
+  /// It has been told to make way.
+  bool is_preempted = false;
 };
 
 struct WaiterStatus {
@@ -108,6 +111,21 @@ struct WaiterStatus {
   std::optional<std::uint64_t> job;
   Bytes ram_bytes = 0;
   std::optional<std::uint32_t> queue;
+  bool preemptible = false;
+};
+
+struct BookingStatus {
+  LeaseId id = 0;
+  std::string name;
+  Uid uid = 0;
+  std::vector<std::string> devices;
+  /// On each device.
+  Bytes bytes = 0;
+  /// Since 1970.
+  std::int64_t starts_ms = 0;
+  std::int64_t ends_ms = 0;
+  bool exclusive = false;
+  bool is_maintenance = false;
 };
 
 struct BrokerStatus {
@@ -170,6 +188,7 @@ struct WaitBucket {
 struct Counters {
   std::uint64_t grants = 0;
   std::uint64_t overruns = 0;
+  std::uint64_t preemptions = 0;
   std::uint64_t cap_refusals = 0;
   std::vector<RefusalCount> refusals;
   /// Cumulative. There is no infinite bucket: its count would be `grants`.
@@ -218,6 +237,8 @@ struct Status {
   double pressure_critical = 0;
   /// The host memory that `ram_bytes` is reserved from, while any is held or waited for.
   std::optional<DeviceStatus> ram;
+  /// The earliest comes first.
+  std::vector<BookingStatus> bookings;
 };
 
 }  // namespace berth

@@ -18,6 +18,7 @@ void fields(auto& field, Submission& given) {
   spec_fields(field, given);
   field("array", given.array)("at_once", given.at_once)("after", given.after)("slurm_folder",
                                                                               given.slurm_folder);
+  field("not_before_ms", given.not_before_ms);
 }
 
 void fields(auto& field, EndedAttempt& attempt) {
@@ -34,7 +35,8 @@ void fields(auto& field, Job& job) {
   field("ended_ms", job.ended_ms)("exit_code", job.exit_code)("granted_bytes", job.granted_bytes);
   field("peak_bytes", job.peak_bytes)("devices", job.devices)("reason", job.reason)("detail", job.detail);
   field("in_slurm", job.in_slurm)("slurm_job", job.slurm_job)("last_failure", job.last_failure);
-  field("earlier_attempts", job.earlier_attempts)("peak_is_partial", job.peak_is_partial);
+  field("earlier_attempts", job.earlier_attempts)("peak_is_partial", job.peak_is_partial)("preemptions",
+                                                                                          job.preemptions);
 }
 
 void fields(auto& field, JobOrder& order) {
@@ -69,7 +71,8 @@ void fields(auto& field, AskSlurm& ask) { field("is_patient", ask.is_patient); }
 void fields(auto& field, Submitted& done) { field("jobs", done.jobs)("warnings", done.warnings); }
 void fields(auto& field, JobList& list) { field("jobs", list.jobs)("tally", list.tally); }
 void fields(auto& field, JobCount& count) {
-  field("tally", count.tally)("problem", count.problem)("warning", count.warning);
+  field("tally", count.tally)("problem", count.problem)("warning", count.warning)("generation",
+                                                                                  count.generation);
 }
 void fields(auto& field, JobDetails& job) {
   field("folder", job.folder)("arguments", job.arguments)("log", job.log)("request",

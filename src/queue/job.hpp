@@ -102,6 +102,8 @@ struct Submission : JobSpec {
   std::vector<Dependency> after;
   /// Empty unless its jobs go to Slurm; then the slurm::Folder that the nodes run them from.
   std::string slurm_folder;
+  /// Its jobs start no earlier than this, since 1970.
+  std::int64_t not_before_ms = 0;
   /// The store could not read it back, so the other fields are empty.
   bool is_damaged = false;
 
@@ -144,6 +146,7 @@ struct Job {
   std::uint32_t gpus = 1;
   Bytes ram_bytes = 0;
   std::uint32_t attempts = 0;
+  std::uint32_t preemptions = 0;
   /// Since 1970.
   std::int64_t queued_ms = 0;
   std::optional<std::int64_t> started_ms;

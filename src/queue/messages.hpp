@@ -78,12 +78,16 @@ struct JobList {
   /// For an overview.
   std::optional<Tally> tally;
 };
+/// It is raised when a submission gains a field that an older runner would ignore, to the job's harm.
+constexpr int kRunnerGeneration = 1;
 struct JobCount {
   Tally tally;
   /// What keeps the runner from starting jobs.
   std::string problem;
   /// What slows the queue down without stopping it.
   std::string warning;
+  /// The runner's kRunnerGeneration.
+  int generation = 0;
 };
 struct JobDetails {
   std::string folder;

@@ -104,7 +104,7 @@ bool Precedence::is_ram_viable(const Lane::Key& key, Time now) const {
 }
 
 std::vector<LeaseId> Precedence::protectors(Time now) const {
-  std::vector<LeaseId> ids;
+  std::vector<LeaseId> ids = state_.claims;
   for (const Protection& protection : state_.protections) ids.push_back(protection.request);
   if (state_.policy.max_overtakes != 0) return ids;
   for (const Lane& lane : state_.queue.lanes()) {

@@ -99,7 +99,7 @@ class Scheduler {
   [[nodiscard]] bool is_waiting(LeaseId id) const { return state_.queue.find(id) != nullptr; }
   [[nodiscard]] const PlacedLease* lease(LeaseId id) const { return state_.lease(id); }
   [[nodiscard]] const std::vector<Protection>& protections() const { return state_.protections; }
-  /// The waiters for whose sake others are kept out, under strict order too.
+  /// The waiters for whose sake others are kept out, under strict order or by a claim too.
   [[nodiscard]] std::vector<LeaseId> protectors(Time now) const { return Precedence(state_).protectors(now); }
   [[nodiscard]] std::vector<LeaseId> order_of_service(size_t limit = SIZE_MAX) const;
   [[nodiscard]] Explanation explain(LeaseId id, Time now,

@@ -4,8 +4,24 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/local_time.hpp"
+#include "ui/console.hpp"
 
 namespace berth {
+namespace {
+
+std::string short_names(const std::vector<std::string>& ids, const Status& status) {
+  std::vector<std::string> names;
+  for (const std::string& id : ids) {
+    const auto device = std::ranges::find(status.devices, id, &DeviceStatus::id);
+    names.push_back(device == status.devices.end() || device->kind == DeviceKind::pool
+                        ? id
+                        : std::to_string(device->index));
+  }
+  return join(names, ",");
+}
+
+}  // namespace
 
 std::string bytes_or_unknown(std::optional<Bytes> bytes) { return bytes ? format_bytes(*bytes) : "?"; }
 
@@ -28,16 +44,10 @@ DeviceView view_of(const DeviceStatus& device) {
 }
 
 LeaseView view_of(const LeaseStatus& lease, const Status& status) {
-  std::vector<std::string> devices;
-  for (const std::string& id : lease.devices) {
-    const auto device = std::ranges::find(status.devices, id, &DeviceStatus::id);
-    devices.push_back(device == status.devices.end() || device->kind == DeviceKind::pool
-                          ? id
-                          : std::to_string(device->index));
-  }
   std::string text(to_string(lease.state));
   if (lease.overrun) text += ", OVERRUN";
   if (lease.is_overdue) text += ", OVERDUE";
+  if (lease.is_preempted || lease.preemptible) text += lease.is_preempted ? ", preempted" : ", preemptible";
   if (lease.cap != CapState::off) text += lease.cap == CapState::on ? ", capped" : ", CAP MISSED";
   if (lease.max_bytes > lease.bytes && lease.cap != CapState::off)
     text += ", up to " + format_bytes(*lease.max_bytes);
@@ -55,9 +65,24 @@ LeaseView view_of(const LeaseStatus& lease, const Status& status) {
   const bool is_odd = lease.is_overdue || lease.cap == CapState::missed ||
                       lease.state == LeaseState::lingering || lease.state == LeaseState::orphaned;
   const Tone usual = is_odd ? Tone::caution : Tone::plain;
-  return {join(devices, ","),
+  return {short_names(lease.devices, status),
           {std::move(text), lease.overrun ? Tone::alarm : usual},
           lease.overrun && (!lease.ram_overrun || lease.used_bytes > lease.bytes)};
+}
+
+BookingView view_of(const BookingStatus& booking, const Status& status) {
+  BookingView view{short_names(booking.devices, status),
+                   booking.exclusive ? "whole" : format_bytes(booking.bytes),
+                   local_time_with_zone(booking.starts_ms), local_time_with_zone(booking.ends_ms)};
+  if (booking.is_maintenance) view.size = "maintenance";
+  view.line = formatted("{} {} device {} for {}{}, from {} to {}", format_lease_id(booking.id),
+                        booking.is_maintenance ? "drains"
+                        : booking.exclusive    ? "books"
+                                               : formatted("books {} of", view.size),
+                        view.devices, booking.name,
+                        booking.is_maintenance ? "" : formatted(" ({})", user_name(booking.uid)), view.starts,
+                        view.ends);
+  return view;
 }
 
 std::string size_wanted(const WaiterStatus& waiter) {

@@ -39,6 +39,17 @@ struct LeaseView {
 };
 [[nodiscard]] LeaseView view_of(const LeaseStatus& lease, const Status& status);
 
+struct BookingView {
+  std::string devices;
+  /// "8G", "whole" or "maintenance".
+  std::string size;
+  std::string starts;
+  std::string ends;
+  /// All of it in one sentence.
+  std::string line;
+};
+[[nodiscard]] BookingView view_of(const BookingStatus& booking, const Status& status);
+
 /// "2 x 8G + 16G RAM"
 [[nodiscard]] std::string size_wanted(const WaiterStatus& waiter);
 [[nodiscard]] std::string bytes_or_unknown(std::optional<Bytes> bytes);

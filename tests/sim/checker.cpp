@@ -110,17 +110,19 @@ void Checker::check_strict_order(const Request& granted, DeviceSlot device) cons
         other.allowed[device] && other.device_count == 1 && other.terms.size.unit == Size::Unit::bytes &&
         static_cast<Signed>(other.terms.size.amount + world_.device_policy.desktop_allowance) <=
             capacity(device);
-    require(id >= granted.id || outranked || !could_use, granted.id,
-            formatted("passed L{} under strict order", id));
+    require(other.arrival() >= granted.arrival() || outranked || !could_use ||
+                other.terms.preemptible != granted.terms.preemptible,
+            granted.id, formatted("passed L{} under strict order", id));
   }
 }
 
 bool Checker::is_within_quota(const PlacedLease& wanted) const {
+  if (wanted.terms.preemptible) return true;
   const Uid uid = wanted.terms.uid;
   const Quota& quota = world_.quotas.of(uid);
   std::vector<const PlacedLease*> leases{&wanted};
   for (const auto& [id, job] : world_.jobs) {
-    if (job.lease.terms.uid == uid) leases.push_back(&job.lease);
+    if (job.lease.terms.uid == uid && !job.lease.terms.preemptible) leases.push_back(&job.lease);
   }
   Bytes vram = 0;
   Bytes ram = 0;
@@ -149,6 +151,7 @@ void Checker::check_room(const PlacedLease& lease, DeviceSlot device, Bytes byte
 
 void Checker::count_passes(const Request& granted, const std::set<DeviceSlot>& devices) {
   for (const auto& [id, other] : world_.waiting) {
+    if (other.terms.preemptible != granted.terms.preemptible) continue;
     Passes& passes = passes_[id];
     const bool is_own = other.terms.uid == granted.terms.uid;
     if (is_own) passes.surely_by_others = 0;
@@ -156,9 +159,9 @@ void Checker::count_passes(const Request& granted, const std::set<DeviceSlot>& d
     const bool shares_a_quota = is_own && world_.quotas != Quotas();
     if (!shares_a_quota && std::ranges::none_of(devices, is_allowed) && (other.ram == 0 || granted.ram == 0))
       continue;
-    if (is_own && id < granted.id && other.priority >= granted.priority) ++passes.own;
+    if (is_own && other.arrival() < granted.arrival() && other.priority >= granted.priority) ++passes.own;
     if (!is_own) ++passes.by_others;
-    if (!is_own && id < granted.id) ++passes.surely_by_others;
+    if (!is_own && other.arrival() < granted.arrival()) ++passes.surely_by_others;
   }
   passes_.erase(granted.id);
 }
@@ -186,7 +189,7 @@ void Checker::check_grant(const PlacedLease& lease) {
 }
 
 void Checker::check_refusal(const Request& request) const {
-  const Quota& quota = world_.quotas.of(request.terms.uid);
+  const Quota quota = request.terms.preemptible ? Quota() : world_.quotas.of(request.terms.uid);
   const auto allowance = static_cast<Signed>(world_.device_policy.desktop_allowance);
   if (request.device_count > quota.gpus || request.ram > quota.ram) return;
   if (request.ram > 0 && static_cast<Signed>(request.ram) + allowance > capacity(*world_.ram)) return;
@@ -205,7 +208,8 @@ void Checker::check_refusal(const Request& request) const {
   require(large_enough < request.device_count, request.id, "refused, though it could fit");
 }
 
-void Checker::check_protections(const std::vector<Protection>& protections) {
+void Checker::check_protections(const std::vector<Protection>& protections,
+                                const std::map<LeaseId, PlacedLease>& claims) {
   std::erase_if(watched_, [&](const auto& entry) {
     const bool ended = std::ranges::count(protections, entry.first, &Protection::request) == 0;
     require(!ended || !steady_ || !world_.waiting.contains(entry.first), entry.first, "lost its protection");
@@ -224,30 +228,41 @@ void Checker::check_protections(const std::vector<Protection>& protections) {
     require(is_within_quota(wanted), request.id, "protects though it is over its user's quota");
     if (is_new) {
       ++protections_seen_;
+      for (const auto& [id, claim] : claims) {
+        if (id != request.id) watched.elders.insert(id);
+        if (claim.terms.time_limit != kForever)
+          watched.limits_end = std::max(watched.limits_end, claim.started + claim.terms.time_limit);
+      }
       require(passes_[request.id].own + passes_[request.id].by_others >= world_.policy.max_overtakes,
               protection.request, "protected too soon");
       for (const auto& [id, job] : world_.jobs) {
         const auto is_protected = [&](const Hold& hold) { return protection.devices[hold.device]; };
-        if (std::ranges::none_of(job.lease.holds, is_protected) && (request.ram == 0 || job.lease.ram == 0))
+        // A preemptible job is no excuse for keeping it waiting.
+        if (job.lease.terms.preemptible ||
+            (std::ranges::none_of(job.lease.holds, is_protected) && (request.ram == 0 || job.lease.ram == 0)))
           continue;
         watched.elders.insert(id);
         const Time limit_ends = after(job.lease.started, job.lease.terms.time_limit);
         if (limit_ends != kNever) watched.limits_end = std::max(watched.limits_end, limit_ends);
       }
     }
-    if (!steady_) continue;
-    // The bound, with two seconds for the readings that must follow the last exit.
-    if (std::ranges::any_of(watched.elders, [&](LeaseId id) { return world_.jobs.contains(id); })) {
+    if (!steady_ || request.terms.preemptible) continue;
+    // The bound, with two seconds for the readings that must follow the last exit, and the grace of those
+    // that are then preempted.
+    if (std::ranges::any_of(watched.elders,
+                            [&](LeaseId id) { return world_.jobs.contains(id) || claims.contains(id); })) {
       watched.limits_end = std::max(watched.limits_end, world_.now);
     }
-    require(watched.elders.empty() || world_.now <= watched.limits_end + 2s, protection.request,
-            "waits past its bound");
+    require(
+        watched.elders.empty() || world_.now <= watched.limits_end + 2s + 2 * world_.policy.max_preempt_grace,
+        protection.request, "waits past its bound");
   }
   if (!steady_ || world_.policy.max_overtakes == 0 || !protections.empty()) return;
   for (const auto& [id, request] : world_.waiting) {
     // On identical cards, every allowed device is one that it could use.
-    require(passes_[id].own + passes_[id].surely_by_others < world_.policy.max_overtakes, id,
-            "starves with no protection");
+    require(
+        passes_[id].own + passes_[id].surely_by_others < world_.policy.max_overtakes || claims.contains(id),
+        id, "starves with no protection");
   }
 }
 

@@ -28,7 +28,8 @@ class Checker {
   void check_grant(const PlacedLease& lease);
   void check_refusal(const Request& request) const;
   /// After each round of decisions.
-  void check_protections(const std::vector<Protection>& protections);
+  void check_protections(const std::vector<Protection>& protections,
+                         const std::map<LeaseId, PlacedLease>& claims);
 
   [[nodiscard]] size_t protections_seen() const { return protections_seen_; }
 

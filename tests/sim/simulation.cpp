@@ -9,11 +9,15 @@
 
 #include "base/text.hpp"
 #include "checker.hpp"
+#include "preemption_checker.hpp"
 
 namespace berth::sim {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr Duration kLongestGrace = 3s;
+constexpr int kMaxPreemptions = 2;
 
 struct Tally {
   std::map<std::string_view, size_t> by_kind;
@@ -22,9 +26,10 @@ struct Tally {
 
 class Run {
  public:
-  Run(std::uint64_t seed, Tally& tally) : random_(seed), tally_(tally), steady_(seed % 3 == 0) {
+  Run(std::uint64_t seed, Tally& tally)
+      : random_(seed), tally_(tally), steady_(seed % 3 == 0), preempts_(seed % 2 == 0) {
     world_.policy = {pick<std::uint32_t>({0, 1, 4, 4, 50}), steady_ ? kForever : 60s,
-                     pick({Placement::spread, Placement::pack})};
+                     pick({Placement::spread, Placement::pack}), preempts_ ? kLongestGrace : 0s};
     world_.device_policy = {pick<Bytes>({0, 512 * kMiB}), pick({1.0, 1.0, 0.9}),
                             pick<Bytes>({0, 0, 2 * kGiB}), kGiB, pick<std::uint32_t>({0, 0, 0, 3})};
     const bool has_ram = chance(50);
@@ -35,6 +40,7 @@ class Run {
       if (!steady_) card = {pick<Bytes>({16, 24, 80}) * kGiB, between(66, 869) * kMiB, 0, 0, 0, chance(20)};
     }
     checker_.emplace(world_, steady_);
+    preemption_checker_.emplace(world_, steady_);
     restart();
   }
 
@@ -53,12 +59,15 @@ class Run {
       });
       repeat(5s, faults_end, "looks for who makes way", [this] { check_eviction(); });
       repeat(150s, faults_end, "restarts", [this] { restart(); });
+      if (chance(50)) repeat(40s, faults_end, "bookings", [this] { book(); });
     }
     at(faults_end, "healings", [this] { heal(); });
     tick();
-    while (world_.now <= faults_end || !world_.waiting.empty()) {
+    while (world_.now <= faults_end || !world_.waiting.empty() || !world_.jobs.empty()) {
       if (world_.now > faults_end + 3h)
-        throw Violation(formatted("L{} is never served", world_.waiting.begin()->first));
+        throw Violation(world_.waiting.empty()
+                            ? "a job never ends"
+                            : formatted("L{} is never served", world_.waiting.begin()->first));
       auto next = agenda_.extract(agenda_.begin());
       world_.now = next.key();
       next.mapped()();
@@ -111,6 +120,8 @@ class Run {
     request.device_count = pick<std::uint32_t>({1, 1, 1, 1, 1, 1, 2, 3});
     if (chance(20)) request.allowed = between(1, 15);
     request.ignores_gate = chance(10);
+    terms.preemptible = preempts_ && chance(50);
+    if (terms.preemptible) terms.preempt_grace = up_to(kLongestGrace);
     if (world_.ram && chance(40)) request.ram = pick<Bytes>({1, 4, 4, 10, 19, 30}) * kGiB;
     submit(request);
   }
@@ -147,7 +158,8 @@ class Run {
           return willing;
         },
         world_.now);
-    if (!eviction) return;
+    // Beside preemptible jobs, servers need free only what those cannot.
+    if (!eviction || scheduler_.has_preemption()) return;
     ++tally_.by_kind["evictions"];
     const Request& waiter = world_.waiting.at(eviction->waiter);
     const auto devices_with_room = [&](std::span<const Candidate> leaving) {
@@ -167,6 +179,37 @@ class Run {
     if (devices_with_room(chosen) < waiter.device_count) throw Violation("jobs make way in vain");
     if (waiter.device_count == 1 && devices_with_room(chosen.first(chosen.size() - 1)) > 0)
       throw Violation("more jobs make way than it takes");
+  }
+
+  // Bookings of one card never overlap here, so none clashes.
+  void book() {
+    const auto device = static_cast<DeviceSlot>(between(0, world_.cards.size() - (world_.ram ? 2 : 1)));
+    Time starts = world_.now + up_to(30s);
+    for (const Booking& other : world_.bookings)
+      starts = std::max(starts, other.bytes_on(device) > 0 ? other.ends : starts);
+    const auto owner = chance(80) ? std::optional(static_cast<Uid>(between(1, 3))) : std::nullopt;
+    world_.bookings.push_back({++last_id_,
+                               owner,
+                               {{device, between(1, 10) * kGiB}},
+                               !owner || chance(30),
+                               starts,
+                               starts + 1s + up_to(20s)});
+    scheduler_.set_bookings(world_.bookings);
+  }
+
+  // The job ends within its grace, and is queued again with its age.
+  void preempt(LeaseId id) {
+    ++tally_.by_kind["preemptions"];
+    World::Job& job = world_.jobs.at(id);
+    job.is_leaving = true;
+    Request again = started_as_.at(id);
+    again.id = ++last_id_;
+    preemptions_[again.id] = preemptions_[id] + 1;
+    again.terms.preemptible = preemptions_[again.id] < kMaxPreemptions;
+    at(world_.now + up_to(job.lease.terms.preempt_grace), "exits of preempted jobs", [this, id, again] {
+      exit(id);
+      submit(again);
+    });
   }
 
   void change_foreign_use() {
@@ -215,7 +258,11 @@ class Run {
     scheduler_.set_quotas(world_.quotas);
     tell_health();
     set_gate(world_.gate_closed);
-    for (const auto& [id, job] : world_.jobs) scheduler_.restore(job.lease);
+    scheduler_.set_bookings(world_.bookings);
+    for (const auto& [id, job] : world_.jobs) {
+      scheduler_.restore(job.lease);
+      if (job.is_leaving) scheduler_.set_course(id, Course::leaves);
+    }
     std::vector<Request> returning;
     for (const auto& [id, request] : world_.waiting) returning.push_back(request);
     std::ranges::shuffle(returning, random_);
@@ -247,7 +294,7 @@ class Run {
   }
 
   void start(const PlacedLease& lease) {
-    world_.waiting.erase(lease.id);
+    started_as_[lease.id] = world_.waiting.extract(lease.id).mapped();
     world_.jobs[lease.id] = {lease};
     const Bytes size = std::ranges::min(lease.holds, {}, &Hold::bytes).bytes;
     const Duration length =
@@ -266,6 +313,7 @@ class Run {
   }
 
   void exit(LeaseId id) {
+    if (started_as_.erase(id) == 0) return;
     const World::Job job = world_.jobs.extract(id).mapped();
     scheduler_.release(id, world_.now);
     checker_->on_release(job.lease);
@@ -288,12 +336,21 @@ class Run {
     for (const LeaseId id : decisions.granted) {
       const PlacedLease& lease = *scheduler_.lease(id);
       checker_->check_grant(lease);
+      preemption_checker_->check_grant(lease);
       ++tally_.by_kind["grants"];
       if (lease.ram > 0) ++tally_.by_kind["grants with host memory"];
       if (world_.quotas != Quotas()) ++tally_.by_kind["grants under quotas"];
       start(lease);
     }
-    checker_->check_protections(scheduler_.protections());
+    std::map<LeaseId, PlacedLease> claims;
+    for (const auto& [id, request] : world_.waiting) {
+      if (const PlacedLease* claim = scheduler_.lease(id)) claims[id] = *claim;
+    }
+    preemption_checker_->check_preemptions(decisions.preempted, claims, !scheduler_.protections().empty());
+    for (const Preemption& preemption : decisions.preempted) preempt(preemption.victim);
+    if (std::ranges::all_of(scheduler_.ledgers(), &Ledger::has_been_read))
+      preemption_checker_->check_bookings_are_clear();
+    checker_->check_protections(scheduler_.protections(), claims);
     if (scheduler_.waiting_count() != world_.waiting.size()) throw Violation("a request was lost");
     if (const Time deadline = scheduler_.next_deadline(world_.now);
         deadline != kNever && !agenda_.contains(deadline)) {
@@ -304,10 +361,15 @@ class Run {
   std::mt19937_64 random_;
   Tally& tally_;
   bool steady_;
+  bool preempts_;
   bool healed_ = false;
   World world_;
   Scheduler scheduler_;
   std::optional<Checker> checker_;
+  std::optional<PreemptionChecker> preemption_checker_;
+  /// The request of each running job, and how often the job behind each request has been preempted.
+  std::map<LeaseId, Request> started_as_;
+  std::map<LeaseId, int> preemptions_;
   std::multimap<Time, std::function<void()>> agenda_;
   LeaseId last_id_ = 0;
   int life_ = 0;

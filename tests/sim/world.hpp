@@ -28,6 +28,8 @@ struct World {
     /// On each of its holds.
     Bytes used = 0;
     Bytes ram_used = 0;
+    /// It has been told to make way.
+    bool is_leaving = false;
   };
 
   DevicePolicy device_policy;
@@ -39,6 +41,7 @@ struct World {
   bool gate_closed = false;
   std::map<LeaseId, Job> jobs;
   std::map<LeaseId, Request> waiting;
+  std::vector<Booking> bookings;
   Time now = Time(std::chrono::hours(1));
 
   [[nodiscard]] Reading look_at(DeviceSlot device) const {

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "os/clock.hpp"
+#include "os/local_time.hpp"
 
 namespace berth {
 namespace {
@@ -32,6 +33,7 @@ void Gatekeeper::keep_probe_running(Time now) {
     settings.min_free_mib = GateSettings::default_min_free_mib(static_cast<double>(ledger.total()) / kMiB);
   }
   gate_->set_settings(settings);
+  min_free_mib_ = settings.min_free_mib;
   ProbeProcess::Setup setup{config_.gate.probe, settings.sample_interval, devices_[*device].info.id};
   if (!probe_ || probe_->setup() != setup) {
     probe_.emplace(loop_, std::move(setup),
@@ -55,7 +57,9 @@ void Gatekeeper::advance(Time now) {
     observe(held_.front());
     held_.pop_front();
   }
-  const bool closed = gate_ && gate_->status(now).in_use;
+  if (now >= by_hand_.until) by_hand_ = {};
+  const bool closed = by_hand_.mode == GateMode::automatic ? gate_ && gate_->status(now).in_use
+                                                           : by_hand_.mode == GateMode::closed;
   if (std::exchange(closed_, closed) == closed) return;
   leases_.scheduler_for(0).set_gate_closed(closed);
   room_.take_back_offers();
@@ -66,8 +70,46 @@ void Gatekeeper::advance(Time now) {
 }
 
 Time Gatekeeper::next_deadline() const {
-  const Time silence = gate_ && !closed_ ? gate_->silent_after().value_or(kNever) : kNever;
-  return std::min(silence, probe_ && monitor_.is_ready() ? probe_->next_deadline() : kNever);
+  const Time silence = gate_ && !closed_ && by_hand_.mode == GateMode::automatic
+                           ? gate_->silent_after().value_or(kNever)
+                           : kNever;
+  return std::min(
+      {silence, by_hand_.until, probe_ && monitor_.is_ready() ? probe_->next_deadline() : kNever});
+}
+
+Result<> Gatekeeper::switch_by_hand(const SetGate& change, Time now) {
+  const GateSwitch by_hand{change.mode, now, after(now, change.lasts)};
+  return leases_.store().save_gate(by_hand).map([&] {
+    by_hand_ = by_hand;
+    advance(now);
+  });
+}
+
+// A gate that is closed only because nothing is known yet, as after the broker's start, takes nothing back.
+bool Gatekeeper::wants_gpu_back(Time now) const {
+  if (!closed_ || !config_.gate.preempts) return false;
+  if (by_hand_.mode == GateMode::closed) return true;
+  const GateSignal signal = gate_->status(now).closed_by;
+  return signal != GateSignal::start_up && signal != GateSignal::silence;
+}
+
+std::optional<Bytes> Gatekeeper::lacks_memory(Time now) const {
+  const bool is_for_memory = closed_ && by_hand_.mode == GateMode::automatic &&
+                             gate_->status(now).closed_by == GateSignal::low_memory;
+  if (!is_for_memory || last_sample_.util3d > config_.gate.settings.busy_3d_percent ||
+      last_sample_.free_mib >= min_free_mib_)
+    return std::nullopt;
+  return static_cast<Bytes>((min_free_mib_ - std::max(last_sample_.free_mib, 0.0)) * kMiB);
+}
+
+Result<> Gatekeeper::check(Time now) const {
+  if (by_hand_.mode != GateMode::closed)
+    return gate_ && by_hand_.mode == GateMode::automatic ? gate_->check(now) : Result<>();
+  const GateReport gate = report(now);
+  const std::chrono::seconds retry(gate.retry_after_s.value_or(0));
+  return fail({ErrorCode::gpu_in_use,
+               formatted("refused at admission: {}; retry in {}s", gate.message, retry.count()),
+               Stage::admission, retry});
 }
 
 void Gatekeeper::take(const GateSample& sample, Time now) {
@@ -108,6 +150,7 @@ void Gatekeeper::observe(HeldSample held) {
   // Not a subtraction: a probe that counts only the 3D engine has left compute jobs out already.
   if (others_load) held.sample.util3d = std::min(held.sample.util3d, *others_load);
   gate_->observe(held.sample, held.taken);
+  last_sample_ = held.sample;
 }
 
 Result<FeedAccepted> Gatekeeper::start_feed(ClientId client) {
@@ -128,6 +171,22 @@ void Gatekeeper::on_feed(ClientId client, const Feed& feed, Time now) {
 }
 
 GateReport Gatekeeper::report(Time now) const {
+  GateReport report = report_of_probe(now);
+  if (by_hand_.mode == GateMode::automatic) return report;
+  report.enabled = true;
+  report.in_use = by_hand_.mode == GateMode::closed;
+  report.since_ms = wall_clock_ms(by_hand_.since);
+  report.closed_by = report.in_use ? std::optional("hand") : std::nullopt;
+  const Duration left = by_hand_.until == kNever ? 60s : by_hand_.until - now;
+  report.retry_after_s =
+      report.in_use ? std::optional(std::chrono::ceil<std::chrono::seconds>(left).count()) : std::nullopt;
+  report.message = formatted(
+      "the gate was {} by hand, until {}", report.in_use ? "closed" : "opened",
+      by_hand_.until == kNever ? "`berth gate auto`" : local_time_with_zone(wall_clock_ms(by_hand_.until)));
+  return report;
+}
+
+GateReport Gatekeeper::report_of_probe(Time now) const {
   if (!gate_) return {.message = "the gate is off"};
   const GateStatus status = gate_->status(now);
   GateReport report{true, status.in_use, wall_clock_ms(status.since)};

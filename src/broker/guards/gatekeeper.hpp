@@ -14,14 +14,15 @@ namespace berth {
 class Gatekeeper {
  public:
   Gatekeeper(EventLoop& loop, const Config& config, const DeviceTable& devices, LeaseTable& leases,
-             Monitor& monitor, WaitingRoom& room, EventBus& events)
+             Monitor& monitor, WaitingRoom& room, EventBus& events, GateSwitch by_hand)
       : loop_(loop),
         config_(config),
         devices_(devices),
         leases_(leases),
         monitor_(monitor),
         room_(room),
-        events_(events) {}
+        events_(events),
+        by_hand_(by_hand) {}
 
   /// Before anything is granted.
   void advance(Time now);
@@ -37,7 +38,18 @@ class Gatekeeper {
 
   [[nodiscard]] GateReport report(Time now) const;
   /// The refusal for a request that will not wait, if the gate is closed.
-  [[nodiscard]] Result<> check(Time now) const { return gate_ ? gate_->check(now) : Result<>(); }
+  [[nodiscard]] Result<> check(Time now) const;
+
+  [[nodiscard]] Result<> switch_by_hand(const SetGate& change, Time now);
+  /// Someone is at the desktop, and the config says that work is to make way for them.
+  [[nodiscard]] bool wants_gpu_back(Time now) const;
+  /// The desktop's device. Empty if that cannot be found.
+  [[nodiscard]] std::optional<DeviceSlot> desktop_device() const {
+    const auto device = find_device();
+    return device ? std::optional(*device) : std::nullopt;
+  }
+  /// If nothing but a lack of free memory keeps the gate closed: how much it lacks.
+  [[nodiscard]] std::optional<Bytes> lacks_memory(Time now) const;
 
  private:
   struct OwnUse {
@@ -52,6 +64,7 @@ class Gatekeeper {
   };
 
   [[nodiscard]] Result<DeviceSlot> find_device() const;
+  [[nodiscard]] GateReport report_of_probe(Time now) const;
   void keep_probe_running(Time now);
   void take(const GateSample& sample, Time now);
   void observe(HeldSample held);
@@ -63,8 +76,12 @@ class Gatekeeper {
   Monitor& monitor_;
   WaitingRoom& room_;
   EventBus& events_;
+  GateSwitch by_hand_;
   std::optional<TenancyGate> gate_;
   bool closed_ = false;
+  /// The last sample, without berth's own use, and what it had to have free.
+  GateSample last_sample_;
+  double min_free_mib_ = 0;
   std::optional<DeviceSlot> device_;
   std::optional<ProbeProcess> probe_;
   std::set<ClientId> feeders_;

@@ -27,11 +27,11 @@ class HealthWatch {
   void on_reading(DeviceSlot slot, const Snapshot& snapshot);
   void on_unreachable(DeviceSlot slot);
   [[nodiscard]] Result<> change(const SetDevice& request, Uid by);
+  [[nodiscard]] Result<DeviceSet> named_by(std::string_view list) const;
 
  private:
   [[nodiscard]] DeviceHealth health_of(DeviceSlot slot) const;
   [[nodiscard]] bool calls_for_a_fence(const Fault& fault) const;
-  [[nodiscard]] Result<DeviceSet> named_by(std::string_view list) const;
   [[nodiscard]] Result<> set(DeviceSlot slot, const DeviceHealth& health, EventKind kind,
                              std::string_view what);
 

@@ -5,7 +5,7 @@
 
 namespace berth {
 
-/// Handles the messages that concern health, events, the gate and on-demand commands.
+/// Handles the messages that concern health, bookings, events, the gate and on-demand commands.
 class GuardHandler {
  public:
   GuardHandler(BrokerParts& parts, Access& access, StatusDesk& desk)
@@ -14,6 +14,8 @@ class GuardHandler {
   Result<> handle(const Client& client, const SetDevice& change, Time now);
   Result<> handle(const Client& client, const Watch& watch, Time now);
   Result<> handle(const Client& client, const GetGate& request, Time now);
+  Result<> handle(const Client& client, const SetGate& change, Time now);
+  Result<> handle(const Client& client, Book& order, Time now);
   Result<> handle(const Client& client, const StartFeed& request, Time now);
   Result<> handle(const Client& client, const Feed& feed, Time now);
   Result<> handle(const Client& client, const Freed& freed, Time now);

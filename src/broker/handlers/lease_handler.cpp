@@ -87,7 +87,38 @@ Result<> LeaseHandler::handle(const Client& client, const CapReport& report, Tim
   return {};
 }
 
+Result<> LeaseHandler::handle(const Client& client, const Preempt& order, Time now) {
+  const auto found = access_.controlled_by(client, order.id);
+  if (!found) return fail(found.error());
+  const LeaseRecord& record = (*found)->record;
+  if (record.holder != Holder::job || !record.extras.knows_preemption) {
+    return fail(ErrorCode::invalid, "{} {}, so it cannot be requeued; see `berth cancel`",
+                format_lease_id(record.id),
+                record.holder != Holder::job ? "is not a job" : "was started by an older berth");
+  }
+  parts_.reload_config();
+  const Uid asker = client.peer.uid;
+  parts_.preemptions.preempt(**found, asker == record.terms.uid ? "by hand" : formatted("by uid {}", asker),
+                             now);
+  server_.send(client.id, Done{});
+  return {};
+}
+
+Result<> LeaseHandler::handle(const Client& client, const StandIn& stand_in, Time /*now*/) {
+  if (Holding* holding = leases_.find_by_token(client.peer.uid, stand_in.token))
+    parts_.preemptions.add_stand_in(*holding, client.id);
+  return {};
+}
+
+Result<> LeaseHandler::cancel_booking(const Client& client, const BookingRecord& booking) {
+  return access_.check_controls(client, booking.uid, booking.id).and_then([&] {
+    return parts_.bookings.cancel(booking.id);
+  });
+}
+
 Result<> LeaseHandler::handle(const Client& client, const Release& release, Time now) {
+  if (const BookingRecord* booking = parts_.bookings.find(release.id))
+    return cancel_booking(client, *booking).map([&] { server_.send(client.id, Done{}); });
   const auto found = access_.controlled_by(client, release.id);
   if (!found) return fail(found.error());
   Holding& holding = **found;
@@ -112,6 +143,9 @@ Result<> LeaseHandler::handle(const Client& client, const Release& release, Time
 }
 
 Result<> LeaseHandler::handle(const Client& client, const Renew& renew, Time now) {
+  if (parts_.bookings.find(renew.id) != nullptr)
+    return fail(ErrorCode::invalid, "{} is a booking, whose end is fixed; book the time after it too",
+                format_lease_id(renew.id));
   const auto found = access_.controlled_by(client, renew.id);
   if (!found) return fail(found.error());
   const LeaseRecord& record = (*found)->record;
@@ -171,6 +205,7 @@ Result<> LeaseHandler::take_back(const Client& client, LeaseRecord record) {
   record.name = printable(record.name, kMaxNameCharacters);
   record.ttl = kForever;
   record.findings = {};
+  record.terms.preempt_grace = config_.preempt_grace(record.terms.preempt_grace);
   const Holding* parent = leases_.find(record.parent);
   if (parent != nullptr && parent->record.terms.uid != client.peer.uid) record.parent = 0;
   (record.holder == Holder::job ? record.keeper : record.owner) = process;
@@ -201,6 +236,9 @@ void LeaseHandler::cancel_all_of(Uid uid, std::vector<LeaseId>& ids, Time now) {
   for (const auto& [id, holding] : leases_.all()) {
     if (holding.record.terms.uid == uid) ids.push_back(id);
   }
+  for (const BookingRecord& booking : parts_.bookings.all()) {
+    if (booking.uid == uid && !booking.is_maintenance) ids.push_back(booking.id);
+  }
   for (const ClientId runner : runners) server_.send(runner, queue_was_cancelled(0, now));
 }
 
@@ -211,6 +249,7 @@ Result<> LeaseHandler::cancel_one(const Client& client, CancelOutcome& outcome, 
     return formatted("{} was cancelled{}", format_lease_id(id),
                      owner == client.peer.uid ? "" : formatted(" by uid {}", client.peer.uid));
   };
+  if (const BookingRecord* booking = parts_.bookings.find(id)) return cancel_booking(client, *booking);
   if (const Ticket* ticket = room_.find(id)) {
     const Uid owner = ticket->request.terms.uid;
     return access_.check_controls(client, owner, id).map([&] {
@@ -236,7 +275,12 @@ Result<> LeaseHandler::cancel_one(const Client& client, CancelOutcome& outcome, 
     return {};
   }
   outcome.ending = true;
-  if (!holding.ending) {
+  // A job that is being preempted would be queued again, so a cancel takes the place of that.
+  if (!holding.ending || holding.ending->grace_ends) {
+    if (std::exchange(holding.record.findings.grace_ends, std::nullopt)) leases_.note_change(holding);
+    // Nobody need be preempted for its memory. One that has no keeper may never end, though.
+    if (holding.client != 0 && record.terms.preemptible)
+      leases_.scheduler_for(record.parent).set_course(id, Course::leaves);
     holding.ending = Terminate{id, why(record.terms.uid)};
     server_.send(holding.client, *holding.ending);
   }

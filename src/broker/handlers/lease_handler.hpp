@@ -17,11 +17,14 @@ class LeaseHandler {
   Result<> handle(const Client& client, const Finish& finish, Time now);
   Result<> handle(const Client& client, Attach& attach, Time now);
   Result<> handle(const Client& client, const CapReport& report, Time now);
+  Result<> handle(const Client& client, const Preempt& order, Time now);
+  Result<> handle(const Client& client, const StandIn& stand_in, Time now);
   Result<> handle(const Client& client, const Release& release, Time now);
   Result<> handle(const Client& client, const Renew& renew, Time now);
   Result<> handle(const Client& client, const Cancel& cancel, Time now);
 
  private:
+  [[nodiscard]] Result<> cancel_booking(const Client& client, const BookingRecord& booking);
   [[nodiscard]] Result<> take_back(const Client& client, LeaseRecord record);
   /// Cancels the user's queue, and adds their requests and leases to `ids`.
   void cancel_all_of(Uid uid, std::vector<LeaseId>& ids, Time now);

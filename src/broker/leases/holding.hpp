@@ -47,6 +47,10 @@ struct Holding {
   bool finished = false;
   /// Set once its job has been told to end, to what the job is told.
   std::optional<Terminate> ending;
+  /// The connection of whoever stands in for its killed keeper.
+  ClientId stand_in = 0;
+  /// Once the scheduler counts on its leaving: when that has taken too long.
+  Time gone_by = kNever;
 
   /// Divides it among the requests that are made inside it.
   std::unique_ptr<Scheduler> division;

@@ -24,6 +24,9 @@ INSERT INTO broker VALUES ('', 1);
 // broker can still take over the leases of running jobs.
 constexpr const char* kOptionalTables =
     "CREATE TABLE IF NOT EXISTS recovering (since_new INTEGER PRIMARY KEY);"
+    "CREATE TABLE IF NOT EXISTS bookings (id INTEGER PRIMARY KEY, record TEXT NOT NULL);"
+    "CREATE TABLE IF NOT EXISTS gate (only INTEGER PRIMARY KEY, mode INTEGER, since_ns INTEGER, until_ns "
+    "INTEGER);"
     "CREATE TABLE IF NOT EXISTS fences_before_boot (device TEXT PRIMARY KEY, fence TEXT NOT NULL) WITHOUT "
     "ROWID";
 
@@ -71,6 +74,7 @@ bool LeaseStore::load(const std::string& path, const std::string& boot_id, Conte
   contents.next_id = std::max<LeaseId>(*next_id, 1);
   if (!database.number("SELECT 1 FROM broker WHERE boot_id = ?", {Database::Text{boot_id}})) {
     database.change("DELETE FROM leases");
+    database.change("DELETE FROM gate");
     database.change("UPDATE broker SET boot_id = ?", {Database::Text{boot_id}});
     database.change("REPLACE INTO fences_before_boot SELECT device, fence FROM health WHERE fence NOT NULL");
     database.commit();
@@ -81,6 +85,7 @@ bool LeaseStore::load(const std::string& path, const std::string& boot_id, Conte
   }
   contents.may_lack_leases = database.number("SELECT 1 FROM recovering").has_value();
   read_health(contents);
+  read_bookings_and_gate(contents);
   read_leases(contents);
   return true;
 }
@@ -95,6 +100,16 @@ void LeaseStore::read_health(Contents& contents) {
     stored.health.drained = rows.number<bool>();
     stored.fence_predates_boot = rows.number<bool>();
   }
+}
+
+void LeaseStore::read_bookings_and_gate(Contents& contents) {
+  for (auto rows = database_->query("SELECT record FROM bookings"); rows.next();) {
+    auto booking = decode_as<BookingRecord>(Format::json, rows.bytes());
+    if (!booking || booking->devices.empty()) database_->report_damage("a booking cannot be read");
+    contents.bookings.push_back(std::move(*booking));
+  }
+  if (auto rows = database_->query("SELECT mode, since_ns, until_ns FROM gate"); rows.next())
+    contents.gate = {rows.number<GateMode>(), Time(rows.number<Duration>()), Time(rows.number<Duration>())};
 }
 
 void LeaseStore::read_leases(Contents& contents) {
@@ -131,6 +146,33 @@ Result<> LeaseStore::save_health(const std::string& device, const StoredHealth& 
     database.change(
         "REPLACE INTO health VALUES (?, ?, ?)",
         {id, fence ? std::optional(Database::Text{*fence}) : std::nullopt, stored.health.drained});
+  });
+}
+
+// Unlike a lease, a booking has to survive a power cut.
+Result<> LeaseStore::write_and_sync(const std::function<void(Database&)>& changes) {
+  return write(changes).and_then([&] {
+    return write([](Database& database) {
+      database.execute("PRAGMA synchronous = FULL; PRAGMA wal_checkpoint; PRAGMA synchronous = OFF");
+    });
+  });
+}
+
+Result<> LeaseStore::save_booking(const BookingRecord& booking) {
+  return write_and_sync([&](Database& database) {
+    database.change("REPLACE INTO bookings VALUES (?, ?)", {booking.id, Database::Text{to_json(booking)}});
+  });
+}
+
+Result<> LeaseStore::erase_booking(LeaseId id) {
+  return write([&](Database& database) { database.change("DELETE FROM bookings WHERE id = ?", {id}); });
+}
+
+Result<> LeaseStore::save_gate(const GateSwitch& gate) {
+  return write([&](Database& database) {
+    database.change(
+        "REPLACE INTO gate VALUES (1, ?, ?, ?)",
+        {gate.mode, gate.since.time_since_epoch().count(), gate.until.time_since_epoch().count()});
   });
 }
 

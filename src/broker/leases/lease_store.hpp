@@ -6,7 +6,7 @@
 
 #include "berth/health.hpp"
 #include "os/sqlite/database.hpp"
-#include "protocol/lease_record.hpp"
+#include "protocol/messages.hpp"
 
 namespace berth {
 
@@ -14,6 +14,13 @@ struct StoredHealth {
   DeviceHealth health;
   /// The host has been restarted since the device was fenced, which may have cured it.
   bool fence_predates_boot = false;
+};
+
+/// How the gate has been switched by hand.
+struct GateSwitch {
+  GateMode mode = GateMode::automatic;
+  Time since;
+  Time until = kNever;
 };
 
 /// Leases in SQLite. A commit survives `kill -9`; it is not synced, since no lease outlives a boot.
@@ -31,6 +38,9 @@ class LeaseStore {
     /// It is new, so if any leases are held, the store that had them was lost. This stays set, through
     /// restarts, until note_recovered().
     bool may_lack_leases = false;
+    /// Bookings outlive a boot, and the switch does not.
+    std::vector<BookingRecord> bookings;
+    GateSwitch gate;
   };
 
   /// A store of a newer format is refused, untouched.
@@ -38,6 +48,9 @@ class LeaseStore {
                                                Contents& contents);
 
   [[nodiscard]] Result<> save_health(const std::string& device, const StoredHealth& stored);
+  [[nodiscard]] Result<> save_booking(const BookingRecord& booking);
+  [[nodiscard]] Result<> erase_booking(LeaseId id);
+  [[nodiscard]] Result<> save_gate(const GateSwitch& gate);
 
   /// For a file that has been removed: the next broker then finds all that this one had stored.
   [[nodiscard]] Result<> write_again() {
@@ -58,8 +71,10 @@ class LeaseStore {
   [[nodiscard]] bool load(const std::string& path, const std::string& boot_id, Contents& contents);
   void read_leases(Contents& contents);
   void read_health(Contents& contents);
+  void read_bookings_and_gate(Contents& contents);
   /// Commits all that `changes` does, or none of it.
   [[nodiscard]] Result<> write(const std::function<void(Database&)>& changes);
+  [[nodiscard]] Result<> write_and_sync(const std::function<void(Database&)>& changes);
 
   std::optional<Database> database_;
 };

@@ -121,7 +121,7 @@ Holding& LeaseTable::add(LeaseRecord record, ClientId client) {
 Result<> LeaseTable::restore(LeaseRecord record, ClientId client) {
   // A part whose parent is unknown is charged to the device itself: too much, perhaps, but never too little.
   if (find(record.parent) == nullptr) record.parent = 0;
-  PlacedLease lease{record.id, record.terms, {}, record.started, record.ram_bytes};
+  PlacedLease lease{record.id, record.terms, {}, record.started, record.ram_bytes, 0, record.priority};
   if (record.ram_bytes > 0) devices_.list_ram();
   DeviceSet seen;
   for (const GrantedDevice& device : record.devices) {

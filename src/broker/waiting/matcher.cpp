@@ -5,6 +5,13 @@
 #include "base/text.hpp"
 
 namespace berth {
+namespace {
+
+constexpr Bytes kLeftoverSteps = 128;
+// Less than this is too little to measure a job in, so the job asks for a whole GPU after all.
+constexpr Bytes kLeastLeftoverSteps = 8;
+
+}  // namespace
 
 Result<Request> Matcher::request_for(const Ticket& ticket) {
   const Acquire& asked = ticket.request;
@@ -63,7 +70,50 @@ Result<> Matcher::check(Acquire request) {
 void Matcher::fit_to_devices(Ticket& ticket) {
   Acquire& asked = ticket.request;
   if (asked.takes_all_visible) asked.gpus = std::max(asked.gpus, devices_.count_visible_gpus(asked));
+  if (asked.takes_leftovers) {
+    const auto left = leftovers_for(asked);
+    asked.terms.size = left ? Size::of_bytes(*left) : Size();
+    asked.terms.exclusive = !left;
+    asked.extras.has_leftovers = left.has_value();
+  }
+  if (asked.terms.preemptible && asked.extras.preemptions >= config_.max_preemptions) {
+    // If its quota could never hold it as an ordinary job, it had better stay what it is.
+    asked.terms.preemptible = false;
+    cut_to_quota(ticket);
+    asked.terms.preemptible = !request_for(ticket).and_then(
+        [&](const Request& made) { return leases_.scheduler_for(0).check(made); });
+  }
   cut_to_quota(ticket);
+}
+
+std::optional<Bytes> Matcher::leftovers_for(const Acquire& asked) const {
+  const auto selection = devices_.select(asked);
+  if (!selection || asked.parent != 0) return std::nullopt;
+  std::vector<Bytes> rooms;
+  std::uint32_t without_services = 0;
+  for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
+    const Ledger& ledger = leases_.scheduler_for(0).ledgers()[slot];
+    if (!selection->allowed[slot] || ledger.health() != DeviceHealth()) continue;
+    Bytes services = 0;
+    for (const Ledger::Account& account : ledger.accounts()) {
+      if (account.terms.service && !account.terms.preemptible)
+        services += account.terms.exclusive ? kMaxBytes : std::max(account.reserved, account.observed);
+    }
+    // It is a little less than all, so that foreign memory can wobble.
+    const Bytes step = std::max<Bytes>(ledger.capacity() / kLeftoverSteps, 1);
+    const Bytes room = less(ledger.for_leases(), services + step) / step * step;
+    if (services == 0) ++without_services;
+    if (room >= kLeastLeftoverSteps * step) rooms.push_back(room);
+  }
+  if (without_services >= asked.gpus || rooms.size() < asked.gpus) return std::nullopt;
+  std::ranges::sort(rooms, std::greater{});
+  const Bytes quota = asked.terms.preemptible ? kUnlimited : config_.quotas.of(asked.terms.uid).vram;
+  return std::clamp<Bytes>(quota / asked.gpus, 1, rooms[asked.gpus - 1]);
+}
+
+bool Matcher::have_leftovers_changed(const Acquire& asked) const {
+  return leftovers_for(asked) !=
+         (asked.extras.has_leftovers ? std::optional(asked.terms.size.amount) : std::nullopt);
 }
 
 bool Matcher::cut_to_quota(Ticket& ticket) {

@@ -21,7 +21,13 @@ class Matcher {
   /// The refusal that it would get for being one that can never be granted. Nothing is queued.
   [[nodiscard]] Result<> check(Acquire request);
 
+  /// For a request that takes leftovers: whether fit_to_devices() would now give it another size.
+  [[nodiscard]] bool have_leftovers_changed(const Acquire& asked) const;
+
  private:
+  /// Empty if it can have a whole GPU once the jobs have ended, or if the services leave too little.
+  [[nodiscard]] std::optional<Bytes> leftovers_for(const Acquire& asked) const;
+
   const Config& config_;
   DeviceTable& devices_;
   LeaseTable& leases_;

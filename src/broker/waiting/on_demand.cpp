@@ -1,6 +1,7 @@
 #include "broker/waiting/on_demand.hpp"
 
 #include "base/text.hpp"
+#include "os/clock.hpp"
 
 namespace berth {
 namespace {
@@ -12,6 +13,10 @@ constexpr Duration kAnswerAllowance = 5s;
 // A command may return before its server has let go.
 constexpr Duration kTimeToFall = 1s;
 constexpr Bytes kLeastRegrowth = 16 * kMiB;
+// A waiter names the foreign servers that it has commands for as soon as it has been told to wait.
+constexpr Duration kTimeToNameServers = 50ms;
+// A server may have loaded its model again by then.
+constexpr Duration kAskAgainForGate = 10min;
 // The kernel cuts a process's name to this.
 constexpr size_t kProcessNameLength = 15;
 
@@ -22,7 +27,7 @@ std::string OnDemand::name_of(const Candidate& candidate) const {
   return formatted("{} ({})", leases_.find(candidate.lease)->record.name, format_lease_id(candidate.lease));
 }
 
-std::vector<Candidate> OnDemand::candidates_on(DeviceSlot slot, const Ticket& ticket) const {
+std::vector<Candidate> OnDemand::services_on(DeviceSlot slot) const {
   std::vector<Candidate> candidates;
   for (const Ledger::Account& account : leases_.scheduler_for(0).ledgers()[slot].accounts()) {
     const Holding* holding = leases_.find(account.lease);
@@ -30,6 +35,11 @@ std::vector<Candidate> OnDemand::candidates_on(DeviceSlot slot, const Ticket& ti
         !holding->ending && holding->record.keeper.pid != 0 && holding->parts == 0)
       candidates.push_back({account.lease});
   }
+  return candidates;
+}
+
+std::vector<Candidate> OnDemand::candidates_on(DeviceSlot slot, const Ticket& ticket) const {
+  std::vector<Candidate> candidates = services_on(slot);
   for (const std::string& process : ticket.can_free) {
     Candidate& server = candidates.emplace_back(Candidate{0, process});
     for (const ForeignHolder& holder : devices_[slot].foreign) {
@@ -44,24 +54,77 @@ std::vector<Candidate> OnDemand::candidates_on(DeviceSlot slot, const Ticket& ti
   return candidates;
 }
 
-void OnDemand::on_tick(Time now) {
+Unloading OnDemand::for_scheduler() {
+  return {[this](LeaseId waiter, DeviceSlot slot) { return candidates_on(slot, *room_.find(waiter)); },
+          [this](LeaseId waiter) { return is_pending_for(waiter); }};
+}
+
+bool OnDemand::is_pending_for(LeaseId waiter) {
+  if (!room_.is_ready_to_preempt(waiter) || (asking_ && asking_->waiter == waiter)) return true;
+  const Ticket& ticket = *room_.find(waiter);
+  Time until = ticket.on_demand ? quiet_until_ : kLongAgo;
+  for (DeviceSlot slot = 0; ticket.can_free.empty() && slot < devices_.size(); ++slot) {
+    const auto may_be_server = [](const ForeignHolder& holder) { return holder.name && !holder.graphics; };
+    if (std::ranges::any_of(devices_[slot].foreign, may_be_server))
+      until = std::max(until, ticket.admitted_at + kTimeToNameServers);
+  }
+  if (monotonic_now() >= until) return false;
+  hold_off_until_ = until;
+  return true;
+}
+
+void OnDemand::advance(Time now) {
   if (asking_ && (now >= asking_->due || !server_.is_connected(asking_->client)))
     conclude(*std::exchange(asking_, {}), "was not heard from", now);
   const auto can_free = [](const auto& entry) { return entry.second.record.extras.has_on_demand_command; };
-  if (asking_ || now < quiet_until_ || room_.all().empty()) return;
+  if (asking_ || ask_for_the_gate(now) || now < quiet_until_ || room_.all().empty()) return;
   if (!room_.can_anyone_free() && std::ranges::none_of(leases_.all(), can_free)) return;
 
-  const auto eviction = leases_.scheduler_for(0).choose_who_makes_way(
-      [this](LeaseId waiter, DeviceSlot slot) { return candidates_on(slot, *room_.find(waiter)); }, now);
-  if (eviction) ask(*room_.find(eviction->waiter), {eviction->chosen[0], name_of(eviction->chosen[0])}, now);
+  const auto eviction = leases_.scheduler_for(0).choose_who_makes_way(for_scheduler().find_candidates, now);
+  if (!eviction) return;
+  const Giver source{eviction->chosen[0], name_of(eviction->chosen[0])};
+  room_.find(eviction->waiter)->asked_of.insert(source.name);
+  ask(room_.find(eviction->waiter), source, now);
 }
 
-void OnDemand::ask(Ticket& ticket, const Giver& source, Time now) {
-  const LeaseId waiter = ticket.request.id;
-  const ClientId client = source.lease == 0 ? ticket.client : leases_.find(source.lease)->client;
-  ticket.asked_of.insert(source.name);
-  ticket.on_demand = {WaitReason::on_demand,
-                      formatted("the on-demand command of {} is running", source.name)};
+// The desktop may want every server to unload. Otherwise a foreign server is asked only if its memory is all
+// that keeps the gate closed, since the gate does not count that of a service.
+bool OnDemand::ask_for_the_gate(Time now) {
+  const bool is_for_desktop = gate_.wants_gpu_back(now);
+  const std::optional<Bytes> lacking = is_for_desktop ? 1 : gate_.lacks_memory(now);
+  const auto device = lacking ? gate_.desktop_device() : std::nullopt;
+  if (!device) {
+    asked_for_gate_.clear();
+    return false;
+  }
+  const auto ask_first_of = [&](const std::vector<Candidate>& servers, Ticket* ticket) {
+    for (const Candidate& server : servers) {
+      const auto [last, is_new] = asked_for_gate_.try_emplace(name_of(server), now);
+      if (!is_new && now < last->second + kAskAgainForGate) continue;
+      last->second = now;
+      ask(ticket, {server, last->first}, now);
+      return true;
+    }
+    return false;
+  };
+  if (is_for_desktop && ask_first_of(services_on(*device), nullptr)) return true;
+  for (const auto& [id, ticket] : room_.all()) {
+    if (ticket.can_free.empty()) continue;
+    std::vector<Candidate> servers = candidates_on(*device, ticket);
+    std::erase_if(servers, [](const Candidate& server) { return server.bytes == 0; });
+    Bytes held = 0;
+    for (const Candidate& server : servers) held += server.bytes;
+    if (held >= *lacking && ask_first_of(servers, room_.find(id))) return true;
+  }
+  return false;
+}
+
+void OnDemand::ask(Ticket* ticket, const Giver& source, Time now) {
+  const LeaseId waiter = ticket == nullptr ? 0 : ticket->request.id;
+  const ClientId client = source.lease == 0 ? ticket->client : leases_.find(source.lease)->client;
+  if (ticket != nullptr)
+    ticket->on_demand = {WaitReason::on_demand,
+                         formatted("the on-demand command of {} is running", source.name)};
   asking_ = {source, waiter, client, now + config_.on_demand_timeout + kAnswerAllowance};
   server_.send(client,
                Demand{source.lease == 0 ? waiter : source.lease, source.process, config_.on_demand_timeout});
@@ -78,9 +141,11 @@ void OnDemand::conclude(const Asking& asking, const std::optional<std::string>& 
   if (ticket == nullptr && source.lease == 0) return;
   const std::string outcome =
       formatted("the on-demand command of {} {}", source.name, printable(failure.value_or("has run"), 200));
-  events_.publish({.kind = EventKind::on_demand,
-                   .message = formatted("for {}, {}", format_lease_id(asking.waiter), outcome),
-                   .lease = source.lease});
+  events_.publish(
+      {.kind = EventKind::on_demand,
+       .message = formatted("for {}, {}", asking.waiter == 0 ? "the desktop" : format_lease_id(asking.waiter),
+                            outcome),
+       .lease = source.lease});
   if (ticket == nullptr) return;
   ticket->on_demand = {failure ? WaitReason::on_demand_failed : WaitReason::on_demand, outcome};
   server_.send(ticket->client, Notice{asking.waiter, outcome});

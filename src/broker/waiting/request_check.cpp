@@ -1,6 +1,7 @@
 #include "broker/waiting/request_check.hpp"
 
 #include <climits>
+#include <csignal>
 
 #include "base/text.hpp"
 
@@ -9,6 +10,22 @@ namespace {
 
 constexpr size_t kMaxRequirements = 32;
 constexpr size_t kMaxDeviceText = 128;
+
+Result<> settle_preemption(Acquire& request, const Config& config) {
+  HolderTraits& extras = request.extras;
+  if (request.terms.preemptible && (request.holder != Holder::job || !extras.knows_preemption)) {
+    return fail(ErrorCode::invalid,
+                "only a job can be preemptible, since berth must be able to end it; use `berth submit "
+                "--preemptible`");
+  }
+  if (extras.preempt_signal < 0 || extras.preempt_signal >= NSIG)
+    return fail(ErrorCode::invalid, "{} is not a signal; give one like USR1", extras.preempt_signal);
+  request.terms.preempt_grace =
+      request.terms.preemptible ? config.preempt_grace(extras.preempt_grace) : Duration();
+  extras.makes_way_for_desktop = request.terms.preemptible && !request.ignore_gate;
+  extras.has_leftovers = false;
+  return {};
+}
 
 Result<> settle_cap(Acquire& request, const Config& config, Paths::Scope scope) {
   HolderTraits& extras = request.extras;
@@ -86,7 +103,7 @@ Result<> check_request(Acquire& request, const Config& config, Paths::Scope scop
   if (extras.job != 0 && !request.timeout) request.timeout = kForever;
   if (request.holder == Holder::manual) terms.untracked = true;
   request.name = printable(request.name.empty() ? "unnamed" : request.name, kMaxNameCharacters);
-  return settle_cap(request, config, scope);
+  return settle_preemption(request, config).and_then([&] { return settle_cap(request, config, scope); });
 }
 
 }  // namespace berth

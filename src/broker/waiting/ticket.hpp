@@ -33,6 +33,8 @@ struct Ticket {
   bool admitted = false;
   Time deadline = kNever;
   Time offer_lapses = kNever;
+  /// When it was first told to wait.
+  Time admitted_at;
 
   /// For a submitted job: the reason that its runner was last given.
   std::optional<WaitReason> told_reason;

@@ -58,6 +58,7 @@ Result<> WaitingRoom::add(Ticket ticket) {
   head_starts_.add(ticket);
   if (asked.profile) profiled_.insert(id);
   if (asked.profile) ticket.phases.emplace();
+  if (asked.takes_leftovers) taking_leftovers_.insert(id);
   if (Holding* growing = leases_.find(asked.resizes)) growing->growth = id;
   unmatched_.insert(id);
   unanswered_.insert(id);
@@ -136,6 +137,7 @@ Ticket WaitingRoom::take(LeaseId id) {
   by_deadline_.erase({ticket.deadline, id});
   head_starts_.remove(ticket);
   profiled_.erase(id);
+  taking_leftovers_.erase(id);
   if (Holding* growing = leases_.find(ticket.request.resizes)) growing->growth = 0;
   unanswered_.erase(id);
   offered_.erase(id);
@@ -223,14 +225,30 @@ void WaitingRoom::accept(Ticket& ticket, Time now) {
   unanswered_.insert(ticket.request.id);
 }
 
+void WaitingRoom::pause(Ticket& ticket) {
+  leave_scheduler(ticket, State::paused);
+  // Its Accept will say when it is back.
+  send_offer(ticket);
+}
+
 void WaitingRoom::pause_stopped_protectors(Time now) {
   for (const LeaseId id : leases_.scheduler_for(0).protectors(now)) {
-    Ticket& ticket = tickets_.at(id);
-    if (!is_stopped(ticket)) continue;
-    leave_scheduler(ticket, State::paused);
-    // Its Accept will say when it is back.
-    send_offer(ticket);
+    if (Ticket& ticket = tickets_.at(id); is_stopped(ticket)) pause(ticket);
   }
+}
+
+void WaitingRoom::refit_to_leftovers() {
+  for (const LeaseId id : taking_leftovers_) {
+    Ticket& ticket = tickets_.at(id);
+    if (ticket.state == State::queued && matcher_.have_leftovers_changed(ticket.request))
+      leave_scheduler(ticket, State::unmatched);
+  }
+}
+
+bool WaitingRoom::is_ready_to_preempt(LeaseId id) {
+  const Ticket& ticket = tickets_.at(id);
+  if (ticket.admitted && is_stopped(ticket)) to_pause_.insert(id);
+  return ticket.admitted && !to_pause_.contains(id);
 }
 
 void WaitingRoom::lapse_offers(Time now) {
@@ -281,7 +299,10 @@ void WaitingRoom::grow(LeaseId id) {
 void WaitingRoom::run_scheduler(LeaseId parent, Time now) {
   Decisions decisions;
   const Time began = profiled_.empty() ? Time() : monotonic_now();
-  leases_.scheduler_for(parent).schedule(now, decisions);
+  Scheduler& scheduler = leases_.scheduler_for(parent);
+  if (parent != 0)
+    scheduler.set_unloading({.is_pending = [this](LeaseId id) { return !is_ready_to_preempt(id); }});
+  scheduler.schedule(now, decisions);
   for (const LeaseId id : profiled_) tickets_.at(id).phases->decide.add(monotonic_now() - began);
   for (const LeaseId id : decisions.grown) grow(id);
   for (auto& [id, error] : decisions.refused) {
@@ -309,6 +330,16 @@ void WaitingRoom::run_scheduler(LeaseId parent, Time now) {
     ticket.offer_lapses = now + kOfferLasts;
     offered_.insert(id);
     send_offer(ticket);
+  }
+  for (const Preemption& preemption : decisions.preempted) {
+    // One that has only been offered its memory goes back to waiting.
+    if (offered_.contains(preemption.victim))
+      leave_scheduler(tickets_.at(preemption.victim), State::unmatched);
+    if (leases_.find(preemption.victim) != nullptr) hooks_.on_preemption(preemption, now);
+  }
+  if (decisions.prefers_unloading) hooks_.on_wish_to_unload(now);
+  for (const LeaseId id : std::exchange(to_pause_, {})) {
+    if (Ticket* ticket = find(id); ticket != nullptr && ticket->state == State::queued) pause(*ticket);
   }
 }
 
@@ -341,6 +372,9 @@ bool WaitingRoom::answer(Ticket& ticket, Time now, bool was_scheduled) {
     refuse(asked.id, std::move(admitted.error()));
   } else {
     ticket.awake_until = kLongAgo;
+    ticket.admitted_at = now;
+    // Only now may jobs be preempted for it.
+    if (leases_.scheduler_for(asked.parent).has_preemption()) has_news_ = true;
     tell_why(ticket, now);
   }
   return true;

@@ -20,6 +20,10 @@ class WaitingRoom {
     std::function<void(LeaseId)> on_gone;
     /// The gate's refusal, if it is closed.
     std::function<Result<>(Time)> check_gate;
+    /// The scheduler has chosen a lease to make way.
+    std::function<void(Preemption, Time)> on_preemption;
+    /// The scheduler would rather have a server unload than preempt a job.
+    std::function<void(Time)> on_wish_to_unload;
   };
 
   WaitingRoom(const Config& config, DeviceTable& devices, LeaseTable& leases, Server& server,
@@ -48,6 +52,10 @@ class WaitingRoom {
   void take_back_offers();
   /// A stopped waiter must not keep others off the devices that it protects.
   void pause_stopped_protectors(Time now);
+  /// For those that take what services leave.
+  void refit_to_leftovers();
+  /// Nobody is preempted for a request that will not wait, or whose waiter is stopped.
+  [[nodiscard]] bool is_ready_to_preempt(LeaseId id);
 
   /// Tells runners of some of their jobs whose reason has changed; the next call goes on from there.
   void report_new_reasons(Time now);
@@ -79,6 +87,7 @@ class WaitingRoom {
   Ticket take(LeaseId id);
   Ticket dismiss(LeaseId id);
   void lapse_offers(Time now);
+  void pause(Ticket& ticket);
   void run_scheduler(LeaseId parent, Time now);
   void grant(LeaseId id, Time now);
   /// False if it is too soon to say.
@@ -102,6 +111,9 @@ class WaitingRoom {
   std::set<LeaseId> unanswered_;
   std::set<LeaseId> offered_;
   std::set<LeaseId> paused_;
+  std::set<LeaseId> taking_leftovers_;
+  /// Those that were found to be stopped while the scheduler ran.
+  std::set<LeaseId> to_pause_;
   LeaseId last_reported_ = 0;
   std::map<Uid, size_t> admitted_by_user_;
   size_t admitted_ = 0;

@@ -20,12 +20,6 @@ using namespace std::chrono_literals;
 // Past the grace period: for an --on-cancel command, and for a driver to let go of a killed process.
 constexpr Duration kPatience = 45s;
 
-Result<Uid> parse_user(std::string_view text) {
-  if (const auto uid = to_integer<Uid>(text)) return *uid;
-  if (const auto uid = find_uid(std::string(text))) return *uid;
-  return fail(ErrorCode::invalid, "{} is not a user of this host; give a login name or a uid", quote(text));
-}
-
 // A cancel is safe to repeat, so that is also how this waits for the jobs to end.
 Result<int> cancel_leases(std::vector<LeaseId> ids, std::optional<Uid> user, bool no_wait) {
   int status = 0;

@@ -13,6 +13,7 @@ Result<int> reserve_command(Arguments arguments);
 Result<int> renew_command(Arguments arguments);
 Result<int> release_command(Arguments arguments);
 Result<int> device_command(Arguments arguments);
+Result<int> requeue_command(Arguments arguments);
 Result<int> events_command(Arguments arguments);
 Result<int> gate_command(Arguments arguments);
 Result<int> broker_command(Arguments arguments);

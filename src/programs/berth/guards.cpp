@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
+#include "programs/berth/booking.hpp"
 #include "programs/berth/commands.hpp"
 #include "protocol/fields.hpp"
 #include "ui/console.hpp"
@@ -22,11 +23,19 @@ std::string event_line(const Event& event) {
 }  // namespace
 
 Result<int> device_command(Arguments arguments) {
-  Options options("device drain|resume DEVICE...",
-                  "drain: start nothing new on the device; its jobs run on, and requests wait for it.\n"
-                  "resume: open a device that was drained, or fenced after a fault.\n"
-                  "DEVICE is an index, a UUID, a pool's name, a list like 0,1, or `all`.");
+  Options options(
+      "device drain|resume DEVICE...",
+      "drain: start nothing new on the device; its jobs run on, and requests wait for it.\n"
+      "With --for it is maintenance, which is booked: only jobs that end in time start before it.\n"
+      "resume: open a device that was drained, or fenced after a fault.\n"
+      "DEVICE is an index, a UUID, a pool's name, a list like 0,1, or `all`.");
   options.operands({"drain|resume", "DEVICE"});
+  BookingOptions booking(options);
+  std::optional<std::string> reason;
+  options.option("reason", "TEXT", "what the maintenance is for", [&](std::string_view text) {
+    reason = printable(text, kMaxNameCharacters);
+    return Result<>();
+  });
   const auto words = options.parse(arguments, 2, kAnyNumber);
   if (!words) return fail(words.error());
   const std::string& action = (*words)[0];
@@ -34,6 +43,13 @@ Result<int> device_command(Arguments arguments) {
     return fail(ErrorCode::invalid, "{} is not something to do to a device; use drain or resume",
                 quote(action));
   const std::string devices = join({words->begin() + 1, words->end()}, ",");
+  if (booking.are_given() || reason) {
+    if (action != "drain")
+      return fail(ErrorCode::invalid, "--at, --for and --reason are for a drain; leave them out");
+    Book order{.request = {.name = reason.value_or("maintenance")}, .is_maintenance = true};
+    for (const std::string_view name : split(devices, ',')) order.request.devices.emplace_back(trim(name));
+    return booking.book(std::move(order), false);
+  }
   return ask_broker<Done>(SetDevice{devices, action == "drain"}).map([](Done) { return 0; });
 }
 

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "client/broker_session.hpp"
+#include "os/users.hpp"
 #include "ui/console.hpp"
 
 namespace berth {
@@ -52,6 +54,12 @@ Result<> check_could_be_granted(Acquire request) {
   if (is_mistaken || (code != ErrorCode::unavailable && !is_temporary(code))) return fail(checked.error());
   say(formatted("warning: the request could not be checked: {}", checked.error().message));
   return {};
+}
+
+Result<Uid> parse_user(std::string_view text) {
+  if (const auto uid = to_integer<Uid>(text)) return *uid;
+  if (const auto uid = find_uid(std::string(text))) return *uid;
+  return fail(ErrorCode::invalid, "{} is not a user of this host; give a login name or a uid", quote(text));
 }
 
 std::string count_of_jobs(std::uint64_t count) { return formatted("{} job{}", count, count == 1 ? "" : "s"); }

@@ -32,4 +32,7 @@ namespace berth {
   return row.job && row.uid == geteuid() && row.queue.value_or(kOwnQueue) == kOwnQueue;
 }
 
+/// A login name or a uid.
+[[nodiscard]] Result<Uid> parse_user(std::string_view text);
+
 }  // namespace berth

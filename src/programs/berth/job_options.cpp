@@ -1,5 +1,7 @@
 #include "programs/berth/job_options.hpp"
 
+#include <csignal>
+
 #include "base/text.hpp"
 #include "job/command_reading.hpp"
 #include "ui/console.hpp"
@@ -11,6 +13,26 @@ Result<VisibleAs> parse_visible_as(std::string_view text) {
   if (text == "index") return VisibleAs::index;
   if (text == "uuid") return VisibleAs::uuid;
   return fail(ErrorCode::invalid, "{} is not a way to name GPUs; use index or uuid", quote(text));
+}
+
+Result<int> parse_preempt_signal(std::string_view text) {
+  constexpr auto kSignals = std::to_array<std::pair<std::string_view, int>>({{"term", SIGTERM},
+                                                                             {"int", SIGINT},
+                                                                             {"hup", SIGHUP},
+                                                                             {"quit", SIGQUIT},
+                                                                             {"usr1", SIGUSR1},
+                                                                             {"usr2", SIGUSR2},
+                                                                             {"alrm", SIGALRM},
+                                                                             {"urg", SIGURG},
+                                                                             {"xcpu", SIGXCPU}});
+  const std::string word = lowercase(trim(text));
+  for (const auto& [name, number] : kSignals) {
+    if (word == name || word == formatted("sig{}", name) || word == std::to_string(number)) return number;
+  }
+  return fail(ErrorCode::invalid,
+              "{} is not a signal that a job can save its work on; use TERM, INT, HUP, QUIT, USR1, USR2, "
+              "ALRM, URG or XCPU",
+              quote(text));
 }
 
 Result<Bytes> parse_ceiling(std::string_view text) {
@@ -49,8 +71,21 @@ JobOptions::JobOptions(Options& options, JobSpec& spec) : spec_(spec) {
                  "for a --service: a shell command that frees its memory for a waiter", command.on_demand,
                  parse_shell_command);
   add_cap_options(options);
+  add_preemption_options(options);
   add_mps_options(options);
   options.stop_at_command();
+}
+
+void JobOptions::add_preemption_options(Options& options) {
+  Acquire& request = spec_.request;
+  request.extras.knows_preemption = true;
+  options.flag("preemptible", "run on memory that nobody else wants, and be ended to make way",
+               request.terms.preemptible);
+  options.option("preempt-signal", "NAME", "what tells it to make way (default: TERM)",
+                 request.extras.preempt_signal, parse_preempt_signal);
+  options.choices({"TERM", "INT", "HUP", "QUIT", "USR1", "USR2"});
+  options.option("preempt-grace", "DURATION", "how long it then has to end (default: kill_grace)",
+                 request.extras.preempt_grace, parse_duration);
 }
 
 void JobOptions::add_cap_options(Options& options) {

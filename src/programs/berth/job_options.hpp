@@ -17,6 +17,7 @@ class JobOptions {
  private:
   void add_mps_options(Options& options);
   void add_cap_options(Options& options);
+  void add_preemption_options(Options& options);
   [[nodiscard]] Result<> complete_cap();
   [[nodiscard]] Result<> complete_mps();
 

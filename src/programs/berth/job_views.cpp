@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/text.hpp"
+#include "os/local_time.hpp"
 #include "queue/fields.hpp"
 #include "ui/table.hpp"
 
@@ -65,14 +66,6 @@ Color color_of(JobState state) {
   if (state == JobState::succeeded) return Color::green;
   if (state == JobState::failed || state == JobState::lost) return Color::red;
   return state == JobState::held || state == JobState::cancelled ? Color::yellow : Color::plain;
-}
-
-std::string local_time(std::int64_t since_1970_ms) {
-  const time_t seconds = since_1970_ms / 1000;
-  tm parts{};
-  std::array<char, 32> text{};
-  strftime(text.data(), text.size(), "%F %T", localtime_r(&seconds, &parts));
-  return text.data();
 }
 
 // Only to be read: what is not printable is lost.
@@ -137,7 +130,9 @@ std::string job_in_full(const Job& job, const JobDetails& details, std::int64_t 
   line("attempts", job.attempts > 1 ? std::to_string(job.attempts) : "");
   for (const EndedAttempt& attempt : job.earlier_attempts) {
     line(formatted("attempt {}", attempt.number),
-         formatted("{} on {}: {}", to_string(attempt.state), attempt.devices, attempt.detail));
+         attempt.reason == ErrorCode::preempted
+             ? "preempted on " + attempt.devices
+             : formatted("{} on {}: {}", to_string(attempt.state), attempt.devices, attempt.detail));
   }
   line("queued", formatted("{}, for {}", local_time(job.queued_ms), in_seconds(time_waited(job, now_ms))));
   if (job.started_ms) line("started", local_time(*job.started_ms));
@@ -159,7 +154,7 @@ Result<> write_json_objects(const Job& job, std::int64_t now_ms,
         field("devices", unless_empty(job.started_ms ? job.devices : ""))("queued_ms", job.queued_ms);
         field("waited_ms", time_waited(job, now_ms))("run_ms", time_run(job, now_ms));
         field("slurm_job", unless_empty(job.slurm_job))("earlier_attempts", job.earlier_attempts);
-        field("peak_is_partial", job.peak_is_partial);
+        field("peak_is_partial", job.peak_is_partial)("preemptions", job.preemptions);
       }).substr(1);
   std::string object;
   for (JobId id = job.ids.first; id <= job.ids.last; ++id) {

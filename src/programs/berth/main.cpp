@@ -30,14 +30,15 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"hold", "keep queued jobs from starting", hold_command},
     {"resume", "let held jobs start", resume_command},
     {"retry", "queue jobs again that did not succeed", retry_command},
+    {"requeue", "preempt a running job by hand, and queue it again", requeue_command},
     {"change", "give a waiting job another priority or size", change_command},
     {"clean", "forget finished jobs, and remove their logs", clean_command},
-    {"reserve", "hold memory with no command, for a time", reserve_command},
+    {"reserve", "hold memory with no command, now or from a later time", reserve_command},
     {"renew", "give a reservation more time", renew_command},
     {"release", "give back a reservation, or what a job left behind", release_command},
     {"device", "drain a device, or resume one that is drained or fenced", device_command},
     {"events", "follow grants, pressure and faults as they happen", events_command},
-    {"gate", "say whether the person at the desktop has left the GPU free", gate_command},
+    {"gate", "say whether the desktop has left the GPU free, or switch that by hand", gate_command},
     {"top", "watch the devices, leases and waiters live", nullptr, "berth-top"},
     {"web", "serve a read-only dashboard, and metrics", nullptr, "berth-web"},
     {"metrics", "print the Prometheus metrics", nullptr, "berth-web"},
@@ -69,6 +70,8 @@ constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::stri
     {"exec", "run"},
     {"tail", "logs"},
     {"drain", "device drain"},
+    {"book", "reserve --at"},
+    {"preempt", "requeue"},
 });
 
 std::optional<std::string> guess_command(std::string_view word, const std::vector<std::string>& names) {

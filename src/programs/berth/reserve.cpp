@@ -1,7 +1,9 @@
 // `reserve`, `renew` and `release`: leases with no process behind them.
 #include "client/broker_session.hpp"
 #include "os/signals.hpp"
+#include "programs/berth/booking.hpp"
 #include "programs/berth/commands.hpp"
+#include "programs/berth/job_choice.hpp"
 #include "programs/berth/request_options.hpp"
 #include "programs/berth/wait_line.hpp"
 #include "ui/console.hpp"
@@ -12,11 +14,26 @@ Result<int> reserve_command(Arguments arguments) {
   Options options(
       "reserve [OPTIONS]",
       "Holds memory for work that berth does not start, and prints the lease's id. The lease ends when\n"
-      "it is released or its time to live runs out. With BERTH_LEASE set to it, `berth run` divides it.");
+      "it is released or its time to live runs out. With BERTH_LEASE set to it, `berth run` divides it.\n"
+      "With --at or --for it is a booking instead: your jobs run in that memory then, and nobody else's do.");
   Acquire request;
   RequestOptions asked(options, request, Holder::manual);
-  options.option("ttl", "DURATION", "its time to live (default: 24h)", request.ttl, parse_lifetime);
+  std::optional<Duration> ttl;
+  options.option("ttl", "DURATION", "its time to live (default: 24h)", ttl, parse_lifetime);
+  BookingOptions booking(options);
+  std::optional<Uid> user;
+  options.option("user", "NAME", "for an administrator: book it for this user", user, parse_user);
   if (auto words = options.parse(arguments, 0, 0); !words) return fail(std::move(words.error()));
+  if (booking.are_given()) {
+    if (ttl || request.terms.time_limit != kForever)
+      return fail(ErrorCode::invalid,
+                  "a booking lasts for the time that --for gives; leave --ttl and --time-limit out");
+    if (request.name.empty()) request.name = "booked";
+    return asked.finish().and_then(
+        [&] { return booking.book({.request = request, .uid = user}, asked.quiet()); });
+  }
+  if (user) return fail(ErrorCode::invalid, "--user is for a booking; add its length, like --for 2h");
+  request.ttl = ttl.value_or(request.ttl);
   // There is no job to end, so a time limit can only end the lease.
   request.ttl = std::min(request.ttl, std::exchange(request.terms.time_limit, kForever));
   if (request.name.empty()) request.name = "reserved";
@@ -55,8 +72,8 @@ Result<int> renew_command(Arguments arguments) {
 Result<int> release_command(Arguments arguments) {
   Options options(
       "release [--force] ID...",
-      "Gives back a reservation, or the lease of a job whose command has ended and left processes\n"
-      "behind. Those run on, and their memory becomes foreign.");
+      "Gives back a reservation or a booking, or the lease of a job whose command has ended and left\n"
+      "processes behind. Those run on, and their memory becomes foreign.");
   options.operands({"LEASE"});
   bool force = false;
   options.flag("force", "even from a program or job that still runs", force);

@@ -113,6 +113,10 @@ Result<int> run_command(Arguments arguments) {
     outcome->read_result(*facts.result_path);
     unlink(facts.result_path->c_str());
   }
+  if (outcome->ended_by == EndedBy::preemption)
+    return fail(ErrorCode::preempted,
+                "{} has made way; run the command again, or use `berth submit`, which does that",
+                format_lease_id(lease.id));
   if (outcome->found_gpu_in_use) return fail(found_gpu_in_use());
   return exit_like(*outcome);
 }

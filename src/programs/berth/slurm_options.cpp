@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "os/clock.hpp"
 #include "os/paths.hpp"
 #include "programs/berth/request_options.hpp"
 #include "slurm/sbatch.hpp"
@@ -100,6 +101,13 @@ Result<> SlurmOptions::check(const Acquire& request) const {
         "Slurm fixes a job's share of a card when it starts, so --vram-max cannot grow it; use --cap with a "
         "larger --vram, or with --vram auto");
   }
+  if (request.terms.preemptible || request.extras.preempt_signal != 0 || request.extras.preempt_grace) {
+    return fail(ErrorCode::invalid,
+                "in Slurm the site decides which jobs are preempted, with which signal and grace, so "
+                "--preemptible and its options cannot; "
+                "choose its preemptible --partition, or --sbatch=--qos=NAME, and berth's jobs are queued "
+                "again when Slurm preempts them");
+  }
   if (request.priority == 0) return {};
   return fail(ErrorCode::invalid, "Slurm decides the order, so --priority cannot; use --sbatch=--nice=N");
 }
@@ -114,6 +122,9 @@ slurm::Submission SlurmOptions::describe(const Submit& submit) const {
                               partition_.empty() ? setting("SBATCH_PARTITION").value_or("") : partition_,
                               sbatch_options_};
   slurm::drop_what_describes_this_host(described);
+  // It is relative, since the cluster's time zone may not be this one.
+  if (const std::int64_t left_ms = given.not_before_ms - wall_clock_ms(monotonic_now()); left_ms > 0)
+    described.sbatch_options.push_back(formatted("--begin=now+{}", (left_ms + 999) / 1000));
   for (const std::string_view line : split(submit.lines, '\n')) {
     const auto index = static_cast<std::uint32_t>(described.commands.size() + 1);
     if (!line.empty())

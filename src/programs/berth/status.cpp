@@ -114,11 +114,26 @@ std::string waiter_table(const Status& status, const Display& display) {
                    {user_name(waiter.uid)},
                    {size_wanted(waiter)},
                    {whole_seconds(waiter.waited)},
-                   {waiter.detail}});
+                   {waiter.preemptible ? "preemptible; " + waiter.detail : waiter.detail}});
   }
   const size_t hidden = less(status.waiting_count, kMaxWaitersShown);
   return table.render(display) +
          (hidden > 0 ? formatted("and {} more; --json lists them all\n", hidden) : "");
+}
+
+std::string booking_table(const Status& status, const Display& display) {
+  Table table({"BOOKING", "NAME", "USER", "ON", ">SIZE", "FROM", "TO"});
+  for (const BookingStatus& booking : status.bookings) {
+    const BookingView view = view_of(booking, status);
+    table.add_row({{format_lease_id(booking.id)},
+                   {name_cell(booking.name, std::nullopt)},
+                   {user_name(booking.uid)},
+                   {view.devices},
+                   {view.size},
+                   {view.starts},
+                   {view.ends}});
+  }
+  return table.render(display);
 }
 
 std::string render(const Status& status, const Display& display) {
@@ -142,6 +157,7 @@ std::string render(const Status& status, const Display& display) {
   for (const UserBacklog& backlog : status.backlog)
     text += formatted("{} has {} more submitted job{} queued\n", user_name(backlog.uid), backlog.jobs,
                       backlog.jobs == 1 ? "" : "s");
+  if (!status.bookings.empty()) text += '\n' + booking_table(status, display);
   if (!status.notices.empty()) text += '\n';
   for (const std::string& notice : status.notices) text += formatted("Note: {}\n", notice);
   return text;

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "job/learned_peaks.hpp"
 #include "os/stream.hpp"
+#include "programs/berth/booking.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
 #include "programs/berth/job_options.hpp"
@@ -58,6 +59,8 @@ void add_sweep_options(Options& options, Submission& submission, std::optional<s
                  dependency_into(submission, false));
   options.option("after-any", "ID", "start once these jobs have ended, however they did",
                  dependency_into(submission, true));
+  options.option("at", "TIME", "start no earlier than this: +2h, 22:00, 'tomorrow 14:00'",
+                 submission.not_before_ms, parse_start_time);
   options.option("retries", "N", "run a job that fails or is lost again, up to this often",
                  whole_number_into(submission.retries, 0, kMaxRetries));
 }
@@ -179,6 +182,19 @@ Result<> check_requests(const Submission& submission, const Remarks& remarks) {
   return possible;
 }
 
+// A runner from before an upgrade would ignore these, and run the job at once or without them.
+Result<> check_runner_knows(RunnerLink& runner, const Submission& submission) {
+  const Acquire& request = submission.request;
+  if (submission.not_before_ms == 0 && !request.terms.preemptible && request.extras.cap == CapWish::by_config)
+    return {};
+  return runner.ask<JobCount>(CountJobs{}).and_then([](const JobCount& count) -> Result<> {
+    if (count.generation >= kRunnerGeneration) return {};
+    return fail(ErrorCode::invalid,
+                "your runner is too old for these options; run `berth runner stop`, which ends no job, and "
+                "submit again");
+  });
+}
+
 }  // namespace
 
 Result<int> submit_command(Arguments arguments) {
@@ -225,7 +241,10 @@ Result<int> submit_command(Arguments arguments) {
     return fail(asked.with_hint(std::move(possible.error())));
 
   submit.token = new_token("");
-  const auto submitted = RunnerLink().ask<Submitted>(std::move(submit));
+  RunnerLink runner;
+  const auto submitted = check_runner_knows(runner, submission).and_then([&] {
+    return runner.ask<Submitted>(std::move(submit));
+  });
   if (!submitted) return fail(submitted.error());
   for (const std::string& warning : submitted->warnings) say("warning: " + warning);
   const std::string ids = format_jobs(submitted->jobs);

@@ -62,6 +62,11 @@ Lines Overview::heading(const Surface& surface, Time now) const {
     corner.add(gate.in_use ? "  gate closed" : "  gate open", {gate.in_use ? Ink::yellow : Ink::green});
   Lines lines{title.end_with(corner, surface.columns)};
   if (gate.enabled && gate.in_use) lines.emplace_back("Gate: " + gate.message, kCaution);
+  if (!status_.bookings.empty()) {
+    const size_t more = status_.bookings.size() - 1;
+    lines.emplace_back(view_of(status_.bookings[0], status_).line)
+        .end_with(Line(more > 0 ? formatted("and {} in `berth status`", more) : "", kFaint), surface.columns);
+  }
   if (!status_.notices.empty()) {
     const size_t more = status_.notices.size() - 1;
     lines.emplace_back("Note: " + status_.notices[0], kCaution)

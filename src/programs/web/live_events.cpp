@@ -73,11 +73,13 @@ SharedText status_event(const Result<Status>& status) {
   }
   for (const LeaseStatus& lease : status->leases) leases[format_lease_id(lease.id)] = view_of(lease, *status);
   for (const WaiterStatus& waiter : status->waiting) wanted[format_lease_id(waiter.id)] = size_wanted(waiter);
+  std::vector<std::string> bookings;
+  for (const BookingStatus& booking : status->bookings) bookings.push_back(view_of(booking, *status).line);
   return event_text("status", json_object([&](FieldWriter& field) {
                       field("host", host_name())("time_ms", wall_clock_ms(monotonic_now()))("users", users)(
                           "slices", slices);
-                      field("device_views", devices)("lease_views", leases)("sizes_wanted", wanted)("status",
-                                                                                                    *status);
+                      field("booking_lines", bookings)("device_views", devices)("lease_views", leases)(
+                          "sizes_wanted", wanted)("status", *status);
                     }));
 }
 

@@ -94,6 +94,10 @@ void add_leases(Exposition& out, const Status& status) {
                label("state", state));
   out.gauge("leases_overrunning", "Leases that use more than they reserved.")
       .sample(std::ranges::count(status.leases, true, &LeaseStatus::overrun));
+  out.gauge("leases_preemptible", "Leases that make way for others.")
+      .sample(std::ranges::count(status.leases, true, &LeaseStatus::preemptible));
+  out.gauge("bookings", "Bookings and times of maintenance that have not ended.")
+      .sample(status.bookings.size());
   out.gauge("leases_by_cap", "Leases by the state of their cap.");
   for (const std::string_view state : kNames<CapState>)
     out.sample(std::ranges::count(status.leases, value_named<CapState>(state), &LeaseStatus::cap),
@@ -132,6 +136,7 @@ void add_counters(Exposition& out, const Counters& counters) {
   out.metric("refusals_total", "counter", "Requests refused, by code.");
   for (const auto& [code, count] : refusals) out.sample(count, label("code", to_string(code)));
   out.metric("overruns_total", "counter", "Times that a lease went over its size.").sample(counters.overruns);
+  out.metric("preemptions_total", "counter", "Jobs that were told to make way.").sample(counters.preemptions);
   out.metric("cap_refusals_total", "counter", "Allocations that caps refused.").sample(counters.cap_refusals);
 }
 

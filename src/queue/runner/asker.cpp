@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "job/command_reading.hpp"
+#include "os/local_time.hpp"
 #include "os/mark.hpp"
 #include "os/socket.hpp"
 
@@ -100,6 +101,7 @@ void Asker::listen() {
 }
 
 void Asker::on_message(BrokerMessage message) {
+  if (BrokerLink* link = session_.link()) foreign_servers_due_ = foreign_servers_.on_message(*link, &message);
   if (const auto* offer = std::get_if<Offer>(&message)) session_.tell(Accept{offer->id});
   if (const auto* refused = std::get_if<Refused>(&message);
       refused != nullptr && refused->queue_cancelled_at != Time()) {
@@ -145,8 +147,13 @@ void Asker::advance(Time now) {
   if (session_.advance(now)) {
     broker_pid_ = peer_of(session_.descriptor()).value_or(Credentials{}).pid;
     told_backlog_ = {};
+    foreign_servers_.on_new_connection();
   }
   if (!session_.is_connected()) return;
+  if (now >= foreign_servers_due_)
+    foreign_servers_due_ = foreign_servers_.on_message(*session_.link(), nullptr);
+  while (!not_yet_.empty() && not_yet_.begin()->first <= wall_clock_ms(now))
+    window_.note_ended(not_yet_.extract(not_yet_.begin()).value().second);
   if (now >= window_.next_deadline()) window_.fill(now);
   const Backlog backlog{
       less(store_.jobs.count(any_of(JobState::queued, JobState::blocked)), requests_.size()),
@@ -161,7 +168,13 @@ void Asker::advance(Time now) {
 
 Time Asker::next_deadline() const {
   if (!session_.is_connected()) return has_queued_jobs_ ? session_.next_deadline() : kNever;
-  return has_mail_ ? kLongAgo : std::min({session_.next_deadline(), window_.next_deadline(), backlog_due_});
+  if (has_mail_) return kLongAgo;
+  const Time now = monotonic_now();
+  const Time next_start =
+      not_yet_.empty() ? kNever
+                       : now + std::chrono::milliseconds(not_yet_.begin()->first - wall_clock_ms(now) + 1);
+  return std::min(
+      {session_.next_deadline(), window_.next_deadline(), backlog_due_, foreign_servers_due_, next_start});
 }
 
 Window::Asked Asker::ask_for(JobId id) {
@@ -173,6 +186,10 @@ Window::Asked Asker::ask_for(JobId id) {
                           "its stored command is damaged; submit it again");
     return Window::Asked::gone;
   }
+  if (submission->not_before_ms > wall_now_ms()) {
+    not_yet_.emplace(submission->not_before_ms, stored.lane.shape);
+    return Window::Asked::at_limit;
+  }
   if (submission->at_once != 0) {
     const auto asked = std::ranges::count(requests_, job.submission,
                                           [](const auto& entry) { return entry.second.submission; });
@@ -181,7 +198,8 @@ Window::Asked Asker::ask_for(JobId id) {
   }
   const auto sized_by = job.auto_size ? std::optional(submission->command_key) : std::nullopt;
   ChosenSize chosen = size_to_ask_for(job, sized_by ? peaks_.find(*sized_by) : std::nullopt);
-  const Acquire request = request_for(stored, *submission, chosen.size);
+  Acquire request = request_for(stored, *submission, chosen.size);
+  request.takes_leftovers = chosen.origin.kind == SizeOrigin::Kind::measuring;
   session_.tell(request);
   requests_.emplace(request.token, OpenRequest{id, job.submission, stored.lane, sized_by, std::move(chosen),
                                                submission->at_once != 0});
@@ -207,11 +225,16 @@ Acquire Asker::request_for(const StoredJob& stored, const Submission& submission
   // Within one millisecond, the lower number is the older.
   request.arrived = store_.clock.monotonic(stored.arrived_ms) + Duration(job.ids.first % 1'000'000);
   // Under a limit, its turn has only now come.
-  const auto ready_ms = submission.at_once != 0 ? store_.clock.now_ms() : stored.ready_ms;
+  auto ready_ms = submission.at_once != 0 ? store_.clock.now_ms() : stored.ready_ms;
+  if (submission.not_before_ms != 0)
+    ready_ms = std::max<std::optional<std::int64_t>>(
+        ready_ms, store_.clock.now_ms() - (wall_now_ms() - submission.not_before_ms));
   if (ready_ms > stored.arrived_ms)
     request.held_back = std::chrono::milliseconds(*ready_ms - stored.arrived_ms);
   request.extras.job = job.ids.first;
   request.extras.queue = queue_id_;
+  request.extras.knows_preemption = true;
+  request.extras.preemptions = job.preemptions;
   return request;
 }
 
@@ -225,6 +248,9 @@ std::string Asker::problem() const {
 
 void Asker::explain(Job& job, const JobLane& lane) const {
   if (lacks_broker()) return job.explain(Cause::no_broker, problem());
+  if (const std::int64_t time_ms = store_.submissions.get(job.submission)->not_before_ms;
+      time_ms > wall_now_ms())
+    return job.explain(Cause::not_before, "it starts no earlier than " + local_time_with_zone(time_ms));
   if (window_.waits_for_own_limit(lane))
     return job.explain(Cause::at_once, "its sweep runs as many as it may at once");
   const auto* last_word = window_.explanation_of(lane);

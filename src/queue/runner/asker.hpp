@@ -5,6 +5,8 @@
 
 #include "client/broker_session.hpp"
 #include "job/learned_peaks.hpp"
+#include "keeper/foreign_servers.hpp"
+#include "os/log.hpp"
 #include "queue/queue_paths.hpp"
 #include "queue/runner/window.hpp"
 #include "queue/store/job_store.hpp"
@@ -46,6 +48,8 @@ class Asker {
   /// Some of these jobs may have been queued, or have moved to another lane.
   void note_queued(JobRange jobs);
   void note_ended(std::uint64_t shape) { window_.note_ended(shape); }
+  /// A child of the runner has exited that was no keeper.
+  void note_exit(pid_t pid, int wait_status) { foreign_servers_.note_exit(pid, wait_status); }
   /// These jobs have changed.
   void withdraw(const JobRanges& jobs);
   /// Their size is no longer the learned one.
@@ -108,6 +112,10 @@ class Asker {
   Backlog told_backlog_;
   Time backlog_told_at_ = kLongAgo;
   Time backlog_due_ = kNever;
+  /// The shapes of the submissions that may not start yet, by the time at which they may.
+  std::set<std::pair<std::int64_t, std::uint64_t>> not_yet_;
+  ForeignServers foreign_servers_{log_line};
+  Time foreign_servers_due_ = kNever;
 };
 
 }  // namespace berth

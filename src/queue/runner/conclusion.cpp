@@ -65,6 +65,7 @@ Conclusion conclude(StoredJob stored, const Evidence& evidence, std::uint32_t re
   }
   if (verdict.uses_a_retry) ++stored.retries_used;
   if (verdict.reruns_at_same_size) ++stored.reruns_at_same_size;
+  if (verdict.was_preempted) ++job.preemptions;
   if (verdict.runs_again()) queue_again(job);
   return {std::move(stored), std::move(at_its_end)};
 }

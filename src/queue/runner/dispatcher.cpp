@@ -43,7 +43,9 @@ Dispatcher::Dispatcher(EventLoop& loop, const QueuePaths& paths, JobStore& store
              {[this](const JobGrant& grant) { start(grant); },
               [this](JobId job, const Error& error) { refuse(job, error); },
               [this](JobId submission) { return running_.count_of_submission(submission); }}),
-      can_mark_(mark_of(getpid()) == kDaemonMark) {}
+      can_mark_(mark_of(getpid()) == kDaemonMark) {
+  running_.on_stray_exit = [this](pid_t pid, int status) { asker_.note_exit(pid, status); };
+}
 
 void Dispatcher::adopt_attempts() {
   running_.forget_all();
@@ -194,7 +196,7 @@ void Dispatcher::start(const JobGrant& grant) {
                         boot_,
                         *keeper,
                         lease.token,
-                        grant.asked.size == Size(),
+                        grant.asked.size == Size() && !lease.extras.has_leftovers,
                         lease.time_limit_ends(),
                         grant.granted.kill_grace,
                         order.record_slot,

@@ -124,7 +124,7 @@ Result<JobList> RequestHandler::handle(const ListJobs& list) {
 Result<JobCount> RequestHandler::handle(const CountJobs& count) {
   if (count.follow && slurm_.has_work()) slurm_.hurry();
   return check_exist(count.jobs).map([&] {
-    return JobCount{store_.jobs.tally(count.jobs), problem(), dispatcher_.warning()};
+    return JobCount{store_.jobs.tally(count.jobs), problem(), dispatcher_.warning(), kRunnerGeneration};
   });
 }
 

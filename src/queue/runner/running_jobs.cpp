@@ -126,6 +126,7 @@ void RunningJobs::reap() {
     if (job && followed_.contains(*job)) look_at(*job, kLongAgo);
     if (job) continue;
     has_strays = true;
+    if (on_stray_exit) on_stray_exit(pid, status);
     if (stray_exits_.size() >= kMaxStrayExits) stray_exits_.erase(stray_exits_.begin());
     stray_exits_[pid] = {status, monotonic_now()};
   }
@@ -201,6 +202,8 @@ std::vector<Evidence> RunningJobs::take_ended(Time now) {
     followed_.erase(job);
     looks_.erase(job);
   }
+  if (listener_ && std::ranges::none_of(followed_, [](const auto& entry) { return entry.second.is_orphan; }))
+    listener_.reset();
   return ended;
 }
 
@@ -234,13 +237,18 @@ bool RunningJobs::tend_orphan(Followed& followed, const Census& census, Time now
     amend_record(attempt, [&](AttemptRecord& record) { add_stray_exit(attempt, record); });
   if (!followed.control) {
     const auto on_ending = [this, &attempt](EndedBy cause, const std::string& /*why*/) {
-      amend_record(attempt, [&](AttemptRecord& record) { record.outcome.ended_by = cause; });
+      amend_record(attempt, [&](AttemptRecord& record) {
+        // A command that had finished must not be run again.
+        if (cause != EndedBy::preemption || !record.has_exit()) record.outcome.ended_by = cause;
+      });
     };
     followed.control.emplace(
         JobControl::Rules{attempt.time_limit_ends, attempt.kill_grace, followed.mps_pipe_directory},
         JobControl::Hooks{[&followed] { return followed.members; }, log_line, on_ending});
   }
   if (attempt.is_cancelled) followed.control->end(EndedBy::cancel);
+  if (!listener_) listener_.emplace(client_paths());
+  if (const auto order = listener_->order_for(attempt.token, now)) followed.control->preempt(*order);
   followed.control->advance(now);
   return true;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "keeper/job_control.hpp"
+#include "keeper/preemption_listener.hpp"
 #include "os/event_loop.hpp"
 #include "os/members.hpp"
 #include "queue/runner/conclusion.hpp"
@@ -34,6 +35,8 @@ class RunningJobs {
 
   /// After a SIGCHLD.
   void reap();
+  /// It is called for each child that reap() finds to be no keeper.
+  std::function<void(pid_t, int wait_status)> on_stray_exit;
   /// Looks at those that give no sign of their end, and returns those whose processes are gone.
   [[nodiscard]] std::vector<Evidence> take_ended(Time now);
   [[nodiscard]] Time next_deadline() const;
@@ -82,6 +85,8 @@ class RunningJobs {
   KeeperPool keepers_;
   std::vector<std::uint32_t> free_slots_;
   std::uint32_t slots_made_ = 0;
+  /// It is there while any job has lost its keeper.
+  std::optional<PreemptionListener> listener_;
 };
 
 }  // namespace berth

@@ -30,7 +30,7 @@ class Window {
   };
   enum class Asked : std::uint8_t {
     yes,
-    /// Its submission has as many jobs running or asked for as may run at once.
+    /// Its submission has as many jobs running or asked for as may run at once, or its time has not come.
     at_limit,
     /// It is no longer queued.
     gone,

@@ -9,7 +9,8 @@ std::optional<StoredJob> JobTable::find(JobId id) {
       "SELECT submission, array_index, state, shape, priority, size, auto_size, queued_ms, attempts, "
       "retries_used, enlargements, started_ms, ended_ms, exit_code, granted, peak, devices, size_from, "
       "reason, detail, name, gpus, ram, slurm_order IS NOT NULL, slurm_job, coalesce(arrived_ms, queued_ms), "
-      "ready_ms, peak_is_partial AND peak IS NOT NULL, reruns_at_same_size FROM jobs JOIN submissions ON "
+      "ready_ms, peak_is_partial AND peak IS NOT NULL, reruns_at_same_size, preemptions FROM jobs JOIN "
+      "submissions ON "
       "submissions.id = "
       "submission WHERE jobs.id = ?",
       {id});
@@ -46,6 +47,7 @@ std::optional<StoredJob> JobTable::find(JobId id) {
   stored.ready_ms = rows.number_or_null<std::int64_t>();
   job.peak_is_partial = rows.number<bool>();
   stored.reruns_at_same_size = rows.number<std::uint32_t>();
+  job.preemptions = rows.number<std::uint32_t>();
   return stored;
 }
 

@@ -60,6 +60,7 @@ UPDATE counter SET latest_arrival_ms = coalesce((SELECT max(queued_ms) FROM jobs
 ALTER TABLE jobs ADD arrived_ms INTEGER;
 ALTER TABLE jobs ADD peak_is_partial INTEGER;
 ALTER TABLE jobs ADD reruns_at_same_size INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD preemptions INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE attempts ADD started_ns INTEGER NOT NULL DEFAULT 0;
 
 -- `pending` was the same for all dependencies of a submission. Now each has its own.

@@ -16,10 +16,11 @@ std::uint64_t shape_of(const Submission& submission, JobId first_job) {
   request.name.clear();
   request.priority = 0;
   request.terms.size = Size();
-  // Those that are held back by their own number, or sized by their own command, must not hold back others.
+  // Those that are held back by their own number or time, or sized by their own command, must not hold back
+  // others.
   return StableHash()
       .add(encode(request))
-      .add(submission.at_once != 0 ? std::to_string(first_job) : "")
+      .add(submission.at_once != 0 || submission.not_before_ms != 0 ? std::to_string(first_job) : "")
       .add(submission.auto_size ? std::to_string(submission.command_key) : "")
       .value();
 }
@@ -124,11 +125,11 @@ void Transitions::save(const StoredJob& stored) {
   database_.change(
       "UPDATE jobs SET size = ?, attempts = ?, retries_used = ?, enlargements = ?, reruns_at_same_size = ?, "
       "started_ms = ?, ended_ms = ?, peak_is_partial = ?, exit_code = ?, granted = ?, peak = ?, devices = ?, "
-      "size_from = ?, reason = ?, detail = ?, ready_ms = ? WHERE id = ?",
+      "preemptions = ?, size_from = ?, reason = ?, detail = ?, ready_ms = ? WHERE id = ?",
       {stored_size(job.size), job.attempts, stored.retries_used, stored.enlargements,
        stored.reruns_at_same_size, job.started_ms, job.ended_ms, job.peak_is_partial, job.exit_code,
-       job.granted_bytes, job.peak_bytes, job.devices, to_string(job.size_from), to_string(job.reason),
-       job.detail, stored.ready_ms, job.ids.first});
+       job.granted_bytes, job.peak_bytes, job.devices, job.preemptions, to_string(job.size_from),
+       to_string(job.reason), job.detail, stored.ready_ms, job.ids.first});
 }
 
 std::uint64_t Transitions::move(const Selection& selection, JobState to) {
@@ -154,7 +155,7 @@ std::uint64_t Transitions::begin_again(const Selection& selection) {
   return transit(selection, JobState::blocked, {}, [&](JobRange jobs) {
     database_.change(
         "UPDATE jobs SET queued_ms = ?, arrived_ms = ?, retries_used = 0, enlargements = 0, "
-        "reruns_at_same_size = 0, "
+        "reruns_at_same_size = 0, preemptions = 0, "
         "started_ms = NULL, ended_ms = NULL, exit_code = NULL, granted = NULL, peak = NULL, "
         "devices = NULL, size_from = NULL, reason = NULL, detail = NULL, "
         "size = CASE WHEN auto_size THEN 0 ELSE size END, "

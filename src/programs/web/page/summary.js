@@ -9,12 +9,13 @@ function setTile(id, figure, words) {
   setText(second, words);
 }
 
-function showNotices({gate, notices}) {
-  const all = gate.enabled && gate.in_use ? [`New work waits: ${gate.message}.`, ...notices] : notices;
+function showNotices({gate, notices}, bookingLines) {
+  const closed = gate.enabled && gate.in_use ? [`New work waits: ${gate.message}.`] : [];
+  const all = [...closed, ...bookingLines.map((line) => `${line}.`), ...notices];
   reconcile(document.getElementById("notices"), all, (text) => text, () => element("p", "banner mild"), setText);
 }
 
-export function showSummary({host, status, slices}) {
+export function showSummary({host, status, slices, booking_lines: bookingLines}) {
   const {devices, leases, waiting} = status;
   const parts = Object.values(slices).flat();
   const used = sum(parts, (part) => part.used);
@@ -34,5 +35,5 @@ export function showSummary({host, status, slices}) {
     used + unused > 0 ? `${percent(unused / (used + unused))} of what they hold` : "nothing is held");
   setTile("waiting", number(status.waiting_count + backlog),
     waiting.length > 0 ? `the next for ${duration(waiting[0].waited_ms)}` : "the queue is empty");
-  showNotices(status);
+  showNotices(status, bookingLines);
 }

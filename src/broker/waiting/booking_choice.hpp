@@ -1,0 +1,39 @@
+#pragma once
+
+#include "broker/leases/lease_table.hpp"
+
+namespace berth {
+
+/// Chooses the devices of a new booking, or says why there can be none. It changes nothing.
+class BookingChoice {
+ public:
+  BookingChoice(const Config& config, const DeviceTable& devices, LeaseTable& leases,
+                const std::vector<BookingRecord>& others)
+      : config_(config), devices_(devices), leases_(leases), others_(others) {}
+
+  /// Fills in `booking.devices`, and returns a line for each lease that may delay it.
+  [[nodiscard]] Result<std::vector<std::string>> choose(BookingRecord& booking, const Acquire& request) const;
+  /// What only an administrator may exceed: max_booking and max_booking_ahead.
+  [[nodiscard]] Result<> check_limits(const BookingRecord& booking, std::int64_t now_ms) const;
+
+ private:
+  [[nodiscard]] Result<> check_quota(const BookingRecord& booking) const;
+  /// Null if `bytes` more can be booked on the device for all of that booking's time.
+  [[nodiscard]] const BookingRecord* clash_on(DeviceSlot slot, Bytes bytes,
+                                              const BookingRecord& booking) const;
+  [[nodiscard]] std::vector<std::string> delays_on(DeviceSlot slot, Bytes bytes,
+                                                   const BookingRecord& booking) const;
+  /// For each time at which the bookings that overlap this one change: those that hold then.
+  [[nodiscard]] std::vector<std::vector<const BookingRecord*>> overlaps_of(
+      const BookingRecord& booking) const;
+
+  const Config& config_;
+  const DeviceTable& devices_;
+  LeaseTable& leases_;
+  const std::vector<BookingRecord>& others_;
+};
+
+/// "L7 (demo), from 2027-01-05 14:00 CET to 2027-01-05 16:00 CET"
+[[nodiscard]] std::string describe(const BookingRecord& booking);
+
+}  // namespace berth
