@@ -128,8 +128,7 @@ void Chooser::leave_rooms_to_those_ahead(const Request& asker, Time now) {
     for (const Room& room : rooms_) with_room.set(room.device);
     const DeviceSet taken = precedence_.viable_devices(*viable, lane.key(), with_room, now);
     std::erase_if(rooms_, [&](const Room& room) {
-      return taken[room.device] &&
-             bookings_.left_of_own(room.device, state_.queue.find(asker.id)->lane->key(), now) == 0;
+      return taken[room.device] && !precedence_.is_kept_for(asker, room.device, now);
     });
   }
 }

@@ -81,12 +81,15 @@ DeviceSet Precedence::viable_devices(const Request& viable, const Lane::Key& key
   return found;
 }
 
+bool Precedence::is_kept_for(const Request& request, DeviceSlot device, Time now) const {
+  return (request.has_claim && state_.ledgers[device].account(request.id) != nullptr) ||
+         bookings_.left_of_own(device, state_.queue.find(request.id)->lane->key(), now) > 0;
+}
+
 // Under strict order: a request that `request` would pass by starting on `device`.
 const Request* Precedence::strictly_ahead(const Request& request, DeviceSlot device, Time now) const {
   // Those ahead may be waiting for the very lease that has to grow before it can end.
-  if (request.holds_while_waiting() ||
-      bookings_.left_of_own(device, state_.queue.find(request.id)->lane->key(), now) > 0)
-    return nullptr;
+  if (request.holds_while_waiting() || is_kept_for(request, device, now)) return nullptr;
   for (const Lane& lane : state_.queue.lanes()) {
     if (!state_.devices_needed(lane.key()).test(device)) continue;
     const Request* viable = viable_ahead(request, lane, now);

@@ -17,6 +17,8 @@ class Precedence {
   /// Those of `devices` where `viable` could start in the end.
   [[nodiscard]] DeviceSet viable_devices(const Request& viable, const Lane::Key& key,
                                          const DeviceSet& devices, Time now) const;
+  /// True if a claim or a booking keeps memory of the device for the request, so that it passes nobody there.
+  [[nodiscard]] bool is_kept_for(const Request& request, DeviceSlot device, Time now) const;
   [[nodiscard]] const Request* strictly_ahead(const Request& request, DeviceSlot device, Time now) const;
   [[nodiscard]] bool is_ram_viable(const Lane::Key& key, Time now) const;
   /// The waiters for whose sake others are kept out, under strict order too.

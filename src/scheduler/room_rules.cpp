@@ -31,9 +31,9 @@ Room RoomRules::beside_protection(DeviceSlot device, const Lane::Key& key, Lease
                                       : nullptr;
   if (grower != nullptr && grower->admission < protection->first_newcomer) return {device, free, 0, {}};
 
-  const Ledger::Account* claim =
-      alone != nullptr && alone->has_claim ? state_.ledgers[device].account(alone->id) : nullptr;
-  if (claim != nullptr && claim->admission < protection->first_newcomer) return {device, free, 0, {}};
+  // A claim was admitted beside the protection, or before it, as a lease would have been.
+  if (alone != nullptr && alone->has_claim && state_.ledgers[device].account(alone->id) != nullptr)
+    return {device, free, 0, {}};
 
   const Lane::Entry& protected_entry = *state_.queue.find(protection->request);
   const Request& starving = protected_entry.request;

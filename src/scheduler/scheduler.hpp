@@ -4,27 +4,11 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "scheduler/chooser.hpp"
-#include "scheduler/eviction.hpp"
 #include "scheduler/explainer.hpp"
 #include "scheduler/feasibility.hpp"
-#include "scheduler/preemptor.hpp"
+#include "scheduler/round.hpp"
 
 namespace berth {
-
-struct Decisions {
-  /// Each is now a lease.
-  std::vector<LeaseId> granted;
-  std::vector<std::pair<LeaseId, Error>> refused;
-  /// Requests whose leases now have their size.
-  std::vector<LeaseId> grown;
-  /// These are next, if the reading that follows a release confirms the room.
-  std::vector<LeaseId> imminent;
-  /// Each is to be told to end. The scheduler counts on that, and keeps the memory for whom it is meant.
-  std::vector<Preemption> preempted;
-  /// Nobody was preempted for some waiter, since choose_who_makes_way() has a server for it.
-  bool prefers_unloading = false;
-};
 
 /// Decides which request starts, where and when. Feed it events, then call schedule(); it never acts alone.
 class Scheduler {
@@ -65,10 +49,10 @@ class Scheduler {
   /// What submit() and schedule() would do, for one device when nobody waits, without queueing or allocating.
   /// Null, with nothing changed, if it takes those two to decide.
   [[nodiscard]] const PlacedLease* start_at_once(const Request& request, Time now);
-  Request withdraw(LeaseId id);
+  Request withdraw(LeaseId id) { return books().withdraw(id); }
   void release(LeaseId id, Time now);
   /// Undoes a grant under which nothing ran.
-  void revoke(LeaseId id);
+  void revoke(LeaseId id) { books().revoke(id); }
   /// Takes back a lease that was granted before a restart, whether or not it fits.
   void restore(PlacedLease lease);
   /// Takes back the device's untracked credit from before a restart.
@@ -76,14 +60,14 @@ class Scheduler {
 
   /// At once, whether or not it fits. To grow in turn, submit a request that `grows` it, and withdraw that
   /// before the lease is released.
-  void resize(LeaseId id, Size size, Time now);
+  void resize(LeaseId id, Size size, Time now) { books().resize(id, size, now); }
   /// Shrinks a lease to what stays resident, and stops counting it as a job. Waiters that no longer fit
   /// beside the frozen leases are refused by the next schedule().
   void freeze(LeaseId id, Bytes resident, Time now);
   void set_head_start(LeaseId id, std::vector<Hold> head_start);
   /// For a lease with no time limit, whose end is planned but can be put off.
   void expect_end(LeaseId id, Time end);
-  void note_ready(LeaseId id);
+  void note_ready(LeaseId id) { books().note_ready(id); }
   /// While a lease has yielded, it is charged only what it is seen to use.
   void set_yielded(LeaseId id, bool yielded);
   /// For a lease whose job was told to end by someone else, or that has not ended when it was told to.
@@ -118,37 +102,14 @@ class Scheduler {
  private:
   [[nodiscard]] Feasibility feasibility() const { return Feasibility(state_); }
   void recheck_waiters(Decisions& decisions);
-  PlacedLease& new_lease(LeaseId id);
-  /// The devices whose requests are not decided in this round.
-  struct Round {
-    /// Their readings are to come.
-    DeviceSet undecided;
-    /// An ordinary or a preemptible waiter may yet preempt jobs there, or have a server unload.
-    DeviceSet held;
-    DeviceSet held_by_preemptible;
-  };
-  [[nodiscard]] const Request* choose_next(Chooser& chooser, Round& round, Time now, Decisions& decisions);
-  /// The flag says that jobs have to make way for it first.
-  [[nodiscard]] std::pair<const Request*, bool> first_in_turn(Chooser& chooser, const Round& round, Time now);
-  [[nodiscard]] bool make_way_for(const Request& request, Chooser& chooser, Time now, Decisions& decisions);
-  void grant(LeaseId id, std::vector<Hold> holds, Time now, Decisions& decisions);
-  void add_claim(LeaseId id, std::vector<Hold> holds, Time now);
-  void drop_claim(LeaseId id);
-  void drop_hopeless_claims(Chooser& chooser, Time now);
+  [[nodiscard]] Bookkeeper books() { return Bookkeeper(state_); }
   void keep_bookings(Time now, Decisions& decisions);
-  void restore(PlacedLease lease, std::uint64_t admission);
-  void open_accounts(PlacedLease& lease, std::uint64_t admission);
-  void count_in_quota(PlacedLease& lease);
-  void count_all_in(Quotas quotas);
-  /// The result is valid until the next lease is made or taken.
-  const PlacedLease& take_lease(LeaseId id);
   void note_frozen_change(DeviceSlot device);
 
   SchedulerState state_;
   bool devices_changed_ = false;
   Unloading unloading_;
-  /// These two are kept only to spare allocations: the storage of ended leases, and the Chooser's scratch.
-  std::vector<SchedulerState::Leases::node_type> spare_leases_;
+  /// The Chooser's scratch, which is kept only to spare allocations.
   std::vector<Room> rooms_;
 };
 

@@ -13,9 +13,11 @@ void SchedulerState::update_views() {
     const Request& request = queue.find(lane.key().alone)->request;
     std::vector<Ledger>& view = views[request.id] = ledgers;
     for (const Hold& held : request.head_start) view[held.device].disregard_foreign(held.bytes);
-    // Its own claim is not in its way, and nor is a later one.
-    for (auto claim = std::ranges::find(claims, request.id); claim != claims.end(); ++claim) {
-      for (Ledger& ledger : view) ledger.disregard_account(*claim);
+    // Its own claim is not in its way, and nor is a later one on the same devices.
+    for (Ledger& ledger : view) {
+      if (ledger.account(request.id) == nullptr) continue;
+      for (auto claim = std::ranges::find(claims, request.id); claim != claims.end(); ++claim)
+        ledger.disregard_account(*claim);
     }
     if (request.grows == 0) continue;
     for (const Hold& hold : leases.at(request.grows).holds)

@@ -38,6 +38,8 @@ struct SchedulerState {
   std::vector<Ledger> ledgers;
   WaitQueue queue;
   Leases leases;
+  /// The storage of ended leases, which is kept only to spare allocations.
+  std::vector<Leases::node_type> spare_leases;
   std::vector<Protection> protections;
   Shortage shortage;
   std::uint64_t next_admission = 1;
@@ -89,6 +91,18 @@ struct SchedulerState {
   /// The oldest that a reading may be for a request of the lane to be granted on it.
   [[nodiscard]] Duration max_reading_age(const Lane::Key& key) const;
   [[nodiscard]] static Terms ram_terms(const Terms& terms, Bytes ram);
+};
+
+/// While it lasts, the rules see the ledgers as they would be once all had made way that can.
+class LookPastPreemption {
+ public:
+  explicit LookPastPreemption(SchedulerState& state) : state_(state) { state_.looks_past_preemption = true; }
+  LookPastPreemption(const LookPastPreemption&) = delete;
+  LookPastPreemption& operator=(const LookPastPreemption&) = delete;
+  ~LookPastPreemption() { state_.looks_past_preemption = false; }
+
+ private:
+  SchedulerState& state_;
 };
 
 }  // namespace berth

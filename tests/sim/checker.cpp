@@ -73,8 +73,10 @@ Checker::Signed Checker::available(DeviceSlot device) const {
   Signed charged = reserved;
   for (const auto& use : card.reading->leases) {
     if (!charges.contains(use.lease)) continue;
-    unattributed -= static_cast<Signed>(use.bytes);
-    charged += std::max<Signed>(0, static_cast<Signed>(use.bytes) - static_cast<Signed>(charges[use.lease]));
+    // What an ended job had beyond its lease is nobody's now, like any foreign memory.
+    const Bytes own = world_.jobs.contains(use.lease) ? use.bytes : std::min(use.bytes, charges[use.lease]);
+    unattributed -= static_cast<Signed>(own);
+    charged += static_cast<Signed>(less(own, charges[use.lease]));
   }
   return capacity(device) - charged - std::max(unattributed, allowance);
 }
@@ -104,6 +106,9 @@ void Checker::check_exclusion(const PlacedLease& lease, DeviceSlot device) const
 
 // Only where the earlier request could start on that device once it is empty.
 void Checker::check_strict_order(const Request& granted, DeviceSlot device) const {
+  // Its turn came when jobs were preempted for it.
+  if (const auto claim = claims_.find(granted.id); claim != claims_.end() && held_on(claim->second, device))
+    return;
   for (const auto& [id, other] : world_.waiting) {
     const bool outranked = other.terms.uid == granted.terms.uid && other.priority < granted.priority;
     const bool could_use =
@@ -210,6 +215,8 @@ void Checker::check_refusal(const Request& request) const {
 
 void Checker::check_protections(const std::vector<Protection>& protections,
                                 const std::map<LeaseId, PlacedLease>& claims) {
+  claims_ = claims;
+  for (const auto& [id, claim] : claims) passes_[id].has_had_its_turn = true;
   std::erase_if(watched_, [&](const auto& entry) {
     const bool ended = std::ranges::count(protections, entry.first, &Protection::request) == 0;
     require(!ended || !steady_ || !world_.waiting.contains(entry.first), entry.first, "lost its protection");
@@ -233,7 +240,9 @@ void Checker::check_protections(const std::vector<Protection>& protections,
         if (claim.terms.time_limit != kForever)
           watched.limits_end = std::max(watched.limits_end, claim.started + claim.terms.time_limit);
       }
-      require(passes_[request.id].own + passes_[request.id].by_others >= world_.policy.max_overtakes,
+      // Younger requests that started while a preempted job ran count as having passed it.
+      require(passes_[request.id].own + passes_[request.id].by_others >= world_.policy.max_overtakes ||
+                  world_.requeued.contains(request.id),
               protection.request, "protected too soon");
       for (const auto& [id, job] : world_.jobs) {
         const auto is_protected = [&](const Hold& hold) { return protection.devices[hold.device]; };
@@ -260,9 +269,9 @@ void Checker::check_protections(const std::vector<Protection>& protections,
   if (!steady_ || world_.policy.max_overtakes == 0 || !protections.empty()) return;
   for (const auto& [id, request] : world_.waiting) {
     // On identical cards, every allowed device is one that it could use.
-    require(
-        passes_[id].own + passes_[id].surely_by_others < world_.policy.max_overtakes || claims.contains(id),
-        id, "starves with no protection");
+    require(passes_[id].own + passes_[id].surely_by_others < world_.policy.max_overtakes ||
+                passes_[id].has_had_its_turn,
+            id, "starves with no protection");
   }
 }
 

@@ -56,6 +56,8 @@ class Checker {
     size_t by_others = 0;
     /// By other users' later arrivals, since its own user's last grant.
     size_t surely_by_others = 0;
+    /// Jobs were preempted for it, and the count of its passes began again.
+    bool has_had_its_turn = false;
   };
 
   [[nodiscard]] std::optional<Bytes> held_on(const PlacedLease& lease, DeviceSlot device) const;
@@ -74,6 +76,8 @@ class Checker {
   std::map<LeaseId, Passes> passes_;
   std::map<LeaseId, Watched> watched_;
   size_t protections_seen_ = 0;
+  /// The memory that was kept for waiters after the last decisions.
+  std::map<LeaseId, PlacedLease> claims_;
 };
 
 }  // namespace berth::sim

@@ -204,6 +204,7 @@ class Run {
     job.is_leaving = true;
     Request again = started_as_.at(id);
     again.id = ++last_id_;
+    world_.requeued.insert(again.id);
     preemptions_[again.id] = preemptions_[id] + 1;
     again.terms.preemptible = preemptions_[again.id] < kMaxPreemptions;
     at(world_.now + up_to(job.lease.terms.preempt_grace), "exits of preempted jobs", [this, id, again] {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "scheduler/scheduler.hpp"
@@ -41,6 +42,8 @@ struct World {
   bool gate_closed = false;
   std::map<LeaseId, Job> jobs;
   std::map<LeaseId, Request> waiting;
+  /// The requests of preempted jobs, which are older than their ids.
+  std::set<LeaseId> requeued;
   std::vector<Booking> bookings;
   Time now = Time(std::chrono::hours(1));
 
