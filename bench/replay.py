@@ -95,6 +95,20 @@ def generated(berth: Path, folder: Path) -> bool:
     return True
 
 
+def preemption(berth: Path, trace: Path) -> bool:
+    print("\n| Cards | Preempted jobs | Mean wait: ordinary | all | Preemptions | Work lost |\n" + "| --- " * 6 + "|")
+    rows = {(cards, how): replay(berth, trace, cards, "--policy", "default", "--preempt", how)["default"]
+            for cards in (3, 4) for how in ("resume", "restart")}
+    for (cards, how), row in rows.items():
+        print(f"| {cards} | {how} | {row['ordinary_mean_wait_s']:,.0f} | {row['mean_wait_s']:,.0f} "
+              f"| {row['preemptions']} | {row['lost_work']:.0%} |")
+    ordinary, everyone = (rows[3, "resume"][key] for key in ("ordinary_mean_wait_s", "mean_wait_s"))
+    is_met = bool(ordinary <= 400 and everyone <= 7000)
+    print(f"\nWith resume on 3 cards: must be at most 400 s and 7,000 s: {verdict(is_met)}; "
+          f"aim 200 s and 6,300 s: {verdict(ordinary <= 200 and everyone <= 6300)}")
+    return is_met
+
+
 def alibaba(berth: Path, trace: Path) -> bool:
     by_cards = {cards: replay(berth, trace, cards) for cards in (3, 4, 6)}
     print("| Cards | Policy | Mean wait | p99 | Longest | Utilization |\n" + "| --- " * 6 + "|")
@@ -108,7 +122,7 @@ def alibaba(berth: Path, trace: Path) -> bool:
     print(f"\nThe default on 3 cards: mean {mean:.2f} x strict (must be at most 0.70: {verdict(mean <= 0.7)}), "
           f"longest {longest:.2f} x strict (must be at most 1: {verdict(longest <= 1)}), "
           f"mean {against_greedy:.2f} x greedy (aim below 1: {verdict(against_greedy < 1)})")
-    return bool(mean <= 0.7 and longest <= 1)
+    return preemption(berth, trace) and bool(mean <= 0.7 and longest <= 1)
 
 
 def main() -> int:

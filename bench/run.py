@@ -228,8 +228,35 @@ def cap() -> Iterator[Row]:
                           f"{bare_ns:.1f} / {capped_ns:.1f} ns", must)
 
 
+def one_preemption(bench: Bench, client: socket.socket) -> tuple[int, int]:
+    """From a request to the victim's signal, and from the victim's exit to the start of a waiting job."""
+    with bench.start("preemptible", STAMP, "preempt") as victim:
+        assert victim.stdout is not None
+        victim.stdout.readline()
+        asked = time.monotonic_ns()
+        client.sendall(b'{"v": 1, "op": "acquire", "token": 1}\n')
+        signalled = int(victim.stdout.readline())
+        client.sendall(b'{"v": 1, "op": "withdraw", "token": 1}\n')
+        client.recv(1 << 16)
+        with bench.start("berth", STAMP) as waiter:
+            time.sleep(0.02)
+            exited = int(victim.communicate()[0])
+            return signalled - asked, int(waiter.communicate()[0]) - exited
+
+
+def preemption() -> Iterator[Row]:
+    with fresh() as bench, socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(bench.folder / "broker.sock"))
+        bench.wrappers["preemptible"] = ["sh", "-c", 'exec "$@" 2>/dev/null', "sh", BERTH, "run", "--preemptible",
+                                         "--preempt-signal", "USR1", "--"]
+        samples = [one_preemption(bench, client) for _ in range(200)]
+    for measure, times in zip(("a request to the victim's signal", "the victim's exit to the waiter's start"), zip(*samples)):
+        median, p99 = statistics.median(times) / 1e6, statistics.quantiles(times, n=100)[-1] / 1e6
+        yield Row(f"{measure} (median / p99 of 200)", f"{median:.2f} / {p99:.2f} ms", median < 10)
+
+
 MEASURES: list[Callable[[], Iterator[Row]]] = [start_up, hand_over, throughput, release_cost, idle_memory, waiting_cpu,
-                                               pressure_check, fault_to_refusal, controller, cap]
+                                               pressure_check, fault_to_refusal, controller, cap, preemption]
 
 
 def report(measures: list[Callable[[], Iterator[Row]]]) -> int:

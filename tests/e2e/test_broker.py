@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from fake_driver import GIB
-from harness import BERTH, PATIENCE, alive, children_of, kill_and_wait, name_of, refusal, running, stays, until
+from harness import BERTH, PATIENCE, alive, children_of, kill_and_wait, name_of, refusal, running, state_of, stays, until
 
 
 @pytest.fixture(autouse=True)
@@ -118,13 +118,16 @@ def damage(berth, how):
 def test_a_damaged_store_never_reads_as_nothing_reserved(berth, how):
     job = berth.job("--vram", "20G").started()
     keeper, broker = job.keeper, berth.broker_pid
+    # A running front would wake its keeper, which would start a broker before the store is damaged.
+    os.kill(job.front.pid, signal.SIGSTOP)
+    until(lambda: state_of(job.front.pid) == "T")
     os.kill(keeper, signal.SIGSTOP)
     kill_and_wait(broker)
     damage(berth, how)
     following = berth.job("--vram", "20G")
     until(brokers)
     assert stays(lambda: not following.has_started, 0.3)
-    os.kill(keeper, signal.SIGCONT)
+    os.kill(job.front.pid, signal.SIGCONT)
     following.waiting()
     assert (job.lease()["id"], job.lease()["pid"]) == (job.id, job.pid) and following.id != job.id
     was_noticed = how not in ("log lost", "removed")

@@ -313,6 +313,12 @@ def test_whole_gpus_limits_and_files_map_to_slurms_own(user):
     assert [job["reason"] for job in jobs[2:4]] == ["never_fits", "time_limit"]
 
 
+def test_a_start_time_goes_to_slurm_and_preemption_is_left_to_the_site(user):
+    user.submit("--at", "+1h", "--", "true")
+    eventually(lambda: user.squeue("Reason", "pending") == [["BeginTime"]])
+    assert "--qos" in refusal(user.run("berth", "submit", "--slurm", "--preemptible", "--", "true"), 125, "invalid")
+
+
 def test_dependencies_in_slurm_and_across_it(user):
     small = ("--vram", "1G")
     assert user.submit(*small, "--array", "1-3%1", *shell("await go; exit $((BERTH_ARRAY_INDEX == 3))")) == "1-3"

@@ -11,6 +11,14 @@ from harness import alive, refusal, state_of, until
 from views import Top, queue_up
 
 
+def test_a_booking_and_a_preemptible_job_show(berth):
+    top = Top(berth.with_gpus(24))
+    berth.ok("reserve", "--at", "+1h", "--for", "1h", "--vram", "8G", "--name", "demo")
+    berth.job("--preemptible", "--vram", "6G", name="sweep").started()
+    top.shows(r"demo.*8G|8G.*demo")
+    top.shows(r"sweep .*preemptible")
+
+
 def test_the_bar_stacks_each_lease_s_use_and_reservation_then_foreign_and_free(berth):
     top = Top(berth.with_gpus(21), NO_COLOR="1")
     top.shows("Nothing is reserved, and nothing waits")

@@ -150,3 +150,30 @@ def test_another_users_folder_is_not_used_for_a_broker(shared):
     os.chown(planted, TWO, TWO)
     result = shared("status", env={"BERTH_SOCKET": "", "BERTH_HOME": str(planted)}, **user(ONE))
     assert "another user" in refusal(result, 125, "denied")
+
+
+def test_only_an_administrator_books_for_another_or_switches_the_gate(shared):
+    for words in (["reserve", "--for", "1h", "--user", str(TWO)], ["device", "drain", "a", "--for", "1h"], ["gate", "close"]):
+        refusal(shared(*words, **user(ONE)), 125, "denied")
+    booking = shared.ok("reserve", "--for", "1h", "--user", str(ONE), **user(TWO, ["staff"])).strip()
+    refusal(shared("release", booking, **user(TWO)), 125, "denied")
+    refusal(shared("run", "--no-wait", "--vram", "1M", "--", "true", **user(TWO)), 75, "busy")
+    job = shared.job("--vram", "1G", **user(ONE)).started()
+    refusal(shared("requeue", job.id, **user(TWO)), 125, "denied")
+    shared.ok("release", booking, **user(ONE))
+
+
+def test_a_users_bookings_are_bounded_in_length_and_in_how_far_ahead_they_are(shared):
+    book = ["reserve", "--vram", "1M", "--for"]
+    shared.ok(*book, "20h", "--at", "+1h", **user(ONE))
+    for words, key in ((["5h", "--at", "+2d"], "max_booking"), (["1h", "--at", "+8d"], "max_booking_ahead")):
+        result = shared(*book, *words, **user(ONE))
+        assert result.returncode == 125 and key in result.stderr
+    shared.ok(*book, "5h", "--at", "+2d", **user(TWO))
+
+
+def test_a_preemptible_job_makes_way_for_another_user_but_not_for_their_preemptible_job(shared):
+    victim = shared.job("--preemptible", "--vram", "1G", **user(ONE)).started()
+    shared.job("--preemptible", "--priority", "9", "--vram", "1G", **user(TWO)).waiting()
+    shared.ok("run", "--vram", "1G", "--", "true", **user(TWO))
+    assert victim.exit_status() == 75

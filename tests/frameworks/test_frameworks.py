@@ -1,6 +1,7 @@
 """The real frameworks, on fake cards and host pools. scripts/test-frameworks installs them and runs this."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,25 @@ def test_a_sweep_of_training_runs_that_asks_for_more_than_fits_succeeds(berth):
     spans = [(row["queued_ms"] + row["waited_ms"], row["run_ms"]) for row in rows]
     assert max(sum(began <= moment < began + length for began, length in spans) for moment, _ in spans) == 2
     assert all(100 << 20 < row["peak_bytes"] <= row["bytes"] for row in rows)
+
+
+SAME_WEIGHTS = """
+import torch
+one, other = (torch.load(name)["model"] for name in ("through.pt", "preempted.pt"))
+assert one.keys() == other.keys() and all(torch.equal(one[key], other[key]) for key in one)
+"""
+
+
+def test_a_training_run_that_is_preempted_three_times_ends_with_the_same_weights(berth):
+    berth.with_pools(host="2G").env["OMP_NUM_THREADS"] = "1"
+    train = [PYTHON, str(Path(__file__).parents[2] / "examples/resumable_training.py"), "--steps", "6000", "--checkpoint"]
+    berth.ok("run", "--", *train, "through.pt", **SLOW)
+    job = submit(berth, "--vram", "1500M", "--preemptible", "--preempt-signal", "USR1", "--preempt-grace", "60s", "--",
+                 *train, "preempted.pt")
+    for saves in range(3):
+        until(lambda: "loss" in (berth("logs", job).stdout.split("saved at") + [""] * 3)[saves], "some progress", 240)
+        berth.ok("run", "--vram", "1G", "--", "true", **SLOW)
+    berth.ok("wait", job, **SLOW)
+    saved_at = [int(step) for step in re.findall(r"saved at step (\d+)", berth.ok("logs", job))]
+    assert len(saved_at) == 4 and saved_at == sorted(set(saved_at)) and jobs(berth, job)[0]["preemptions"] == 3
+    berth.ok("run", "--", PYTHON, "-c", SAME_WEIGHTS, **SLOW)
