@@ -78,6 +78,10 @@ BERTH_API berth_code berth_request_set_name(berth_request* request, const char* 
 BERTH_API berth_code berth_request_set_priority(berth_request* request, int priority);
 BERTH_API berth_code berth_request_set_service(berth_request* request, int service);
 BERTH_API berth_code berth_request_set_ignore_gate(berth_request* request, int ignore_gate);
+/** Host memory, reserved with the same lease: "16G", or NULL for none. */
+BERTH_API berth_code berth_request_set_ram(berth_request* request, const char* size);
+/** How long it will be held, or BERTH_FOREVER. After that the lease is flagged as overdue, but not ended. */
+BERTH_API berth_code berth_request_set_time_limit(berth_request* request, int64_t time_limit_ns);
 
 /* How to wait. A new one, like NULL in its place, waits an hour. It serves one call at a time. */
 

@@ -32,7 +32,8 @@ class BERTH_API Amount {
 };
 
 /// What `berth run`'s options say. docs/reference/commands.md describes each.
-struct LeaseRequest {
+// The tag gives it other symbols than it had with fewer fields, so that programs built then keep working.
+struct [[gnu::abi_tag("with_ram")]] LeaseRequest {
   Amount vram;
   std::uint32_t gpus = 1;
   bool exclusive = false;
@@ -43,6 +44,11 @@ struct LeaseRequest {
   int priority = 0;
   bool service = false;
   bool ignore_gate = false;
+  /// Host memory, reserved with the same lease. By default none is.
+  Amount ram{};
+  /// How long it will be held. berth cannot end a program's own lease, so after that it is only flagged as
+  /// overdue.
+  std::optional<std::chrono::nanoseconds> time_limit{};
 };
 
 struct WaitProgress {

@@ -5,20 +5,23 @@
 """
 
 from ._broker import reclaimed_leases, status
-from ._errors import (BerthError, BusyError, CancelledError, ClosedError, DeniedError, DeviceChoiceWarning, GpuInUseError,
-                      InvalidError, NeverFitsError, NoDeviceError, NoHealthyDeviceError, NotFoundError, QueueFullError,
-                      SystemFailureError, TimedOutError, UnavailableError, WouldDeadlockError)
+from ._errors import (BerthError, BusyError, CallFailedError, CancelledError, ClosedError, DeniedError, DeviceChoiceWarning,
+                      GpuInUseError, InvalidError, NeverFitsError, NoDeviceError, NoHealthyDeviceError, NotFoundError,
+                      PreemptedError, QueueFullError, SelfWaitWarning, SystemFailureError, TimedOutError, UnavailableError,
+                      WouldDeadlockError)
+from ._executor import Executor
 from ._lease import Lease
 from ._native import version as _version
+from ._queue import jobs, submit
 from ._records import Device, Phase, Pressure, PressureChange, Progress, ReclaimedLease
 from ._reservation import Reservation, reserve
 from ._wait import wait_bound
 
 __version__ = _version()
 __all__ = [
-    "reserve", "status", "reclaimed_leases", "wait_bound", "Reservation", "Lease",
+    "reserve", "status", "reclaimed_leases", "wait_bound", "Reservation", "Lease", "submit", "jobs", "Executor",
     "Device", "Phase", "Pressure", "PressureChange", "Progress", "ReclaimedLease", "DeviceChoiceWarning",
     "BerthError", "BusyError", "CancelledError", "ClosedError", "DeniedError", "GpuInUseError", "InvalidError",
     "NeverFitsError", "NoDeviceError", "NoHealthyDeviceError", "NotFoundError", "QueueFullError", "SystemFailureError",
-    "TimedOutError", "UnavailableError", "WouldDeadlockError",
+    "TimedOutError", "UnavailableError", "WouldDeadlockError", "CallFailedError", "PreemptedError", "SelfWaitWarning",
 ]

@@ -113,6 +113,24 @@ class WouldDeadlockError(BerthError):
     code = "would_deadlock"
 
 
+class PreemptedError(BerthError):
+    """An Executor's call had to make way for another job."""
+
+    code = "preempted"
+    is_temporary = True
+
+
+class CallFailedError(RuntimeError):
+    """The process of an Executor's call ended without a result: it crashed, was cancelled or reached its time limit."""
+
+    #: As `berth run` gave it; negative for a signal.
+    exit_status = 0
+
+
+class SelfWaitWarning(RuntimeWarning):
+    """A thread waits for memory that a lease of its own holds."""
+
+
 class DeviceChoiceWarning(RuntimeWarning):
     """The lease's device is not the one that CUDA will use by default."""
 

@@ -74,6 +74,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "request_set_priority": (_raise_for, c_void_p, c_int),
     "request_set_service": (_raise_for, c_void_p, c_int),
     "request_set_ignore_gate": (_raise_for, c_void_p, c_int),
+    "request_set_ram": (_raise_for, c_void_p, c_char_p),
+    "request_set_time_limit": (_raise_for, c_void_p, c_int64),
     "wait_new": (_raise_for, c_void_p),
     "wait_free": (None, c_void_p),
     "wait_set_timeout": (_raise_for, c_void_p, c_int64),
@@ -134,14 +136,21 @@ class Handle:
 
 
 @functools.lru_cache(maxsize=None)
-def use_own_broker() -> None:
-    """pip puts berthd among its scripts, which are not on PATH unless the environment is activated."""
+def own_program(name: str) -> str | None:
+    """pip puts berth's programs among its scripts, which are not on PATH unless the environment is activated."""
     from importlib import metadata  # Slower to import than all the rest.
 
     for package in metadata.distributions(name="gpu-berth", path=[str(Path(__file__).parents[1])]):
         for file in package.files or ():
-            if file.name == "berthd" and os.path.exists(file.locate()):
-                lib.berth_set_broker_program(os.fsencode(os.path.realpath(file.locate())))
+            if file.name == name and os.path.isfile(file.locate()):
+                return os.path.realpath(file.locate())
+    return None
+
+
+@functools.lru_cache(maxsize=None)
+def use_own_broker() -> None:
+    if program := own_program("berthd"):
+        lib.berth_set_broker_program(os.fsencode(program))
 
 
 def version() -> str:
@@ -158,14 +167,14 @@ def encode(what: str, text: str) -> bytes:
     return os.fsencode(text)
 
 
-def encode_size(vram: str | int | None) -> bytes | None:
+def encode_size(vram: str | int | None, what: str = "vram") -> bytes | None:
     if vram is None:
         return None
     if isinstance(vram, str):
-        return encode("vram", vram)
+        return encode(what, vram)
     # On the command line a bare 8 is GiB, so a small number is surely not meant as bytes.
     if not isinstance(vram, int) or vram < 2**20:
-        raise InvalidError(f'vram={vram!r} is not a whole number of bytes, of 1 MiB or more; write a size like "8G"')
+        raise InvalidError(f'{what}={vram!r} is not a whole number of bytes, of 1 MiB or more; write a size like "8G"')
     return b"%dB" % vram
 
 

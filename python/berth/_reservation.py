@@ -12,11 +12,12 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Sequence, TypeVar, cast
 
-from . import _cuda, _environment
-from ._errors import DeviceChoiceWarning, InvalidError
+from . import _cuda, _environment, _self_wait
+from ._errors import DeviceChoiceWarning, InvalidError, SelfWaitWarning
 from ._lease import Lease, OnPressure
 from ._native import Handle, encode, encode_size, lib, whole_number
-from ._wait import DEFAULT_REPORTS, DEFAULT_TIMEOUT, OnProgress, Wait
+from ._records import Progress
+from ._wait import DEFAULT_REPORTS, DEFAULT_TIMEOUT, OnProgress, Wait, nanoseconds
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,6 +32,14 @@ class _Options:
     set_env: bool
 
 
+def _warn(message: str, category: type[Warning]) -> None:
+    """The warning points at the caller's own line, however deep in this package it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
 def _warn_of_device(lease: Lease) -> None:
     if _cuda.is_initialised():
         cause = "CUDA was initialised before the device was chosen"
@@ -39,23 +48,30 @@ def _warn_of_device(lease: Lease) -> None:
         cause, remedy = "an earlier lease has chosen this process's devices", "release that one first"
     index = lease.cuda_index
     other_remedy = "" if index is None else f", or use cuda:{index} (lease.cuda_index)"
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__") == __name__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(f"{cause}, so its default device may not be {lease.id}'s GPU {lease.device.index}; {remedy}{other_remedy}",
-                  DeviceChoiceWarning, stacklevel=level)
+    _warn(f"{cause}, so its default device may not be {lease.id}'s GPU {lease.device.index}; {remedy}{other_remedy}",
+          DeviceChoiceWarning)
 
 
 class _Attempt:
     """One wait for a lease."""
 
-    def __init__(self, request: Handle, options: _Options, timeout: float | None) -> None:
+    def __init__(self, request: Handle, options: _Options, timeout: float | None, taker: object) -> None:
+        self._taker = taker
         self._request = request
         self._options = options
         self._began = time.monotonic()
         self._timeout = timeout
         self._device_lists = _environment.device_lists()
-        self.wait = Wait(timeout, options.on_progress, options.reports, options.profile)
+        self._has_warned = False
+        needs_reports = options.on_progress or _self_wait.own_leases(taker)
+        self.wait = Wait(timeout, self._on_progress if needs_reports else None, options.reports, options.profile)
+
+    def _on_progress(self, progress: Progress) -> None:
+        if not self._has_warned and (message := _self_wait.explain(progress, self._taker)):
+            self._has_warned = True
+            _warn(message, SelfWaitWarning)
+        if self._options.on_progress:
+            self._options.on_progress(progress)
 
     def reserve(self) -> Lease:
         handle = Handle(lib.berth_lease_free)
@@ -74,6 +90,7 @@ class _Attempt:
                     _warn_of_device(lease)
             if self._options.on_pressure:
                 lease.on_pressure(self._options.on_pressure)
+            _self_wait.note_taken(lease, self._taker)
             return True
         except BaseException:
             lease.release()
@@ -82,7 +99,7 @@ class _Attempt:
     def next(self) -> _Attempt:
         # A time-out that is used up stays above zero, to be reported as one and not as `busy`.
         left = self._timeout and max(self._timeout - (time.monotonic() - self._began), 0.001)
-        return _Attempt(self._request, self._options, left)
+        return _Attempt(self._request, self._options, left, self._taker)
 
 
 class Reservation:
@@ -97,13 +114,15 @@ class Reservation:
 
     def acquire(self) -> Lease:
         """Waits for a lease, which lasts until it is released or dropped."""
-        attempt = self._first_attempt()
+        attempt = self._first_attempt(threading.current_thread())
         while not attempt.accept(lease := attempt.wait.run(attempt.reserve, Lease.release)):
             attempt = attempt.next()
         return lease
 
     async def acquire_async(self) -> Lease:
-        attempt = self._first_attempt()
+        import asyncio  # Slow to import, and whoever calls this has done so already.
+
+        attempt = self._first_attempt(asyncio.current_task() or threading.current_thread())
         while not attempt.accept(lease := await attempt.wait.run_async(attempt.reserve, Lease.release)):
             attempt = attempt.next()
         return lease
@@ -158,9 +177,9 @@ class Reservation:
             warnings.warn("berth.reserve(...) was never used, so nothing was reserved; put it in a `with`, "
                           "or call its acquire()", RuntimeWarning, stacklevel=2)
 
-    def _first_attempt(self) -> _Attempt:
+    def _first_attempt(self, taker: object) -> _Attempt:
         self._was_used = True
-        return _Attempt(self._request, self._options, self._options.timeout)
+        return _Attempt(self._request, self._options, self._options.timeout, taker)
 
     def _begin_block(self) -> None:
         if not self._entered.acquire(blocking=False):
@@ -175,14 +194,16 @@ def _entries(what: str, value: str | int | Iterable[str | int]) -> list[bytes]:
 def reserve(vram: str | int | None = None, *, gpus: int = 1, exclusive: bool = False,
             device: str | int | Sequence[str | int] | None = None, require: str | Sequence[str] = (),
             name: str | None = None, priority: int = 0, service: bool = False, ignore_gate: bool = False,
+            ram: str | int | None = None, time_limit: float | None = None,
             timeout: float | None = DEFAULT_TIMEOUT, on_progress: OnProgress | None = None,
             reports: tuple[float, float] = DEFAULT_REPORTS, on_pressure: OnPressure | None = None,
             profile: bool = False, set_env: bool = True) -> Reservation:
     """Describes a lease, for `with`, `async with`, a decorator or `acquire()`.
 
-    `vram` is "8G", "50%", a number of bytes, or None for a whole GPU. The arguments up to `ignore_gate` are the
-    options of `berth run`. `timeout` is in seconds: 0 tries once, and None waits without limit. `on_progress` is
-    called when a wait begins, and then after pauses that double from `reports[0]` to `reports[1]` seconds.
+    `vram` is "8G", "50%", a number of bytes, or None for a whole GPU. The arguments up to `ram` are the
+    options of `berth run`. After `time_limit` seconds the lease is flagged as overdue, but not ended.
+    `timeout` is in seconds: 0 tries once, and None waits without limit. `on_progress` is called
+    when a wait begins, and then after pauses that double from `reports[0]` to `reports[1]` seconds.
 
     With `set_env`, os.environ points CUDA at the lease's devices for as long as it is held.
     """
@@ -203,4 +224,6 @@ def reserve(vram: str | int | None = None, *, gpus: int = 1, exclusive: bool = F
     lib.berth_request_set_priority(request, whole_number("priority", priority, -2**31))
     lib.berth_request_set_service(request, bool(service))
     lib.berth_request_set_ignore_gate(request, bool(ignore_gate))
+    lib.berth_request_set_ram(request, encode_size(ram, "ram"))
+    lib.berth_request_set_time_limit(request, nanoseconds("time_limit", time_limit))
     return Reservation(request, _Options(timeout, on_progress, reports, on_pressure, profile, set_env))

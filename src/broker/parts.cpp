@@ -121,13 +121,16 @@ void BrokerParts::preempt(Preemption preemption, Time now) {
 void BrokerParts::report_overdue_leases(Time now) {
   for (auto& [id, holding] : leases.all()) {
     LeaseRecord& record = holding.record;
-    if (record.holder != Holder::process || now < after(record.started, config.max_time_limit)) continue;
+    const Duration limit = std::min(config.max_time_limit, record.extras.due_after.value_or(kForever));
+    if (record.holder != Holder::process || now < after(record.started, limit)) continue;
     if (std::exchange(record.findings.is_overdue, true)) continue;
-    events.publish(lease_event(
+    Event event = lease_event(
         EventKind::overdue, record,
-        formatted("has been held by pid {} for longer than max_time_limit, {}; end that process, or run "
-                  "`berth release --force {}`",
-                  record.owner.pid, format_duration(config.max_time_limit), format_lease_id(id))));
+        formatted("has been held by pid {} for longer than {}, {}; end that process, or run `berth release "
+                  "--force {}`",
+                  record.owner.pid, limit == config.max_time_limit ? "max_time_limit" : "its time limit",
+                  format_duration(limit), format_lease_id(id)));
+    events.publish(std::move(event));
   }
 }
 

@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "broker/guards/cap_watch.hpp"
 #include "broker/leases/holders.hpp"
+#include "broker/waiting/forecast.hpp"
 #include "os/clock.hpp"
 #include "os/local_time.hpp"
 
@@ -39,6 +40,15 @@ LeaseState state_of(const Holding& holding) {
   return holding.record.keeper.pid == 0 ? LeaseState::starting : LeaseState::running;
 }
 
+// The forecast knows only of memory and turns, so it says nothing of a request that waits for something else.
+Duration time_until_start(const std::map<LeaseId, Time>& starts, const Waiting& waiting, Time now) {
+  const auto start = starts.find(waiting.id);
+  const bool waits_for_leases = waiting.reason == WaitReason::leases ||
+                                waiting.reason == WaitReason::job_cap ||
+                                waiting.reason == WaitReason::earlier_request;
+  return waits_for_leases && start != starts.end() && start->second > now ? start->second - now : kForever;
+}
+
 LeaseStatus lease_status(const Holding& holding, Time now) {
   const LeaseRecord& record = holding.record;
   LeaseStatus status{record.id, record.name, record.terms.uid};
@@ -71,6 +81,7 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   status.age = now - record.started;
   const Time ends = std::min(holding.expires(), record.time_limit_ends());
   if (ends != kNever) status.remaining = ends - now;
+  if (const Time end = expected_end(holding, now); end != kNever) status.ends_in = end - now;
   return status;
 }
 
@@ -230,7 +241,11 @@ Waiting Reporter::waiting(const Ticket& ticket, Time now) {
     places_made_ = now;
     places_.clear();
     last_places_.clear();
-    for (const LeaseId id : order_of_service(length)) {
+    const std::vector<LeaseId> order = order_of_service(length);
+    starts_ = ticket.request.extras.job == 0 || length > kExactPlaces
+                  ? forecast_starts(leases_, room_, order, now)
+                  : std::map<LeaseId, Time>();
+    for (const LeaseId id : order) {
       places_.emplace(id, places_.size() + 1);
       if (const Ticket& other = room_.all().at(id); other.request.extras.job != 0)
         last_places_[other.client] = static_cast<std::uint32_t>(places_.size());
@@ -242,7 +257,10 @@ Waiting Reporter::waiting(const Ticket& ticket, Time now) {
   const auto place = places_.find(ticket.request.id);
   waiting.place =
       place == places_.end() ? waiting.queue_length : std::min(place->second, waiting.queue_length);
+  const std::uint32_t shown_place = waiting.place;
   if (ticket.request.extras.job == 0) add_backlogs(ticket, waiting);
+  // The broker knows nothing of the lengths of jobs that it has not been shown.
+  if (waiting.place == shown_place) waiting.starts_in = time_until_start(starts_, waiting, now);
   return waiting;
 }
 
@@ -336,7 +354,9 @@ Status Reporter::status(Time now, size_t max_waiting) {
   }
   HolderTexts texts;
   status.waiting_count = room_.all().size();
-  for (const LeaseId id : order_of_service(max_waiting)) {
+  const std::vector<LeaseId> order = order_of_service(max_waiting);
+  const std::map<LeaseId, Time> starts = forecast_starts(leases_, room_, order, now);
+  for (const LeaseId id : order) {
     const Ticket& ticket = room_.all().at(id);
     const Acquire& asked = ticket.request;
     Waiting why = explain(ticket, now, texts);
@@ -344,6 +364,10 @@ Status Reporter::status(Time now, size_t max_waiting) {
                               asked.gpus, asked.priority, asked.parent, why.reason, std::move(why.detail),
                               ticket.waited(now), job_number(asked.extras), asked.ram_bytes,
                               queue_id(asked.extras), asked.terms.preemptible});
+    WaiterStatus& shown = status.waiting.back();
+    shown.starts_in = time_until_start(starts, why, now);
+    if (shown.starts_in != kForever && expected_length(asked) != kForever)
+      shown.ends_in = shown.starts_in + expected_length(asked);
   }
   return status;
 }

@@ -56,6 +56,8 @@ class Reporter {
   /// The place of each runner's last request.
   std::map<ClientId, std::uint32_t> last_places_;
   Time places_made_ = kLongAgo;
+  /// It is made together with the places.
+  std::map<LeaseId, Time> starts_;
 };
 
 }  // namespace berth

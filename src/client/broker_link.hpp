@@ -16,6 +16,9 @@ class BrokerLink {
   /// One try. Empty if no broker listens; an error if one must not be trusted.
   [[nodiscard]] static Result<std::optional<BrokerLink>> try_connect(const Paths& paths);
 
+  /// A link to nobody, for a job that has no lease.
+  [[nodiscard]] static BrokerLink closed() { return BrokerLink(Fd()); }
+
   [[nodiscard]] int descriptor() const { return socket_.get(); }
   /// The broker hung up, as opposed to being stuck.
   [[nodiscard]] bool was_lost() const { return lost_; }

@@ -46,6 +46,14 @@ Token Tether::ask_to_grow(Bytes bytes) {
   return token;
 }
 
+void Tether::shrink(Bytes bytes) {
+  session_.tell(Acquire{.token = new_token(session_.paths().socket),
+                        .holder = Holder::job,
+                        .terms = {.size = Size::of_bytes(bytes)},
+                        .resizes = lease_.id,
+                        .shrinks = true});
+}
+
 void Tether::finish() { session_.tell(Finish{lease_.id}); }
 
 std::optional<Usage> Tether::ask_for_usage(Time deadline, bool has_failed) {

@@ -10,7 +10,10 @@ namespace berth {
 class Tether {
  public:
   Tether(Paths paths, BrokerLink link, LeaseRecord lease)
-      : session_(std::move(paths), std::move(link)), lease_(std::move(lease)) {}
+      : session_(std::move(paths), std::move(link)), lease_(std::move(lease)) {
+    // A job that needs no device has no lease, and so no broker to find.
+    if (lease_.devices.empty()) session_.hang_up_until(kNever);
+  }
 
   /// -1 while there is no broker.
   [[nodiscard]] int descriptor() const { return session_.descriptor(); }
@@ -28,6 +31,7 @@ class Tether {
   void report_cap(CapReport report);
   /// The answer comes from poll(): a Granted, or a Refused with the token that this returns.
   [[nodiscard]] Token ask_to_grow(Bytes bytes);
+  void shrink(Bytes bytes);
   void report_freed(std::optional<std::string> failure) {
     session_.tell(Freed{lease_.id, std::move(failure)});
   }

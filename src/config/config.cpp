@@ -187,6 +187,9 @@ void read_guards(Section& top, Config& config) {
   config.kills_on_overrun = top.choice("on_overrun", {"warn", "kill"}) == 1;
   top.flag("cap", config.caps_jobs);
   top.duration("settle_time", config.settle_time, 1ms);
+  top.bytes("max_log_size", config.max_log_size);
+  if (config.max_log_size != 0 && config.max_log_size < kMiB)
+    top.reject("max_log_size", "that is too little to keep a log's start and end; give at least \"1M\"");
   top.duration("on_demand_timeout", config.on_demand_timeout, 1ms, 1h);
   top.table("pressure", [&](Section& section) { read_pressure(section, config.pressure); });
   top.table("gate", [&](Section& section) { read_gate(section, config.gate); });

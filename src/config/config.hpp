@@ -74,6 +74,8 @@ struct Config {
   std::vector<std::uint32_t> ignore_xids;
   std::vector<EventCommand> event_commands;
   GateConfig gate;
+  /// Zero is no limit.
+  Bytes max_log_size = 0;
   Duration settle_time = std::chrono::seconds(5);
   Duration on_demand_timeout = std::chrono::seconds(30);
   std::vector<ForeignServer> foreign_servers;

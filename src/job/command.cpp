@@ -40,6 +40,24 @@ bool is_interpreter(std::string_view program) {
                                                  "ruby", "node", "julia", "Rscript", "lua"});
 }
 
+// The word that says what a command does: an interpreter's script or module, or else the program.
+const std::string& work_of(Words words) {
+  const std::string_view program = base_name(words[0]);
+  for (size_t index = 1; is_interpreter(program) && index < words.size(); ++index) {
+    const std::string& word = words[index];
+    if (word == "-m" && index + 1 < words.size() && program.find("py") != std::string::npos)
+      return words[index + 1];
+    // Program text, or standard input: what follows is the program's own business.
+    const bool is_short_option = word.size() > 1 && word[0] == '-' && word[1] != '-';
+    if (word == "-" || (is_short_option && word.find_first_of("cp") != std::string::npos)) break;
+    if (word.starts_with('-')) continue;
+    // Only a file is a script; anything else may be an option's value.
+    struct stat file {};
+    if (stat(word.c_str(), &file) == 0 && S_ISREG(file.st_mode)) return word;
+  }
+  return words[0];
+}
+
 }  // namespace
 
 CannotRun cannot_run(const std::string& name, int error_number) {
@@ -83,21 +101,15 @@ tl::expected<std::string, CannotRun> find_program(const std::string& name,
 std::string default_name(const std::vector<std::string>& arguments) {
   const Words wrapped = without_wrappers(arguments);
   const Words words = wrapped.empty() ? Words(arguments) : wrapped;
-  std::string program(base_name(words[0]));
-  if (!is_interpreter(program)) return program;
-  for (size_t index = 1; index < words.size(); ++index) {
-    const std::string& word = words[index];
-    if (word == "-m" && index + 1 < words.size() && program.find("py") != std::string::npos)
-      return words[index + 1];
-    // Program text, or standard input: what follows is the program's own business.
-    const bool is_short_option = word.size() > 1 && word[0] == '-' && word[1] != '-';
-    if (word == "-" || (is_short_option && word.find_first_of("cp") != std::string::npos)) break;
-    if (word.starts_with('-')) continue;
-    // Only a file is a script; anything else may be an option's value.
-    struct stat file {};
-    if (stat(word.c_str(), &file) == 0 && S_ISREG(file.st_mode)) return std::string(base_name(word));
-  }
-  return program;
+  return std::string(base_name(work_of(words)));
+}
+
+std::string script_of(const std::vector<std::string>& arguments) {
+  const Words words = without_wrappers(arguments);
+  if (words.empty()) return "";
+  const std::string& work = work_of(words);
+  const bool is_program = &work == words.data();
+  return is_program && (work.find('/') == std::string::npos || is_interpreter(base_name(work))) ? "" : work;
 }
 
 std::string program_of(const std::vector<std::string>& arguments) {

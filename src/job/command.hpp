@@ -42,6 +42,9 @@ struct CannotRun {
 /// secrets.
 [[nodiscard]] std::string default_name(const std::vector<std::string>& arguments);
 
+/// An interpreter's script, or a program that is named by its path. Else empty.
+[[nodiscard]] std::string script_of(const std::vector<std::string>& arguments);
+
 /// What it runs, whatever its options: `./fit`, or for an interpreter `python train.py`.
 [[nodiscard]] std::string program_of(const std::vector<std::string>& arguments);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "job/grid.hpp"
 #include "job/job_spec.hpp"
 #include "job/outcome.hpp"
 #include "job/reason.hpp"
@@ -18,10 +19,17 @@ void fields(auto& field, Command& command) {
   field("ready", command.ready)("on_demand", command.on_demand)("shell", command.shell);
   field("wants_port", command.wants_port);
 }
+void fields(auto& field, Param& param) { field("name", param.name)("value", param.value); }
+void fields(auto& field, Axis& axis) { field("names", axis.names)("rows", axis.rows)("values", axis.values); }
+void fields(auto& field, Grid& grid) {
+  field("axes", grid.axes)("size_pattern", grid.size_pattern)("size_by", grid.size_by);
+}
+void fields(auto& field, ScriptStamp& script) { field("path", script.path)("hash", script.hash); }
 void spec_fields(auto& field, JobSpec& spec) {
   field("request", AsLine<Acquire>{spec.request})("command", spec.command)("auto_size", spec.auto_size);
   field("command_key", spec.command_key)("mps", spec.mps)("retries", spec.retries)("folder", spec.folder);
   field("environment", spec.environment)("umask", spec.umask)("limits", spec.limits);
+  field("script", spec.script)("output", spec.output)("params", spec.params)("program_key", spec.program_key);
 }
 void fields(auto& field, Shortfall& shortfall) {
   field("refused_bytes", shortfall.refused_bytes)("driver_refused", shortfall.driver_refused);
@@ -32,6 +40,7 @@ void fields(auto& field, Outcome& outcome) {
   field("wait_status", outcome.wait_status)("ended_by", outcome.ended_by)("lingering", outcome.lingering);
   field("start_error", outcome.start_error)("peak", outcome.peak)("overran", outcome.overran);
   field("peak_is_partial", outcome.peak_is_partial)("shortfall", outcome.shortfall);
+  field("script_changed", outcome.script_changed);
 }
 
 }  // namespace berth

@@ -162,6 +162,7 @@ void show_amd_devices(Variables& variables, const Granted& granted, VisibleAs vi
 Variables lease_variables(const Environment& current, const Granted& granted, VisibleAs visible_as,
                           const std::optional<std::string>& cap_folder) {
   const LeaseRecord& lease = granted.lease;
+  if (lease.devices.empty()) return {{"CUDA_VISIBLE_DEVICES", ""}, {"ROCR_VISIBLE_DEVICES", ""}};
   const Allowance allowance(current, lease, cap_folder.has_value());
   std::vector<std::string> ids;
   for (const GrantedDevice& device : lease.devices) ids.push_back(device.id);

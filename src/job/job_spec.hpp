@@ -2,6 +2,8 @@
 
 #include "berth/mps.hpp"
 #include "job/command.hpp"
+#include "job/params.hpp"
+#include "job/script_stamp.hpp"
 #include "os/job_limits.hpp"
 
 namespace berth {
@@ -24,6 +26,17 @@ struct JobSpec {
   std::vector<std::string> environment;
   std::uint32_t umask = 022;
   JobLimits limits;
+  ScriptStamp script;
+  /// The file for its log, if that is not to be berth's own.
+  std::string output;
+  /// Set in the spec of one member of a grid.
+  Params params;
+  /// Like `command_key`, but the same whatever the command's options are. Under a cap, that is enough for a
+  /// first guess.
+  std::uint64_t program_key = 0;
+
+  /// With `--gpus 0` a job holds nothing, and so the broker is not asked.
+  [[nodiscard]] bool needs_lease() const { return request.gpus != 0; }
 };
 
 }  // namespace berth

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "job/command_reading.hpp"
+#include "os/clock.hpp"
 
 namespace berth {
 
@@ -66,6 +67,7 @@ LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment 
   environment.apply(lease_variables(environment, granted, spec.command.visible_as, facts.cap_folder));
   make_way_for_command(environment, read_command(arguments));
   environment.apply({{"BERTH_RESULT", facts.result_path}});
+  environment.apply(param_variables(spec.params));
   if (facts.job != 0) {
     const auto index = facts.array_index ? std::optional(std::to_string(*facts.array_index)) : std::nullopt;
     environment.apply({{"BERTH_JOB", std::to_string(facts.job)},
@@ -86,6 +88,16 @@ LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment 
   }
   fill_in(arguments, "{devices}", join(ids, ","));
   return {std::move(arguments), std::move(environment), spec.limits};
+}
+
+Granted grant_without_lease(const Acquire& request) {
+  return {.lease = {.token = for_no_broker(request.token),
+                    .holder = Holder::job,
+                    .name = request.name,
+                    .terms = request.terms,
+                    .started = monotonic_now(),
+                    .extras = request.extras},
+          .kill_grace = kDefaultKillGrace};
 }
 
 std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& granted, bool is_quiet) {

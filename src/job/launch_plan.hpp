@@ -16,6 +16,10 @@ struct AttemptFacts {
   std::optional<std::uint16_t> port;
   /// The keeper sets this too, once it has made the job's cap.
   std::optional<std::string> cap_folder;
+  /// Where its output goes, if that is a log.
+  std::string log;
+  /// It is run again if its lease turns out too small, so under a cap that lease may shrink.
+  bool may_shrink = false;
 };
 
 /// All that a job's first process is started with.
@@ -29,6 +33,9 @@ struct LaunchPlan {
 /// ran without berth. It starts nothing and changes nothing.
 [[nodiscard]] LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment environment,
                                      const AttemptFacts& facts);
+
+/// What stands in for a grant to a job that needs no lease. It has no devices, and no broker knows of it.
+[[nodiscard]] Granted grant_without_lease(const Acquire& request);
 
 /// The broker may have added the wish from its config, or be too old to have kept it.
 [[nodiscard]] inline bool wants_cap(const JobSpec& spec, const Granted& granted) {

@@ -4,6 +4,7 @@
 
 #include "codec/codec.hpp"
 #include "job/command.hpp"
+#include "job/log_reading.hpp"
 #include "os/file.hpp"
 #include "os/stream.hpp"
 
@@ -18,7 +19,9 @@ void Outcome::read_result(const std::string& path) {
 }
 
 void Outcome::read_log(const std::string& path, std::uint64_t offset) {
-  told_of_out_of_memory = !succeeded() && tells_of_out_of_memory(read_tail(path, offset, kOutputTailBytes));
+  const std::string tail = succeeded() ? "" : read_tail(path, offset, kOutputTailBytes);
+  told_of_out_of_memory = tells_of_out_of_memory(tail);
+  last_error = ended_by == EndedBy::itself ? last_error_in(tail) : "";
 }
 
 int Outcome::exit_status() const {
@@ -30,10 +33,13 @@ int Outcome::exit_status() const {
 
 Measurement Outcome::measurement(Bytes granted, bool had_whole_device) const {
   const bool was_too_small = ran_out_of_memory() && !was_crowded_out();
-  return {
-      shortfall.grown_to.value_or(granted),          had_whole_device,
-      peak_is_partial ? std::nullopt : peak,         succeeded(),
-      was_too_small || ended_by == EndedBy::overrun, was_too_small ? shortfall.refused_bytes : std::nullopt};
+  return {.granted = shortfall.grown_to.value_or(granted),
+          .had_whole_device = had_whole_device && shortfall.grown_to.value_or(granted) >= granted,
+          .peak = peak_is_partial ? std::nullopt : peak,
+          .succeeded = succeeded(),
+          .ran_out_of_memory = was_too_small || ended_by == EndedBy::overrun,
+          .refused_bytes = was_too_small ? shortfall.refused_bytes : std::nullopt,
+          .can_grow = shortfall.ceiling != 0};
 }
 
 std::string explain_refusal(const Shortfall& shortfall, Bytes lease_bytes) {

@@ -28,7 +28,7 @@ struct Shortfall {
   std::optional<Bytes> refused_bytes;
   /// Its cap allowed an allocation that the driver had no memory for.
   bool driver_refused = false;
-  /// The size of its lease at the end, if that had grown.
+  /// The size of its lease at the end, if that had grown or shrunk.
   std::optional<Bytes> grown_to;
   /// For a person: who used memory that its lease had reserved, shortly before it failed.
   std::string taken_by;
@@ -66,10 +66,15 @@ struct Outcome {
   bool found_gpu_in_use = false;
   bool told_of_out_of_memory = false;
   Shortfall shortfall;
+  /// For a job that did not succeed: the line of its log that most likely says why.
+  std::string last_error;
+  /// It ran a script that had changed since it was submitted.
+  bool script_changed = false;
 
   /// Sets `found_gpu_in_use` from the file that BERTH_RESULT named.
   void read_result(const std::string& path);
-  /// Sets `told_of_out_of_memory` from the end of the log, in which this attempt's output begins at `offset`.
+  /// Sets `told_of_out_of_memory` and `last_error` from the end of the log, in which this attempt's output
+  /// begins at `offset`.
   void read_log(const std::string& path, std::uint64_t offset);
 
   [[nodiscard]] bool succeeded() const {

@@ -1,7 +1,6 @@
 #include "job/sizing.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/text.hpp"
 
@@ -11,28 +10,16 @@ namespace {
 constexpr Bytes kLeastMargin = 64 * kMiB;
 constexpr Bytes kSizeStep = 16 * kMiB;
 
-// In lower case.
-constexpr auto kOutOfMemoryMarks = std::to_array<std::string_view>({
-    "out of memory",              // PyTorch, CUDA, HIP, CuPy, llama.cpp
-    "memoryerror",                // Python, and torch.OutOfMemoryError
-    "out_of_memory",              // CUDA_ERROR_OUT_OF_MEMORY, RMM
-    "outofmemory",                // hipErrorOutOfMemory
-    "cudaerrormemoryallocation",  // the CUDA runtime
-    "_status_alloc_failed",       // cuBLAS, cuDNN, cuSOLVER
-    "resource_exhausted",         // JAX
-    "resourceexhaustederror",     // TensorFlow
-    "std::bad_alloc",             // C++
-    "cannot allocate memory",     // ENOMEM
-    "can't allocate memory",      // PyTorch on the host
-    "failed to allocate memory",  // ONNX Runtime
-});
+Bytes with_percent_more(Bytes peak, Bytes percent) {
+  const Bytes wanted = peak + std::max(peak * percent / 100, kLeastMargin);
+  return std::min((wanted + kSizeStep - 1) / kSizeStep * kSizeStep, kMaxBytes);
+}
 
 }  // namespace
 
-Bytes with_margin(Bytes peak) {
-  const Bytes wanted = peak + std::max(peak * 15 / 100, kLeastMargin);
-  return std::min((wanted + kSizeStep - 1) / kSizeStep * kSizeStep, kMaxBytes);
-}
+Bytes with_margin(Bytes peak) { return with_percent_more(peak, 15); }
+
+Bytes with_small_margin(Bytes peak) { return with_percent_more(peak, 2); }
 
 std::string size_to_ask_for(Bytes peak) {
   const Bytes wanted = peak + peak / 10;
@@ -64,6 +51,12 @@ ChosenSize choose_size(std::optional<Bytes> learned, const std::optional<ChosenS
           {SizeOrigin::Kind::learned, formatted("a peak of {}, and a margin", format_bytes(*learned))}};
 }
 
+ChosenSize guess_size(Bytes recent, const std::optional<ChosenSize>& own) {
+  return own.value_or(ChosenSize{
+      Size::of_bytes(with_small_margin(recent)),
+      {SizeOrigin::Kind::learned, formatted("a recent peak of {}; it can grow", format_bytes(recent))}});
+}
+
 ChosenSize enlarged_to(Size size, Bytes too_little) {
   return {size, {SizeOrigin::Kind::enlarged, formatted("{} was too little", format_bytes(too_little))}};
 }
@@ -84,13 +77,8 @@ std::optional<Size> larger_size(const Measurement& run, std::uint32_t enlargemen
   const bool shows_need = run.refused_bytes && !only_filled_cap(*run.refused_bytes, run.granted);
   const Bytes least = shows_need && enlargements == 0 ? 0 : 2 * run.granted;
   const Bytes need = std::max(run.peak.value_or(0), run.refused_bytes.value_or(0));
-  return Size::of_bytes(std::clamp(least, with_margin(need), kMaxBytes));
-}
-
-bool tells_of_out_of_memory(std::string_view output_tail) {
-  const std::string text = lowercase(output_tail);
-  return std::ranges::any_of(kOutOfMemoryMarks,
-                             [&](std::string_view mark) { return text.find(mark) != std::string::npos; });
+  return Size::of_bytes(
+      std::clamp(least, run.can_grow ? with_small_margin(need) : with_margin(need), kMaxBytes));
 }
 
 }  // namespace berth

@@ -18,6 +18,9 @@ constexpr std::uint32_t kMaxRerunsAtSameSize = 3;
 /// What to ask for, for a command with this peak: sampling can have missed a higher one.
 [[nodiscard]] Bytes with_margin(Bytes peak);
 
+/// The same for a lease that can grow, whose cap has counted the peak exactly.
+[[nodiscard]] Bytes with_small_margin(Bytes peak);
+
 /// For a person: a tenth over the peak, in round figures.
 [[nodiscard]] std::string size_to_ask_for(Bytes peak);
 
@@ -51,6 +54,8 @@ struct ChosenSize {
 /// What a job with `--vram auto` asks for now. `learned` is its command's peak, and `own` is a size that this
 /// one job was set to, as after it ran out of memory.
 [[nodiscard]] ChosenSize choose_size(std::optional<Bytes> learned, const std::optional<ChosenSize>& own = {});
+/// The same under a cap, where a wrong guess can be mended. `recent` is what the latest similar job needed.
+[[nodiscard]] ChosenSize guess_size(Bytes recent, const std::optional<ChosenSize>& own = {});
 [[nodiscard]] ChosenSize enlarged_to(Size size, Bytes too_little);
 
 /// How one run of a command went.
@@ -63,6 +68,8 @@ struct Measurement {
   bool ran_out_of_memory = false;
   /// What it would have held, if it failed because its cap refused it.
   std::optional<Bytes> refused_bytes;
+  /// Its lease could have grown, had the memory been free.
+  bool can_grow = false;
 };
 
 /// The command's new peak, if this run shows one. A run that failed may have ended before it had allocated,
@@ -72,10 +79,5 @@ struct Measurement {
 /// For the next try of a job that ran out of memory, after `enlargements` earlier ones. Empty if there is to
 /// be none.
 [[nodiscard]] std::optional<Size> larger_size(const Measurement& run, std::uint32_t enlargements);
-
-/// How much of the end of a failed job's output is worth searching.
-constexpr size_t kOutputTailBytes = 16U << 10U;
-/// Whether the end of a failed job's output holds an out-of-memory error of a known runtime.
-[[nodiscard]] bool tells_of_out_of_memory(std::string_view output_tail);
 
 }  // namespace berth

@@ -55,7 +55,9 @@ Verdict judge(const Outcome& outcome, const Chances& chances) {
   const Measurement run = outcome.measurement(chances.granted, chances.had_whole_device);
   auto [cause, detail] = why_it_failed(outcome, run.granted);
   Verdict verdict{Ending::failed, cause, std::move(detail), exit_code};
-  if (chances.may_grow && cause == Cause::out_of_memory) {
+  // A job that was over its lease may have written its out-of-memory error to a log of its own.
+  const bool failed_over_its_lease = outcome.overran && (cause == Cause::exit || cause == Cause::signal);
+  if (chances.may_grow && (cause == Cause::out_of_memory || failed_over_its_lease)) {
     if (outcome.was_crowded_out()) {
       verdict.reruns_at_same_size = chances.reruns_at_same_size < kMaxRerunsAtSameSize;
     } else if (const auto larger = larger_size(run, chances.enlargements)) {

@@ -151,6 +151,9 @@ void read_abandoned_cap(Token token, Outcome& outcome) {
   if (!ledger || ledger->magic != cap::kLedgerMagic || bytes != cap::ledger_file_bytes(ledger->book_count))
     return;
   read_refusals(*ledger, outcome.shortfall);
+  // A lease that began as a whole GPU may have shrunk since.
+  if (outcome.shortfall.refused_bytes && ledger->books()[0].limit <= kMaxBytes)
+    outcome.shortfall.grown_to = ledger->books()[0].limit;
   if (counted_peak(*ledger) > outcome.peak.value_or(0)) outcome.peak = counted_peak(*ledger);
 }
 

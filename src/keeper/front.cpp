@@ -58,8 +58,9 @@ Result<> Front::prepare_keeper(BrokerLink& link, Token token) {
   return forked;
 }
 
-Result<> Front::hand_over(BrokerLink& link, Token token) {
-  const Note start{Kind::start, 0, link.last_line()};
+Result<> Front::hand_over(BrokerLink& link, const Granted& granted) {
+  const Token token = granted.lease.token;
+  const Note start{Kind::start, 0, spec_.needs_lease() ? link.last_line() : encode(BrokerMessage(granted))};
   set_signal_mask(all_signals());
   if (keeper_->send(start)) return {};
   // The keeper was killed during the wait.
@@ -76,7 +77,7 @@ Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quie
     return fail(std::move(served.error()));
   }
   for (const std::string& notice : launch_notices(spec_, granted, is_quiet)) say_(notice);
-  if (auto handed = hand_over(link, granted.lease.token); !handed) return fail(std::move(handed.error()));
+  if (auto handed = hand_over(link, granted); !handed) return fail(std::move(handed.error()));
   // Only the keeper may hold the connection, so that the broker notices if it dies.
   link.close();
   signals_ = open_signal_reader(all_signals());
@@ -106,6 +107,13 @@ Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quie
       keeper_->send({Kind::terminal_signal, signal->number, {}});
     }
   }
+}
+
+Result<Admission> Front::prepare_without_lease() {
+  Admission admission{BrokerLink::closed(), grant_without_lease(spec_.request)};
+  return prepare_keeper(admission.link, admission.granted.lease.token).map([&] {
+    return std::move(admission);
+  });
 }
 
 bool Front::should_forward(const ReceivedSignal& signal) const {

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "client/lease_wait.hpp"
 #include "job/outcome.hpp"
 #include "keeper/keeper.hpp"
 #include "os/signals.hpp"
@@ -23,13 +24,15 @@ class Front {
 
   /// Forks a keeper that shares this link and does nothing until run(), in place of any earlier one.
   [[nodiscard]] Result<> prepare_keeper(BrokerLink& link, Token token);
+  /// For a job that needs no lease, this takes the place of that and of the wait.
+  [[nodiscard]] Result<Admission> prepare_without_lease();
   /// Hands the lease to the keeper, and returns when the command has ended. Leaves all signals blocked.
   [[nodiscard]] Result<Outcome> run(BrokerLink link, const Granted& granted, bool is_quiet);
 
  private:
   void wake_keeper() const;
   void dismiss_keeper();
-  [[nodiscard]] Result<> hand_over(BrokerLink& link, Token token);
+  [[nodiscard]] Result<> hand_over(BrokerLink& link, const Granted& granted);
   [[nodiscard]] std::vector<ProcessId> find_members(const LeaseRecord& lease) const;
   [[nodiscard]] bool should_forward(const ReceivedSignal& signal) const;
   void stop_like_the_command(int signal);

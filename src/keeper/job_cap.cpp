@@ -103,6 +103,7 @@ void JobCap::advance(Time now) {
       answer_due_ = now + kGrowthPatience;
     }
     if (may_grow && now < answer_due_) break;
+    if (may_grow && answer_due_ != kLongAgo) has_unanswered_request_ = true;
     callers_.pop_front();
     asked_ = 0;
     answer_due_ = kNever;
@@ -140,12 +141,43 @@ void JobCap::add_to(Shortfall& shortfall) const {
     shortfall.ceiling = lease_.extras.max_bytes;
     shortfall.gpu_bytes = lease_.devices[0].total_bytes;
   }
-  if (lease_.bytes_on_each() > first_size_) shortfall.grown_to = lease_.bytes_on_each();
+  if (lease_.bytes_on_each() != first_size_) shortfall.grown_to = lease_.bytes_on_each();
 }
 
 std::optional<Bytes> JobCap::peak() const {
   const Bytes peak = folder_ ? counted_peak(folder_->ledger()) : 0;
   return peak == 0 ? std::nullopt : std::optional(peak);
+}
+
+Bytes JobCap::context_bytes() const {
+  if (!folder_) return 0;
+  const cap::Book& book = folder_->ledger().books()[0];
+  const Bytes each = book.context_bytes != 0 ? book.context_bytes.load() : cap::context_estimate(book.limit);
+  return each * static_cast<Bytes>(std::ranges::count_if(
+                    book.shares, [](const cap::Share& share) { return share.held > 0; }));
+}
+
+void JobCap::shrink_to(Bytes bytes) {
+  if (!folder_ || state_ != CapState::on || asked_ != 0 || has_unanswered_request_ ||
+      tether_.descriptor() < 0 || bytes + kGrowthStep > lease_.bytes_on_each())
+    return;
+  // A process claims first and reads the limit afterwards. So either it sees the new limit, or this sees its
+  // claim.
+  std::vector<Bytes> limits;
+  bool fits = true;
+  for (cap::Book& book : folder_->ledger().books()) {
+    limits.push_back(book.limit.exchange(bytes));
+    Bytes claimed = 0;
+    for (const cap::Share& share : book.shares) claimed += share.claimed;
+    fits = fits && claimed <= bytes;
+  }
+  for (size_t index = 0; !fits && index < limits.size(); ++index)
+    folder_->ledger().books()[index].limit = limits[index];
+  if (!fits) return;
+  lease_.terms.resize(Size::of_bytes(bytes));
+  for (GrantedDevice& device : lease_.devices) device.bytes = bytes;
+  tether_.update(lease_);
+  tether_.shrink(bytes);
 }
 
 void JobCap::remove() const {

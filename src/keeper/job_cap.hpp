@@ -26,10 +26,15 @@ class JobCap {
 
   /// Brings the broker up to date at once.
   void report();
-  /// Adds the cap's refusals, and the size that the lease has grown to.
+  /// Adds the cap's refusals, and the size that the lease has come to have.
   void add_to(Shortfall& shortfall) const;
   /// Empty if the job has used no GPU through the cap.
   [[nodiscard]] std::optional<Bytes> peak() const;
+  /// What the contexts of the job's processes take of that.
+  [[nodiscard]] Bytes context_bytes() const;
+  [[nodiscard]] Bytes ceiling() const { return lease_.extras.max_bytes; }
+  /// Lowers the cap and then the lease, unless that is not safe just now.
+  void shrink_to(Bytes bytes);
   /// Call it once the job's last process is gone.
   void remove() const;
 
@@ -60,6 +65,8 @@ class JobCap {
   /// Of the request that has been made for the first caller, or zero.
   Token asked_ = 0;
   Time answer_due_ = kNever;
+  /// A request to grow went unanswered. Its grant may still come, and would undo a shrinking.
+  bool has_unanswered_request_ = false;
 };
 
 }  // namespace berth

@@ -95,7 +95,8 @@ void JobControl::leave_mps(std::span<const ProcessId> members) const {
 
 std::string ending_notice(const LeaseRecord& lease, const std::string& why) {
   if (!why.empty()) return why;
-  return formatted("{} reached its time limit of {}, and is being ended", format_lease_id(lease.id),
+  return formatted("{} reached its time limit of {}, and is being ended",
+                   lease.id == 0 ? "the job" : format_lease_id(lease.id),
                    format_duration(lease.terms.time_limit));
 }
 

@@ -15,6 +15,8 @@
 #include "job/outcome.hpp"
 #include "keeper/job_cap.hpp"
 #include "keeper/job_control.hpp"
+#include "keeper/lease_fitter.hpp"
+#include "keeper/log_trimmer.hpp"
 #include "keeper/port.hpp"
 #include "keeper/service_hooks.hpp"
 #include "os/clock.hpp"
@@ -94,16 +96,17 @@ void rehearse(const JobSpec& spec, const AttemptFacts& facts, const Environment&
 
 class Keeper {
  public:
-  Keeper(Tether tether, Channel& front, const Tell& tell, const Command& command, Spawn job, Granted granted,
-         Fd signal_reader)
+  Keeper(Tether tether, Channel& front, const Tell& tell, const JobSpec& spec, const AttemptFacts& facts,
+         Spawn job, Granted granted, Fd signal_reader)
       : tether_(std::move(tether)),
         front_(front),
         tell_(tell),
-        command_(command),
+        spec_(spec),
+        facts_(facts),
         granted_(std::move(granted)),
         signal_reader_(std::move(signal_reader)),
         job_(std::move(job)),
-        hooks_(command, job_.environment, granted_.lease, tether_, tell),
+        hooks_(spec.command, job_.environment, granted_.lease, tether_, tell),
         control_(JobControl::Rules::of(granted_),
                  {[this] { return members(); },
                   [this](std::string_view text) {
@@ -116,6 +119,11 @@ class Keeper {
     command_pid_ = launch.note.value;
     tether_.report_start(command_pid_);
     if (launch.cap_folder) cap_.emplace(std::move(*launch.cap_folder), granted_.lease, tether_, tell_);
+    if (cap_ && granted_.settle_time)
+      fitter_.emplace(*cap_, SizeKeys{spec_.command_key, spec_.program_key}, *granted_.settle_time,
+                      facts_.may_shrink);
+    if (granted_.max_log_size != 0 && !facts_.log.empty())
+      trimmer_.emplace(facts_.log, granted_.max_log_size);
     close_all_except({tether_.descriptor(), front_.descriptor(), signal_reader_.get(),
                       launch.port_claim.get(), cap_ ? cap_->descriptor() : -1, cap_ ? cap_->lock() : -1,
                       kept[0], kept[1], kept[2]});
@@ -161,6 +169,8 @@ class Keeper {
 
     Shortfall shortfall{.taken_by = usage && has_failed ? usage->taken_by : ""};
     if (cap_) cap_->add_to(shortfall);
+    if (fitter_ && !lingering_ && !control_.is_ending()) fitter_->note_end(!has_failed, shortfall);
+    if (trimmer_) trimmer_->trim();
     if (shortfall != Shortfall()) tell_({Kind::shortfall, 0, pack(shortfall)});
     if (has_failed && !lingering_) explain_failure(shortfall);
   }
@@ -185,14 +195,18 @@ class Keeper {
                                  {tether_.descriptor(), POLLIN, 0},
                                  {cap_ ? cap_->descriptor() : -1, POLLIN, 0}}};
     poll(ready.data(), ready.size(),
-         milliseconds_until(std::min({control_.next_deadline(), tether_.next_deadline(),
-                                      hooks_.next_deadline(), cap_ ? cap_->next_deadline() : kNever})));
+         milliseconds_until(
+             std::min({control_.next_deadline(), tether_.next_deadline(), hooks_.next_deadline(),
+                       cap_ ? cap_->next_deadline() : kNever, fitter_ ? fitter_->next_deadline() : kNever,
+                       trimmer_ ? trimmer_->next_deadline() : kNever})));
     const Time now = monotonic_now();
     if (ready[0].revents != 0) {
       // TERM is how the keeper of an enclosing job ends this one. It is read before the command's death.
       if (read_signal(signal_reader_.get()).value_or(ReceivedSignal{}).number == SIGTERM ||
           is_pending(SIGTERM)) {
-        control_.end(EndedBy::signal_to_keeper, format_lease_id(granted_.lease.id) + " was told to end");
+        control_.end(
+            EndedBy::signal_to_keeper,
+            (granted_.lease.id == 0 ? "the job" : format_lease_id(granted_.lease.id)) + " was told to end");
       }
       if (!reap()) return false;
     }
@@ -202,6 +216,8 @@ class Keeper {
     }
     if (cap_ && ready[3].revents != 0) cap_->take_calls();
     if (cap_) cap_->advance(now);
+    if (fitter_) fitter_->advance(now);
+    if (trimmer_) trimmer_->advance(now);
     hooks_.advance(now);
     control_.advance(now);
     // A lease that was taken from a running command leaves the keeper its other work: the time limit and the
@@ -348,13 +364,17 @@ class Keeper {
   Channel& front_;
   const Tell& tell_;
   pid_t front_pid_ = getppid();
-  const Command& command_;
+  const JobSpec& spec_;
+  const AttemptFacts& facts_;
+  const Command& command_ = spec_.command;
   Granted granted_;
   Fd signal_reader_;
   Spawn job_;
   ServiceHooks hooks_;
   JobControl control_;
   std::optional<JobCap> cap_;
+  std::optional<LeaseFitter> fitter_;
+  std::optional<LogTrimmer> trimmer_;
   /// Zero once it has been reaped.
   pid_t command_pid_ = 0;
   int command_status_ = 0;
@@ -394,7 +414,7 @@ void keep(const Paths& paths, BrokerLink link, Channel front, const JobSpec& spe
 
   Tether tether(paths, std::move(link), granted.lease);
   const Tell tell = [&](const Note& said) { front.send(said); };
-  Keeper keeper(std::move(tether), front, tell, spec.command, std::move(job), std::move(granted),
+  Keeper keeper(std::move(tether), front, tell, spec, facts, std::move(job), std::move(granted),
                 std::move(signal_reader));
   keeper.run(std::move(launched));
   _exit(0);
@@ -411,7 +431,7 @@ std::optional<BrokerLink> keep_unattended(const Paths& paths, BrokerLink link, G
 
   Tether tether(paths, std::move(link), granted.lease);
   Channel nobody;
-  Keeper keeper(std::move(tether), nobody, tell, spec.command, std::move(job), std::move(granted),
+  Keeper keeper(std::move(tether), nobody, tell, spec, facts, std::move(job), std::move(granted),
                 std::move(signal_reader));
   keeper.run(std::move(launched), {log, kept[0], kept[1]});
   return keeper.take_link();

@@ -37,6 +37,9 @@ Token new_token(std::string_view socket) {
 
 Token new_token_for_submitted_job(std::string_view socket) { return new_token(socket) | kSubmittedBit; }
 
+// No socket's hash has all of these bits set.
+Token for_no_broker(Token token) { return token | Token{0xFFF} << kBrokerShift; }
+
 bool is_stranger(std::optional<Token> mark, Token job) {
   return mark && (*mark == kDaemonMark || (*mark != job && (*mark & kSubmittedBit) != 0));
 }

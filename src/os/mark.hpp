@@ -22,6 +22,8 @@ constexpr Token kDaemonMark = Token{0x4A} << 56U;
 /// `socket` is the broker's, so that a broker can tell its own jobs from another's.
 [[nodiscard]] Token new_token(std::string_view socket);
 [[nodiscard]] Token new_token_for_submitted_job(std::string_view socket);
+/// The same token, changed so that no broker takes its job for one of its own.
+[[nodiscard]] Token for_no_broker(Token token);
 /// Whether a process with this mark is no part of the job, although it is below it. A job can start berth's
 /// daemons, and when such a runner exits, the jobs of its queue become children of that job's keeper.
 [[nodiscard]] bool is_stranger(std::optional<Token> mark, Token job);

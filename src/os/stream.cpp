@@ -24,9 +24,9 @@ std::optional<std::string> read_all(int descriptor, size_t limit) {
 }
 
 std::string read_tail(const std::string& path, std::uint64_t offset, size_t limit) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
   const auto size = static_cast<std::uint64_t>(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0));
-  std::string tail(std::min<std::uint64_t>(less(size, offset), limit), '\0');
+  std::string tail(std::min<std::uint64_t>(offset > size ? size : size - offset, limit), '\0');
   const ssize_t count = pread(file.get(), tail.data(), tail.size(), static_cast<off_t>(size - tail.size()));
   tail.resize(static_cast<size_t>(std::max<ssize_t>(count, 0)));
   return tail;

@@ -66,6 +66,9 @@ void fields(auto& field, HolderTraits& extras) {
     field("preempt_grace_ms", extras.preempt_grace)("preemptions", extras.preemptions);
     field("makes_way_for_desktop", extras.makes_way_for_desktop)("has_leftovers", extras.has_leftovers);
   }
+  if (std::is_same_v<decltype(field), FieldReader&> || extras.fits_itself)
+    field("fits_itself", extras.fits_itself);
+  field("expected_length_ms", extras.expected_length)("due_after_ms", extras.due_after);
 }
 void fields(auto& field, GateSample& sample) {
   field("quns", sample.quns)("freeMiB", sample.free_mib)("util3d", sample.util3d);
@@ -131,14 +134,14 @@ void fields(auto& field, LeaseStatus& lease) {
   field("ram_peak_bytes", lease.ram_peak_bytes)("ram_overrun", lease.ram_overrun);
   field("queue", lease.queue)("peak_is_partial", lease.peak_is_partial)("overdue", lease.is_overdue);
   field("cap", lease.cap)("max_bytes", lease.max_bytes)("cap_refusals", lease.cap_refusals);
-  field("preemptible", lease.preemptible)("preempted", lease.is_preempted);
+  field("preemptible", lease.preemptible)("preempted", lease.is_preempted)("eta_ms", lease.ends_in);
 }
 void fields(auto& field, WaiterStatus& waiter) {
   field("id", LeaseName{waiter.id})("name", waiter.name)("uid", waiter.uid)("pid", waiter.pid);
   field("bytes", waiter.bytes)("gpus", waiter.gpus)("priority", waiter.priority);
   field("parent", LeaseName{waiter.parent})("reason", waiter.reason)("detail", waiter.detail);
   field("waited_ms", waiter.waited)("job", waiter.job)("ram_bytes", waiter.ram_bytes)("queue", waiter.queue);
-  field("preemptible", waiter.preemptible);
+  field("preemptible", waiter.preemptible)("starts_in_ms", waiter.starts_in)("eta_ms", waiter.ends_in);
 }
 template <OneOf<BookingRecord, BookingStatus> Booking>
 void fields(auto& field, Booking& booking) {
@@ -173,6 +176,7 @@ void fields(auto& field, Acquire& acquire) {
   field("up_to_quota", acquire.up_to_quota)("held_back_ms", acquire.held_back);
   field("takes_all_visible", acquire.takes_all_visible)("avoid", acquire.avoid)("takes_leftovers",
                                                                                 acquire.takes_leftovers);
+  field("shrinks", acquire.shrinks);
 }
 template <OneOf<Accept, Query, Lingering, Finish, Offer, Attached, Released, Ready, Preempt> Message>
 void fields(auto& field, Message& message) {
@@ -190,6 +194,7 @@ void fields(auto& field, Stop& stop) { field("force", stop.force); }
 void fields(auto& field, Granted& granted) {
   field("lease", granted.lease)("kill_grace_ms", granted.kill_grace);
   field("mount_namespace", granted.mount_namespace)("notices", granted.notices)("phases", granted.phases);
+  field("settle_time_ms", granted.settle_time)("max_log_bytes", ByteCount{granted.max_log_size});
 }
 void fields(auto& field, Waiting& waiting) {
   field("token", waiting.token)("id", LeaseName{waiting.id})("arrived_ns", waiting.arrived);
@@ -197,6 +202,7 @@ void fields(auto& field, Waiting& waiting) {
   field("wanted_bytes", waiting.wanted_bytes)("available_bytes", waiting.available_bytes);
   field("reserved_bytes", waiting.reserved_bytes)("place", waiting.place);
   field("queue_length", waiting.queue_length)("advice", waiting.advice)("holders", waiting.holders);
+  field("starts_in_ms", waiting.starts_in);
 }
 void fields(auto& field, Refused& refused) {
   field("token", refused.token);

@@ -78,6 +78,12 @@ struct HolderTraits {
   bool makes_way_for_desktop = false;
   /// It asked for a whole GPU, and has what the services leave of one. The broker sets it.
   bool has_leftovers = false;
+  /// Its size is a guess, so under a cap it may grow as far as its devices allow, and may shrink.
+  bool fits_itself = false;
+  /// How long it will probably last, where that is known. It serves only for estimates.
+  std::optional<Duration> expected_length;
+  /// For a program's own lease, which nobody can end: it is overdue after this long.
+  std::optional<Duration> due_after;
 
   bool operator==(const HolderTraits&) const = default;
 };
@@ -143,7 +149,7 @@ struct LeaseRecord {
   }
   /// What it holds on each of its devices, or the least if they differ.
   [[nodiscard]] Bytes bytes_on_each() const {
-    return std::ranges::min_element(devices, {}, &GrantedDevice::bytes)->bytes;
+    return devices.empty() ? 0 : std::ranges::min_element(devices, {}, &GrantedDevice::bytes)->bytes;
   }
 };
 

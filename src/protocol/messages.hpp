@@ -15,6 +15,7 @@ constexpr int kProtocolVersion = 1;
 constexpr size_t kMaxMessageBytes = 1U << 20U;
 constexpr size_t kMaxNameCharacters = 64;
 constexpr Duration kDefaultReadyTimeout = std::chrono::minutes(10);
+constexpr Duration kDefaultKillGrace = std::chrono::seconds(10);
 constexpr int kMaxPriority = 1'000'000;
 /// The most ended leases that one GetHistory gives.
 constexpr std::uint32_t kMaxHistory = 50'000;
@@ -67,6 +68,8 @@ struct Acquire {
   std::vector<std::string> avoid;
   /// For a whole GPU: if every GPU has a service on it, what the services leave of one will do.
   bool takes_leftovers = false;
+  /// With `resizes`, from a keeper: it has lowered its job's cap already, so the lease may shrink.
+  bool shrinks = false;
 };
 struct Accept {
   static constexpr std::string_view kOp = "accept";
@@ -270,6 +273,9 @@ struct Granted {
   std::uint64_t mount_namespace = 0;
   std::vector<std::string> notices;
   std::optional<BrokerPhases> phases;
+  /// These two are from the broker's config, for a job that needs them.
+  std::optional<Duration> settle_time;
+  Bytes max_log_size = 0;
 };
 struct Waiting {
   static constexpr std::string_view kOp = "waiting";
@@ -290,6 +296,8 @@ struct Waiting {
   std::uint32_t queue_length = 0;
   /// What its user can do, where waiting alone is unlikely to help. `detail` ends with it too.
   std::string advice;
+  /// An estimate, or kForever where there is none.
+  Duration starts_in = kForever;
 };
 /// To be answered with Accept, to show that the waiter is awake.
 struct Offer {

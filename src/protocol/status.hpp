@@ -94,6 +94,8 @@ struct LeaseStatus {
   bool preemptible = false;
   /// It has been told to make way.
   bool is_preempted = false;
+  /// An estimate, or kForever where there is none.
+  Duration ends_in = kForever;
 };
 
 struct WaiterStatus {
@@ -112,6 +114,9 @@ struct WaiterStatus {
   Bytes ram_bytes = 0;
   std::optional<std::uint32_t> queue;
   bool preemptible = false;
+  /// Estimates, or kForever where there is none.
+  Duration starts_in = kForever;
+  Duration ends_in = kForever;
 };
 
 struct BookingStatus {

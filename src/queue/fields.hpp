@@ -18,7 +18,15 @@ void fields(auto& field, Submission& given) {
   spec_fields(field, given);
   field("array", given.array)("at_once", given.at_once)("after", given.after)("slurm_folder",
                                                                               given.slurm_folder);
-  field("not_before_ms", given.not_before_ms);
+  field("not_before_ms", given.not_before_ms)("grid", given.grid)("on_done", given.on_done);
+}
+
+void fields(auto& field, Amendment& change) {
+  field("time_limit", change.time_limit)("devices", change.devices)("environment", change.environment);
+}
+void fields(auto& field, Estimate& guess) {
+  field("first_start_ms", guess.first_start_ms)("last_start_ms", guess.last_start_ms)("length_ms",
+                                                                                      guess.length_ms);
 }
 
 void fields(auto& field, EndedAttempt& attempt) {
@@ -37,6 +45,9 @@ void fields(auto& field, Job& job) {
   field("in_slurm", job.in_slurm)("slurm_job", job.slurm_job)("last_failure", job.last_failure);
   field("earlier_attempts", job.earlier_attempts)("peak_is_partial", job.peak_is_partial)("preemptions",
                                                                                           job.preemptions);
+  field("last_error", job.last_error)("script_changed", job.script_changed)("params", job.params);
+  field("command", job.command)("has_own_name", job.has_own_name)("is_line_of_file", job.is_line_of_file);
+  field("script", job.script)("estimate", job.estimate);
 }
 
 void fields(auto& field, JobOrder& order) {
@@ -44,6 +55,7 @@ void fields(auto& field, JobOrder& order) {
   field("job", order.facts.job)("attempt", order.facts.attempt)("index", order.facts.array_index);
   field("result_path", order.facts.result_path)("granted", AsLine<Granted>{order.granted});
   field("broker_pid", order.broker_pid)("record_slot", order.record_slot);
+  field("log", order.facts.log)("may_shrink", order.facts.may_shrink);
 }
 
 void fields(auto& field, AttemptRecord& record) {
@@ -64,10 +76,25 @@ void fields(auto& field, DescribeJob& describe) { field("id", describe.id); }
 void fields(auto& field, ActOnJobs& act) {
   field("action", act.action)("jobs", act.jobs)("states", act.states)("ended_before_ms", act.ended_before_ms);
   field("priority", act.priority)("size", act.size)("auto_size", act.auto_size);
+  field("amendment", act.amendment)("at_once", act.at_once);
 }
 void fields(auto& /*field*/, StopRunner& /*stop*/) {}
 void fields(auto& field, AskSlurm& ask) { field("is_patient", ask.is_patient); }
 
+void fields(auto& field, SelectJobs& select) {
+  field("jobs", select.jobs)("name", select.name)("sweep", select.sweep)("params", select.params);
+}
+void fields(auto& field, DescribeMembers& describe) {
+  field("jobs", describe.jobs)("wants_sweep", describe.wants_sweep);
+}
+void fields(auto& field, GroupErrors& group) { field("jobs", group.jobs); }
+
+void fields(auto& field, Selected& selected) { field("jobs", selected.jobs); }
+void fields(auto& field, Members& members) { field("sweep", members.sweep)("lines", members.lines); }
+void fields(auto& field, ErrorGroup& group) {
+  field("error", group.error)("count", group.count)("jobs", group.jobs);
+}
+void fields(auto& field, ErrorGroups& all) { field("groups", all.groups); }
 void fields(auto& field, Submitted& done) { field("jobs", done.jobs)("warnings", done.warnings); }
 void fields(auto& field, JobList& list) { field("jobs", list.jobs)("tally", list.tally); }
 void fields(auto& field, JobCount& count) {
@@ -77,6 +104,7 @@ void fields(auto& field, JobCount& count) {
 void fields(auto& field, JobDetails& job) {
   field("folder", job.folder)("arguments", job.arguments)("log", job.log)("request",
                                                                           AsLine<Acquire>{job.request});
+  field("command_key", job.command_key)("program_key", job.program_key);
 }
 void fields(auto& field, Acted& acted) {
   field("count", acted.count)("before", acted.before)("running", acted.running);

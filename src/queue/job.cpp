@@ -23,6 +23,11 @@ std::string format_jobs(JobRange jobs) {
   return jobs.count() == 1 ? std::to_string(jobs.first) : formatted("{}-{}", jobs.first, jobs.last);
 }
 
+void append_job(JobRanges& jobs, JobId job) {
+  if (jobs.empty() || jobs.back().last + 1 != job) jobs.push_back({job, job});
+  jobs.back().last = job;
+}
+
 Result<JobRanges> parse_jobs(const std::vector<std::string>& words) {
   JobRanges ranges;
   for (const std::string& word : words) {
@@ -85,6 +90,26 @@ std::string Tally::describe() const {
 std::string display_name(const std::string& name, std::optional<std::int64_t> index) {
   const std::string suffix = index ? formatted("[{}]", *index) : "";
   return printable(name, kMaxNameCharacters - suffix.size()) + suffix;
+}
+
+std::vector<std::string> arguments_for(const Submission& sweep, std::optional<std::int64_t> index,
+                                       std::string_view line) {
+  const Command& command = sweep.command;
+  return member_arguments(
+      command.arguments.empty() ? shell_command(std::string(line), command.shell) : command.arguments,
+      sweep.grid.params_of(index), index);
+}
+
+void Amendment::add(const Amendment& later) {
+  if (later.time_limit) time_limit = later.time_limit;
+  if (later.devices) devices = later.devices;
+  if (later.environment) environment = later.environment;
+}
+
+void Amendment::apply_to(JobSpec& spec) const {
+  if (time_limit) spec.request.terms.time_limit = *time_limit;
+  if (devices) spec.request.devices = *devices;
+  if (environment) spec.environment = *environment;
 }
 
 std::uint64_t Submission::job_count() const {

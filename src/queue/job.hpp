@@ -4,6 +4,7 @@
 
 #include "base/names.hpp"
 #include "job/command.hpp"
+#include "job/grid.hpp"
 #include "job/job_spec.hpp"
 #include "job/verdict.hpp"
 #include "os/job_limits.hpp"
@@ -27,6 +28,8 @@ using JobRanges = std::vector<JobRange>;
 
 /// `7`, or `7-106`.
 [[nodiscard]] std::string format_jobs(JobRange jobs);
+/// Appends a job that comes after all of them.
+void append_job(JobRanges& jobs, JobId job);
 /// Numbers and ranges, apart or with commas between them. The result is in order, and holds no job twice.
 [[nodiscard]] Result<JobRanges> parse_jobs(const std::vector<std::string>& words);
 
@@ -96,6 +99,10 @@ struct Dependency {
 struct Submission : JobSpec {
   /// Empty for a single job.
   std::vector<IndexRun> array;
+  /// Empty unless its jobs have parameters. Their indices are then 1 and up.
+  Grid grid;
+  /// A shell command to run when all of its jobs have ended.
+  std::string on_done;
   /// How many may run at once; zero for any number.
   std::uint32_t at_once = 0;
 
@@ -108,6 +115,32 @@ struct Submission : JobSpec {
   bool is_damaged = false;
 
   [[nodiscard]] std::uint64_t job_count() const;
+};
+
+/// One member's command: with the shell around it if it is a line of a file, and with its placeholders filled
+/// in.
+[[nodiscard]] std::vector<std::string> arguments_for(const Submission& sweep,
+                                                     std::optional<std::int64_t> index,
+                                                     std::string_view line);
+
+/// What `change` or `retry` has given some of a submission's jobs, in place of what it says.
+struct Amendment {
+  std::optional<Duration> time_limit;
+  std::optional<std::vector<std::string>> devices;
+  std::optional<std::vector<std::string>> environment;
+
+  [[nodiscard]] bool empty() const { return !time_limit && !devices && !environment; }
+  /// Takes over what the later one changes.
+  void add(const Amendment& later);
+  void apply_to(JobSpec& spec) const;
+};
+
+/// When a job will probably run. The times count from the moment of the estimate, and may be negative.
+struct Estimate {
+  /// Of the first and of the last job of a row.
+  std::int64_t first_start_ms = 0;
+  std::int64_t last_start_ms = 0;
+  std::optional<std::int64_t> length_ms;
 };
 
 /// `train.py[7]`
@@ -167,6 +200,21 @@ struct Job {
   bool in_slurm = false;
   /// Like `41_7`; empty until Slurm is known to have it.
   std::string slurm_job;
+  /// For a job that failed: the line of its log that most likely says why.
+  std::string last_error;
+  /// It ran a script that had changed since it was submitted.
+  bool script_changed = false;
+  /// Which amendment applies to it, or zero.
+  std::uint64_t amendment = 0;
+
+  // The rest is filled in only for a listing. The parameters and the command are those of a row's first job.
+  Params params;
+  std::vector<std::string> command;
+  /// Its name has parameters in it, and so needs no index.
+  bool has_own_name = false;
+  bool is_line_of_file = false;
+  ScriptStamp script;
+  std::optional<Estimate> estimate;
 
   void explain(Reason why, std::string line) {
     reason = why;

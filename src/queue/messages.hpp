@@ -52,13 +52,18 @@ struct ActOnJobs {
   std::optional<int> priority;
   std::optional<Size> size;
   bool auto_size = false;
+  Amendment amendment;
+  /// For change. It applies to the whole of each sweep that the jobs are in, and zero lifts the limit.
+  std::optional<std::uint32_t> at_once;
 
   /// Slurm has to be told of these three, for a job that it has.
   [[nodiscard]] bool is_order_for_slurm() const {
     return action == Action::cancel || action == Action::hold || action == Action::resume;
   }
   [[nodiscard]] bool may_queue_jobs() const { return action == Action::resume || action == Action::retry; }
-  [[nodiscard]] bool changes_request() const { return priority || size || auto_size; }
+  [[nodiscard]] bool changes_request() const {
+    return priority || size || auto_size || !amendment.empty() || at_once;
+  }
 };
 struct StopRunner {};
 /// Answered once the runner has taken a new look at Slurm, or has waited long enough for that.
@@ -67,7 +72,32 @@ struct AskSlurm {
   bool is_patient = false;
 };
 
-using RunnerRequest = std::variant<Submit, ListJobs, CountJobs, DescribeJob, ActOnJobs, StopRunner, AskSlurm>;
+/// Answered with those of `jobs` that meet every condition.
+struct SelectJobs {
+  JobRanges jobs;
+  /// A pattern as the shell has them, or empty.
+  std::string name;
+  /// Any job of the sweep.
+  std::optional<JobId> sweep;
+  /// Of several values for one name, a job needs any.
+  Params params;
+
+  [[nodiscard]] bool has_conditions() const { return !name.empty() || sweep || !params.empty(); }
+};
+/// For a client that shows each job of a row: what tells them apart.
+struct DescribeMembers {
+  JobRange jobs;
+  /// The client has yet to get the `sweep` of these.
+  bool wants_sweep = false;
+};
+constexpr std::uint64_t kMaxMembersDescribed = 500;
+/// Answered with the commonest errors of the failed ones.
+struct GroupErrors {
+  JobRanges jobs;
+};
+
+using RunnerRequest = std::variant<Submit, ListJobs, CountJobs, DescribeJob, ActOnJobs, StopRunner, AskSlurm,
+                                   SelectJobs, DescribeMembers, GroupErrors>;
 
 struct Submitted {
   JobRange jobs;
@@ -94,6 +124,9 @@ struct JobDetails {
   std::vector<std::string> arguments;
   std::string log;
   Acquire request;
+  /// The keys under which its size is learned.
+  std::uint64_t command_key = 0;
+  std::uint64_t program_key = 0;
 };
 struct Acted {
   std::uint64_t count = 0;
@@ -111,7 +144,28 @@ struct SlurmSeen {
   bool is_unanswered = false;
 };
 
-using RunnerReply = std::variant<Error, Submitted, JobList, JobCount, JobDetails, Acted, Agreed, SlurmSeen>;
+struct Selected {
+  JobRanges jobs;
+};
+struct Members {
+  /// Without its environment.
+  std::optional<Submission> sweep;
+  /// For a sweep from a file: the lines of the first jobs, up to kMaxMembersDescribed.
+  std::vector<std::string> lines;
+};
+struct ErrorGroup {
+  std::string error;
+  std::uint64_t count = 0;
+  /// The first few.
+  JobRanges jobs;
+};
+struct ErrorGroups {
+  /// The largest comes first.
+  std::vector<ErrorGroup> groups;
+};
+
+using RunnerReply = std::variant<Error, Submitted, JobList, JobCount, JobDetails, Acted, Agreed, SlurmSeen,
+                                 Selected, Members, ErrorGroups>;
 
 /// The states that an action changes a job from. There are none for an action of a later version.
 [[nodiscard]] constexpr JobStates states_for(ActOnJobs::Action action) {

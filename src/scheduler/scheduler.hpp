@@ -81,6 +81,9 @@ class Scheduler {
 
   [[nodiscard]] size_t waiting_count() const { return state_.queue.size(); }
   [[nodiscard]] bool is_waiting(LeaseId id) const { return state_.queue.find(id) != nullptr; }
+  [[nodiscard]] const DeviceSet& usable_by(LeaseId waiter) const {
+    return state_.queue.find(waiter)->lane->key().usable;
+  }
   [[nodiscard]] const PlacedLease* lease(LeaseId id) const { return state_.lease(id); }
   [[nodiscard]] const std::vector<Protection>& protections() const { return state_.protections; }
   /// The waiters for whose sake others are kept out, under strict order or by a claim too.

@@ -22,7 +22,7 @@ void slurm_fields(auto& field, Submission& submission) {
 }
 void fields(auto& field, Submission& submission) {
   spec_fields(field, submission);
-  slurm_fields(field("member_commands", submission.commands), submission);
+  slurm_fields(field("member_commands", submission.commands)("grid", submission.grid), submission);
 }
 void fields(auto& field, Member& member) {
   field("index", member.index)("job", member.job)("round", member.round);
@@ -42,7 +42,7 @@ void fields(auto& field, Record& record) {
   field("avoids_its_node", record.avoids_its_node)("least_size", record.least_size)("size", record.size);
   field("sized_by", record.sized_by)("granted_bytes", record.granted_bytes)("peak_bytes", record.peak_bytes);
   field("exit_code", record.exit_code)("started_ms", record.started_ms)("ended_ms", record.ended_ms);
-  field("due_ms", record.due_ms);
+  field("due_ms", record.due_ms)("last_error", record.last_error)("script_changed", record.script_changed);
 }
 void fields(auto& field, Followed& followed) {
   field("member", followed.member)("order", followed.order)("is_held", followed.is_held);

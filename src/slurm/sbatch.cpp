@@ -53,9 +53,10 @@ std::vector<std::string> sbatch_options(const Folder& folder, const Submission& 
   // lost then is Slurm's own remarks.
   const bool is_plain = folder.path().find_first_of("%\\") == std::string::npos;
   const char* output = !is_plain ? "/dev/null" : submission.is_array ? "%a.log" : "0.log";
-  words.insert(words.end(), {"--job-name=" + submission.request.name, "--gres=" + submission.gres.text(),
-                             "--requeue", "--export=ALL", "--open-mode=append", "--chdir=" + folder.path(),
-                             formatted("--output={}", output)});
+  words.insert(words.end(),
+               {"--job-name=" + submission.request.name, "--requeue", "--export=ALL", "--open-mode=append",
+                "--chdir=" + folder.path(), formatted("--output={}", output)});
+  if (submission.needs_lease()) words.push_back("--gres=" + submission.gres.text());
   if (!submission.partition.empty()) words.push_back("--partition=" + submission.partition);
   if (submission.is_array) {
     const std::uint32_t most = submission.most_at_once;
@@ -168,7 +169,7 @@ Result<Prepared> prepare(Submission& submission, const std::vector<std::uint32_t
   const Tools tools = tools_for(submission);
   if (auto checked = check_additions(tools, submission); !checked) return fail(std::move(checked.error()));
   auto offers = tools.run(sinfo_for_offers()).and_then([&](const std::string& nodes) {
-    return parse_offers(nodes, submission.partition);
+    return submission.needs_lease() ? parse_offers(nodes, submission.partition) : std::vector<Offer>();
   });
   if (!offers) return fail(explain_refusal(std::move(offers.error()), tools, submission));
   for (Offer& offer : *offers) offer.card_bytes = card_bytes ? card_bytes : offer.card_bytes;
@@ -177,7 +178,7 @@ Result<Prepared> prepare(Submission& submission, const std::vector<std::uint32_t
   Need need{terms.size, submission.request.gpus, terms.exclusive && !submission.auto_size,
             submission.auto_size};
   if (submission.auto_size) need.size = choose_size(LearnedPeaks().find(submission.command_key)).size;
-  auto gres = choose_gres(*offers, need);
+  auto gres = submission.needs_lease() ? choose_gres(*offers, need) : Gres();
   if (!gres) return fail(std::move(gres.error()));
   submission.gres = std::move(*gres);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "job/grid.hpp"
 #include "job/job_spec.hpp"
 #include "job/reason.hpp"
 #include "job/sizing.hpp"
@@ -19,6 +20,7 @@ struct MemberCommand {
 struct Submission : JobSpec {
   /// For a sweep from a file. A member that is not listed here runs the spec's own command.
   std::vector<MemberCommand> commands;
+  Grid grid;
   /// Else it has one member, with index 0.
   bool is_array = false;
   /// Zero is no limit.
@@ -106,6 +108,8 @@ struct Record {
   std::int64_t started_ms = 0;
   std::int64_t ended_ms = 0;
   std::int64_t due_ms = 0;
+  std::string last_error;
+  bool script_changed = false;
 
   [[nodiscard]] bool has_begun() const { return stage == Stage::running || stage == Stage::interrupted; }
   [[nodiscard]] bool is_final() const {

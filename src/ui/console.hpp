@@ -18,6 +18,20 @@ int report(const Error& error);
 /// To stdout. A failed write is an error: a script must not take half an answer for the whole.
 [[nodiscard]] Result<> print(std::string_view text);
 
+/// Prints a long text as it is made, in pieces that are worth a system call.
+class Pages {
+ public:
+  [[nodiscard]] Result<> add(std::string_view text) {
+    return text_.append(text).size() < (60U << 10U) ? Result<>() : finish();
+  }
+  [[nodiscard]] Result<> finish() {
+    return print(text_).map([&] { text_.clear(); });
+  }
+
+ private:
+  std::string text_;
+};
+
 /// What the place that output goes to can show.
 struct Display {
   bool is_terminal = false;

@@ -29,6 +29,18 @@ std::string whole_seconds(Duration duration) {
   return format_duration(std::chrono::floor<std::chrono::seconds>(duration));
 }
 
+std::string roughly(Duration duration) {
+  using namespace std::chrono_literals;
+  const Duration step = duration < 2min ? Duration(1s) : duration < 24h ? 1min : 1h;
+  return '~' + format_duration(std::max((duration + step / 2) / step, Duration::rep{1}) * step);
+}
+
+std::string why_it_waits(const WaiterStatus& waiter) {
+  std::string text = waiter.preemptible ? "preemptible; " : "";
+  if (waiter.starts_in != kForever) text += formatted("starts in {}; ", roughly(waiter.starts_in));
+  return text + waiter.detail;
+}
+
 DeviceView view_of(const DeviceStatus& device) {
   DeviceView view{device.kind == DeviceKind::pool ? "pool " + device.id : formatted("GPU {}", device.index)};
   if (device.state != DeviceState::open) {
@@ -62,6 +74,7 @@ LeaseView view_of(const LeaseStatus& lease, const Status& status) {
   if (lease.service) text += ", service";
   if (lease.parent != 0) text += ", in " + format_lease_id(lease.parent);
   if (lease.remaining != kForever) text += formatted(", {} left", whole_seconds(lease.remaining));
+  if (lease.ends_in < lease.remaining) text += ", ends in " + roughly(lease.ends_in);
   const bool is_odd = lease.is_overdue || lease.cap == CapState::missed ||
                       lease.state == LeaseState::lingering || lease.state == LeaseState::orphaned;
   const Tone usual = is_odd ? Tone::caution : Tone::plain;

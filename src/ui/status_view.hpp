@@ -54,5 +54,8 @@ struct BookingView {
 [[nodiscard]] std::string size_wanted(const WaiterStatus& waiter);
 [[nodiscard]] std::string bytes_or_unknown(std::optional<Bytes> bytes);
 [[nodiscard]] std::string whole_seconds(Duration duration);
+/// For an estimate, like `~2h5m`.
+[[nodiscard]] std::string roughly(Duration duration);
+[[nodiscard]] std::string why_it_waits(const WaiterStatus& waiter);
 
 }  // namespace berth

@@ -322,3 +322,126 @@ def test_the_training_loop_example_waits_its_turn_and_trains(berth):
     hog.finish()
     output = passes(process)
     assert "holds 8192 MiB of GPU-" in output and output.endswith("trained: weight 3.00\n")
+
+
+def from_file(berth, text, *arguments):
+    (berth.folder / "program.py").write_text(textwrap.dedent(text))
+    process = start(berth, *(arguments or ["program.py"]))
+    output, errors = process.communicate(timeout=2 * PATIENCE)
+    assert process.returncode == 0, output + errors
+    return output, errors
+
+
+def test_jobs_are_submitted_and_listed(berth):
+    from_file(berth.with_gpus(24), """
+        import subprocess, berth, pytest
+        odd = ['a,"b"', "1..3", ""]
+        sweep = berth.submit(["echo", "{text}", 5], vram=1 << 30, time_limit=60.5, params={"text": odd, "seed": range(2)})
+        last = berth.submit(["true"], gpus=0, after=sweep, cap=False)
+        assert (sweep, last) == (range(1, 7), range(7, 8))
+        subprocess.run(["berth", "wait", "--all"], check=True)
+        assert [row["command"] for row in berth.jobs(sweep, params={"seed": 1})] == [["echo", text, "5"] for text in odd]
+        assert len(berth.jobs(state="succeeded")) == 7 and berth.jobs([]) == [] and berth.jobs(1)[0]["bytes"] == 1 << 30
+        pytest.raises(berth.NeverFitsError, berth.submit, ["true"], vram="1T")
+        pytest.raises(berth.InvalidError, berth.submit, "python train.py")
+        pytest.raises(berth.InvalidError, berth.submit, ["true"], vram=8)
+        pytest.raises(berth.InvalidError, berth.submit, ["no-such-program"])
+    """)
+
+
+def test_an_executor_spreads_calls_over_the_cards_and_brings_back_what_they_raise(berth):
+    output, errors = from_file(berth.with_gpus(24, 24), """
+        import dataclasses, os, pathlib, sys, time, berth
+
+        @dataclasses.dataclass
+        class Seen:
+            card: str
+            pid: int
+
+        def meet(number):
+            pathlib.Path(f"here{number}").touch()
+            while len(list(pathlib.Path().glob("here*"))) < 4:
+                time.sleep(0.01)
+            print("on stderr", file=sys.stderr)
+            return Seen(os.environ["CUDA_VISIBLE_DEVICES"], os.getpid())
+
+        if __name__ == "__main__":
+            with berth.Executor(vram="10G") as executor:
+                seen = list(executor.map(meet, range(6)))
+                assert {each.card for each in seen} == {"0", "1"} and len({each.pid for each in seen}) == 6
+                error = executor.submit(int, "x").exception()
+                assert isinstance(error, ValueError) and "Traceback" in str(error.__cause__)
+                assert executor.submit(os._exit, 3).exception().exit_status == 3
+            assert isinstance(berth.Executor("1T").submit(print).exception(), berth.NeverFitsError)
+            assert "time limit" in str(berth.Executor(time_limit=0.2).submit(time.sleep, 60).exception())
+    """)
+    assert errors.count("on stderr") == 6 and berth.status()["leases"] == []
+
+
+def test_an_executor_that_is_not_guarded_does_not_start_calls_without_end(berth):
+    output, _ = from_file(berth.with_gpus(24), """
+        import berth
+        def work():
+            pass
+        print(berth.Executor("1G").submit(work).exception())
+    """)
+    assert "__main__" in output
+
+
+def test_xdist_workers_share_a_card_and_do_not_wait_for_one_anothers_caches(berth):
+    # It keeps what it has allocated until it is told to let go, as PyTorch does.
+    (berth.folder / "torch.py").write_text(textwrap.dedent(f"""
+        import sys
+        sys.path.insert(0, {str(ROOT / "tests/e2e")!r})
+        from cuda_program import Cuda
+
+        class cuda:
+            driver, cached = None, []
+            is_available = is_initialized = lambda: cuda.driver is not None
+            set_device = lambda index: None
+
+            def empty_cache():
+                while cuda.cached:
+                    cuda.driver.ok("cuMemFree", cuda.cached.pop())
+
+        def zeros(size):
+            cuda.driver = cuda.driver or Cuda()
+            cuda.cached.append(cuda.driver.allocate(size))
+            assert cuda.cached[-1], "out of memory"
+    """))
+    output, _ = from_file(berth.with_gpus(24), """
+        import pytest, torch
+
+        @pytest.mark.vram("15G", timeout=20)
+        @pytest.mark.parametrize("number", range(9))
+        def test_large(number, berth_lease):
+            torch.zeros(14 << 30)
+            assert berth_lease.bytes == 15 << 30
+
+        def test_unmarked(berth_lease):
+            assert berth_lease is None
+    """, "-W", "default", "-m", "pytest", "-q", "-n", "3", "--strict-markers", "-p", "berth.pytest_plugin", "program.py")
+    assert "10 passed" in output
+
+
+def test_a_lease_can_have_host_memory_and_a_time_limit(berth):
+    from_file(berth.with_gpus(24), """
+        import time, berth, pytest
+        with berth.reserve("1G", ram="64M", time_limit=0.2):
+            assert berth.status()["leases"][0]["ram_bytes"] == 64 << 20
+            while not berth.status()["leases"][0]["overdue"]:
+                time.sleep(0.02)
+        pytest.raises(berth.InvalidError, berth.reserve("1G", ram="50%").acquire)
+    """)
+
+
+def test_a_thread_that_waits_for_its_own_lease_is_warned_at_once(berth):
+    from_file(berth.with_gpus(24), """
+        import concurrent.futures, berth, pytest
+        lease = berth.reserve("16G").acquire()
+        with pytest.raises(berth.SelfWaitWarning, match=lease.id):
+            berth.reserve("16G").acquire()
+        assert berth.status()["waiting"] == []
+        other = concurrent.futures.ThreadPoolExecutor().submit(berth.reserve("16G", timeout=0.3).acquire)
+        assert isinstance(other.exception(), berth.TimedOutError)
+    """)

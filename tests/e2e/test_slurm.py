@@ -319,6 +319,16 @@ def test_a_start_time_goes_to_slurm_and_preemption_is_left_to_the_site(user):
     assert "--qos" in refusal(user.run("berth", "submit", "--slurm", "--preemptible", "--", "true"), 125, "invalid")
 
 
+def test_a_grid_runs_in_slurm_with_its_sizes_logs_errors_and_a_last_step_without_a_gpu(user):
+    ids = user.submit("--param", "size=1G,2G", "--param", 'text="a b; c",bad', "--vram", "{size}", "--name", "run-{size}",
+                      "--output", "logs/{job}.txt", "--on-done", "echo $BERTH_FAILED > done", "--", "sh", "-c",
+                      'echo {text} $BERTH_VRAM_BYTES; [ "$BERTH_PARAM_TEXT" != bad ] || { echo "KeyError: x"; exit 1; }')
+    user.submit("--gpus", "0", "--after-any", ids, "--", "sh", "-c", "cat logs/3.txt > summary")
+    user.ok("berth", "wait", "5")
+    assert lines(user.home / "summary") == [f"a b; c {2 * GIB}"] and eventually(lambda: lines(user.home / "done")) == ["2"]
+    assert [(job["name"], job["last_error"]) for job in user.jobs()[1:3]] == [("run-1G", "KeyError: x"), ("run-2G", None)]
+
+
 def test_dependencies_in_slurm_and_across_it(user):
     small = ("--vram", "1G")
     assert user.submit(*small, "--array", "1-3%1", *shell("await go; exit $((BERTH_ARRAY_INDEX == 3))")) == "1-3"

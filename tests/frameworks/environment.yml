@@ -7,3 +7,4 @@ dependencies:
   - jax
   - jaxlib=*=cpu*
   - ray-core
+  - optuna

@@ -2,12 +2,13 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 from fake_driver import GIB
 from fake_kernel import fake_machine
-from harness import until
+from harness import BUILD, until
 from submitted import jobs, submit
 
 BIN = Path(os.environ["BERTH_FRAMEWORKS"]) / "bin"
@@ -73,8 +74,8 @@ def test_four_packed_torchruns_each_meet_on_a_port_of_their_own(berth):
 
 def test_a_sweep_of_training_runs_that_asks_for_more_than_fits_succeeds(berth):
     berth.with_pools(host="2G")
-    script = str(Path(__file__).with_name("train.py"))
-    berth.ok("wait", submit(berth, "--vram", "900M", "--array", "1-6", "--", PYTHON, script, "{array_index}"), **SLOW)
+    script = str(Path(__file__).parents[2] / "examples/train.py")
+    berth.ok("wait", submit(berth, "--vram", "900M", "--array", "1-6", "--", PYTHON, script, "--seed={array_index}"), **SLOW)
     rows = jobs(berth)
     spans = [(row["queued_ms"] + row["waited_ms"], row["run_ms"]) for row in rows]
     assert max(sum(began <= moment < began + length for began, length in spans) for moment, _ in spans) == 2
@@ -101,3 +102,40 @@ def test_a_training_run_that_is_preempted_three_times_ends_with_the_same_weights
     saved_at = [int(step) for step in re.findall(r"saved at step (\d+)", berth.ok("logs", job))]
     assert len(saved_at) == 4 and saved_at == sorted(set(saved_at)) and jobs(berth, job)[0]["preemptions"] == 3
     berth.ok("run", "--", PYTHON, "-c", SAME_WEIGHTS, **SLOW)
+
+
+def test_the_tutorials_grid_trains_on_a_pool(berth):
+    berth.with_pools(host="3G")
+    ids = submit(berth, "--cap", "--vram", "auto", "--param", "lr=0.1,0.01", "--param", "model=s,m,l", "--param", "seed=1..5",
+                 "--name", "{model}-lr{lr}", "--", PYTHON, str(Path(__file__).parents[2] / "examples/train.py"),
+                 "--lr", "{lr}", "--model", "{model}", "--seed", "{seed}")
+    berth.ok("wait", ids, **SLOW)
+    assert len(jobs(berth, "--param", "model=l", "--state", "succeeded")) == 10
+    assert berth.ok("logs", "--tail", "1", "--name", "m-lr0.01").count("final loss") == 5
+
+
+STUDY = """
+import os, berth, optuna
+
+def train(x):
+    return (x - 2) ** 2, os.environ["CUDA_VISIBLE_DEVICES"]
+
+def objective(trial):
+    loss, card = executor.submit(train, trial.suggest_float("x", -10, 10)).result()
+    trial.set_user_attr("card", card)
+    return loss
+
+if __name__ == "__main__":
+    with berth.Executor(vram="16G") as executor:
+        study = optuna.create_study()
+        study.optimize(objective, n_trials=12, n_jobs=4)
+    print(sorted({trial.user_attrs["card"] for trial in study.trials}), len(study.trials))
+"""
+
+
+def test_optuna_uses_every_card_through_an_executor(berth):
+    (berth.with_gpus(24, 24).folder / "study.py").write_text(STUDY)
+    env = {**berth.env, "PYTHONPATH": str(Path(__file__).parents[2] / "python"),
+           "BERTH_LIBRARY": str(BUILD / "python/libberth.so")}
+    printed = subprocess.run([PYTHON, "-B", "study.py"], env=env, cwd=berth.folder, check=True, stdout=subprocess.PIPE, **SLOW)
+    assert printed.stdout == b"['0', '1'] 12\n"

@@ -17,9 +17,9 @@ struct Queue {
   }
 
   JobRange submit(std::uint64_t count, std::vector<Dependency> after = {}, std::int64_t step = 1) {
-    return store->add(
-        {++token,
-         {{.command = {.arguments = {"true"}}, .folder = "/"}, {{1, step, count}}, 0, std::move(after)}});
+    Submission sweep{{.command = {.arguments = {"true"}}, .folder = "/"}, {{1, step, count}}};
+    sweep.after = std::move(after);
+    return store->add({++token, std::move(sweep)});
   }
   void end(JobId id, JobState state) const {
     StoredJob stored = store->jobs.get(id);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "job/log_reading.hpp"
 #include "job/sizing.hpp"
 #include "os/logout.hpp"
 #include "queue/fields.hpp"
@@ -40,12 +41,31 @@ TEST(Sizing, OnlyARunThatShowsANeedIsLearnedFrom) {
 TEST(Sizing, KnowsOutOfMemoryErrorsFromOthers) {
   for (const char* line : {"torch.OutOfMemoryError: CUDA out of memory.", "CUDA_ERROR_OUT_OF_MEMORY",
                            "XlaRuntimeError: RESOURCE_EXHAUSTED", "CUBLAS_STATUS_ALLOC_FAILED", "MemoryError",
-                           "what():  std::bad_alloc", "hipErrorOutOfMemory"}) {
+                           "what():  std::bad_alloc", "hipErrorOutOfMemory",
+                           "ValueError: No available memory for the cache blocks.",
+                           "ValueError: Free memory on device (3.27/15.98 GiB) on startup is less than "
+                           "desired GPU memory utilization"}) {
     EXPECT_TRUE(tells_of_out_of_memory(line)) << line;
   }
   for (const char* line :
-       {"CUDA error: an illegal memory access was encountered", "KeyError: 'memory'", "zoom"})
+       {"CUDA error: an illegal memory access was encountered", "KeyError: 'memory'", "zoom",
+        "google.genai.errors.ClientError: 429 RESOURCE_EXHAUSTED.", "status = StatusCode.RESOURCE_EXHAUSTED"})
     EXPECT_FALSE(tells_of_out_of_memory(line)) << line;
+}
+
+TEST(LogReading, FindsTheLineThatSaysWhy) {
+  EXPECT_EQ(
+      last_error_in(
+          "Traceback (most recent call last):\n  File \"a.py\"\nKeyError: 'lr'\nwandb: Synced 5 files\n"),
+      "KeyError: 'lr'");
+  EXPECT_EQ(
+      last_error_in("[rank0]: RuntimeError: NaN\ntorch.distributed.elastic.ChildFailedError: \n=====\n"),
+      "[rank0]: RuntimeError: NaN");
+  EXPECT_EQ(last_error_in("10%\r20%\r\x1b[31mfatal: no data\x1b[0m\r\nbye\n\nberth: L1 failed\n"),
+            "fatal: no data");
+  EXPECT_EQ(last_error_in("step 1\nstep 2\x07"), "step 2?");
+  EXPECT_EQ(last_error_in("\n \n"), "");
+  EXPECT_EQ(last_error_in(std::string(5000, 'x')).size(), 200U);
 }
 
 TEST(Jobs, NumbersAreSortedAndNamedOnce) {

@@ -52,3 +52,12 @@ berth_code berth_request_set_service(berth_request* request, int service) {
 berth_code berth_request_set_ignore_gate(berth_request* request, int ignore_gate) {
   return guarded(__func__, {{"request", request}}, [&] { request->request.ignore_gate = ignore_gate != 0; });
 }
+
+berth_code berth_request_set_ram(berth_request* request, const char* size) {
+  return guarded(__func__, {{"request", request}}, [&] { request->request.ram = amount_of(size); });
+}
+
+berth_code berth_request_set_time_limit(berth_request* request, int64_t time_limit_ns) {
+  return guarded(__func__, {{"request", request}},
+                 [&] { request->request.time_limit = std::chrono::nanoseconds(time_limit_ns); });
+}

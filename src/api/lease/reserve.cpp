@@ -110,6 +110,12 @@ Result<Lease> reserve(const LeaseRequest& request, const WaitOptions& options) {
                 .devices = request.devices,
                 .require = request.require,
                 .ignore_gate = request.ignore_gate};
+  const Result<Bytes> ram = request.ram.text() ? parse_bytes(*request.ram.text()) : Bytes{0};
+  if (!ram) return fail(ErrorCode::invalid, "ram: {}", ram.error().message);
+  asked.ram_bytes = *ram;
+  if (request.time_limit && *request.time_limit < 1ms)
+    return fail(ErrorCode::invalid, "the time limit is under a millisecond; give a longer one, or none");
+  if (request.time_limit && *request.time_limit <= kMaxDuration) asked.extras.due_after = request.time_limit;
   add_inherited_limits(asked);
   Paths paths = client_paths();
   auto admission = wait_as_library(paths, std::move(asked), options, {});

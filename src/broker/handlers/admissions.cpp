@@ -176,8 +176,9 @@ Result<bool> Admissions::begin_resize(const Client& client, Acquire& request, Ti
     return scheduler.ledgers()[hold.device].bytes_for(size) <= hold.bytes;
   };
   if (std::ranges::all_of(scheduler.lease(record.id)->holds, has_enough)) {
-    // A job's cap may have been raised by a grant that crossed this request, so its lease never shrinks.
-    if (auto shrunk = is_job ? Result<>() : leases_.shrink(*holding, size, now); !shrunk)
+    // A job's cap may have been raised by a grant that crossed this request, so its lease shrinks only if the
+    // keeper says so.
+    if (auto shrunk = is_job && !request.shrinks ? Result<>() : leases_.shrink(*holding, size, now); !shrunk)
       return fail(std::move(shrunk.error()));
     announcer_.announce({record.id, client.id, request.token, std::nullopt, true});
     return true;

@@ -29,8 +29,11 @@ void Announcer::record_and_announce(Time now) {
 }
 
 void Announcer::announce_grant(const Holding& holding, const PendingGrant& grant, Time now) {
-  server_.send(grant.client, Granted{holding.record, config_.kill_grace, mount_namespace_, desk_.notices(now),
-                                     grant.phases});
+  const HolderTraits& extras = holding.record.extras;
+  server_.send(
+      grant.client,
+      Granted{holding.record, config_.kill_grace, mount_namespace_, desk_.notices(now), grant.phases,
+              extras.fits_itself ? std::optional(config_.settle_time) : std::nullopt, config_.max_log_size});
   if (!events_.has_listeners()) return;
   std::vector<std::string> labels;
   for (const Holding::Use& use : holding.uses) labels.push_back(devices_[use.device].label());

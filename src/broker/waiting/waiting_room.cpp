@@ -272,6 +272,9 @@ void WaitingRoom::grant(LeaseId id, Time now) {
   record.renewed = now;
   record.owner = ticket.owner;
   record.extras = std::move(asked.extras);
+  record.extras.fits_itself &= record.extras.cap == CapWish::on && record.can_be_capped();
+  if (record.extras.fits_itself && record.extras.max_bytes == 0)
+    record.extras.max_bytes = std::ranges::min(record.devices, {}, &GrantedDevice::total_bytes).total_bytes;
   // Starting alone keeps whole devices from others, which beyond the user's quota is allowed only briefly.
   if (placed.terms.starts_alone &&
       leases_.scheduler_for(asked.parent).quota_book().is_exceeded_by(placed.terms.uid))

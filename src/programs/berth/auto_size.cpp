@@ -4,9 +4,12 @@
 
 namespace berth {
 
-AutoSize::AutoSize(RequestOptions& asked, const std::vector<std::string>& arguments)
-    : asked_(asked), key_(command_key(current_folder().value_or(""), arguments)) {
-  const auto peak = peaks_.find(key_);
+AutoSize::AutoSize(RequestOptions& asked, JobSpec& spec)
+    : asked_(asked), key_(command_key(current_folder().value_or(""), spec.command.arguments)) {
+  spec.command_key = key_;
+  spec.program_key = program_key(current_folder().value_or(""), spec.command.arguments);
+  spec.request.extras.fits_itself = true;
+  const auto peak = known_peak();
   asked.request().terms.size = choose_size(peak).size;
   asked.request().takes_leftovers = !peak;
   if (asked.quiet()) return;
@@ -16,6 +19,15 @@ AutoSize::AutoSize(RequestOptions& asked, const std::vector<std::string>& argume
              "been measured");
 }
 
+// `berth run` never runs a command twice. So even under a cap it goes only by this very command, and by the
+// highest of its recent runs.
+std::optional<Bytes> AutoSize::known_peak() const {
+  const bool is_capped = asked_.request().extras.cap == CapWish::on;
+  const std::vector<Bytes> recent = is_capped ? peaks_.recent({key_, key_}).peaks : std::vector<Bytes>();
+  const auto highest = peaks_.find(key_);
+  return recent.empty() || !highest ? highest : std::ranges::max(recent);
+}
+
 bool AutoSize::fall_back() { return std::exchange(asked_.request().terms.size, Size()) != Size(); }
 
 void AutoSize::learn(const LeaseRecord& lease, const Outcome& outcome) {
@@ -23,7 +35,7 @@ void AutoSize::learn(const LeaseRecord& lease, const Outcome& outcome) {
       lease.bytes_on_each(), asked_.request().terms.size == Size() && !lease.extras.has_leftovers);
   const bool was_raised = peaks_.learn(key_, run);
   if (asked_.quiet()) return;
-  if (const auto peak = peaks_.find(key_); peak && was_raised) {
+  if (const auto peak = known_peak(); peak && was_raised) {
     say(formatted("next time --vram auto is {}, for a peak of {}", format_bytes(with_margin(*peak)),
                   format_bytes(*peak)));
   } else if (!peak && run.succeeded) {

@@ -10,6 +10,7 @@
 #include "os/users.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
+#include "programs/berth/job_selection.hpp"
 #include "ui/console.hpp"
 
 namespace berth {
@@ -81,14 +82,14 @@ Result<int> cancel_command(Arguments arguments) {
       "Withdraws waiting requests, and ends jobs: TERM to every process, then KILL after kill_grace.\n"
       "Returns when they are gone. An ID is a lease, like L42, or submitted jobs, like 7 or 7-106.");
   options.operands({"JOB|LEASE"});
-  bool all = false;
   bool no_wait = false;
-  options.flag("all", "every job that you have submitted", all);
+  JobSelection selection(options, "every job that you have submitted");
   std::optional<Uid> user;
   options.option("user", "NAME", "all that this user holds, waits for or has queued", user, parse_user);
   options.flag("no-wait", "return once the jobs have been told", no_wait);
   auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
+  const bool all = selection.is_given();
   if (user && (all || !words->empty()))
     return fail(ErrorCode::invalid, "--user covers all of that user's jobs; give it no ID and no --all");
   if (user) return cancel_leases({}, user, no_wait);
@@ -96,8 +97,9 @@ Result<int> cancel_command(Arguments arguments) {
   if (!ids) return fail(ids.error());
   int status = 0;
   if (ids->empty() || !words->empty() || all) {
-    const auto jobs = chosen_jobs(arguments, *words, all);
-    auto cancelled = jobs.and_then([&](const JobRanges& chosen) { return cancel_jobs(chosen, no_wait); });
+    const auto jobs = selection.require(arguments, *words);
+    auto cancelled = jobs.and_then(
+        [&](const JobRanges& chosen) { return cancel_jobs(chosen, no_wait, selection.states()); });
     if (!cancelled && !all && (!jobs || cancelled.error().code == ErrorCode::not_found))
       cancelled.error().message += " (a lease is written like L42)";
     if (!jobs) return fail(cancelled.error());

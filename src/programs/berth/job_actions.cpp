@@ -8,6 +8,9 @@
 #include "os/clock.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
+#include "programs/berth/job_reader.hpp"
+#include "programs/berth/job_selection.hpp"
+#include "programs/berth/request_options.hpp"
 #include "programs/berth/slurm_options.hpp"
 #include "ui/console.hpp"
 
@@ -30,16 +33,30 @@ void add_change_options(Options& options, ActOnJobs& act) {
     act.auto_size = lowercase(trim(text)) == "auto";
     return act.auto_size ? Result<>() : parse_size(text).map([&](Size size) { act.size = size; });
   });
+  options.option("time-limit", "DURATION", "end it after this long, or none", act.amendment.time_limit,
+                 parse_lifetime);
+  options.option("device", "LIST", "indices, UUIDs or pool names, in order of preference; or any",
+                 [&](std::string_view text) {
+                   return parse_devices(text).map([&](std::vector<std::string> names) {
+                     act.amendment.devices = text == "any" ? std::vector<std::string>() : std::move(names);
+                   });
+                 });
 }
 
 // As at submit, so that a slip of the finger does not fail the jobs.
-Result<> check_new_size(RunnerLink& runner, const ActOnJobs& act) {
-  if (!act.size) return {};
-  const auto first = runner.ask<JobList>(ListJobs{act.jobs, states_for(act.action), 1});
-  if (!first || first->jobs.empty() || first->jobs[0].in_slurm) return first.map([](const JobList&) {});
+Result<> check_new_request(RunnerLink& runner, const ActOnJobs& act) {
+  if (auto known = act.amendment.empty() && !act.at_once ? Result<>() : check_runner_is_current(runner);
+      !known)
+    return known;
+  if (!act.size && !act.amendment.time_limit && !act.amendment.devices) return {};
+  const auto first = runner.ask<JobList>(ListJobs{act.jobs, act.states & states_for(act.action), 1});
+  if (!first || first->jobs.empty() || first->jobs[0].in_slurm || first->jobs[0].gpus == 0)
+    return first.map([](const JobList&) {});
   return runner.ask<JobDetails>(DescribeJob{first->jobs[0].ids.first}).and_then([&](JobDetails details) {
-    details.request.terms.resize(*act.size);
-    return check_could_be_granted(std::move(details.request));
+    JobSpec spec{std::move(details.request)};
+    act.amendment.apply_to(spec);
+    spec.request.terms.resize(act.size.value_or(first->jobs[0].size.value_or(Size())));
+    return check_could_be_granted(std::move(spec.request));
   });
 }
 
@@ -56,7 +73,7 @@ void warn_of_failed_dependencies(RunnerLink& runner, const JobRanges& jobs) {
 Result<int> act_and_tell(const ActOnJobs& act, std::string_view done, std::string_view needed) {
   RunnerLink runner;
   const auto acted = catch_up_with_slurm(runner)
-                         .and_then([&](const SlurmSeen&) { return check_new_size(runner, act); })
+                         .and_then([&](const SlurmSeen&) { return check_new_request(runner, act); })
                          .and_then([&] { return runner.ask<Acted>(act); });
   if (!acted) return fail(acted.error());
   if (auto told = await_slurm(runner, *acted); !told) return fail(std::move(told.error()));
@@ -72,14 +89,46 @@ Result<int> act_and_tell(const ActOnJobs& act, std::string_view done, std::strin
 
 Result<int> act_on_chosen(Arguments arguments, Options& options, ActOnJobs& act, std::string_view done,
                           std::string_view needed) {
-  bool all = false;
-  options.flag("all", "every job of yours that this applies to", all);
-  auto jobs = options.parse(arguments, 0, kAnyNumber).and_then([&](const auto& words) {
-    return chosen_jobs(arguments, words, all);
-  });
+  JobSelection selection(options, "every job of yours that this applies to");
+  bool only_failed = false;
+  bool takes_environment = false;
+  if (act.action == Action::retry) {
+    options.flag("failed", "only jobs that failed or were lost, and not those that were cancelled",
+                 only_failed);
+    options.flag("env", "give them the environment of this command, in place of their old one",
+                 takes_environment);
+  }
+  const auto words = options.parse(arguments, 0, kAnyNumber);
+  if (only_failed) selection.keep_only(any_of(JobState::failed, JobState::lost));
+  if (takes_environment) act.amendment.environment = environment_to_submit();
+  auto jobs = words.and_then([&](const auto& given) { return selection.require(arguments, given); });
   if (!jobs) return fail(std::move(jobs.error()));
   act.jobs = std::move(*jobs);
-  return act_and_tell(act, done, needed);
+  act.states = selection.states();
+  return act_and_tell(act, done, only_failed ? "failed or lost" : needed);
+}
+
+Result<int> forget_peaks(const JobRanges& jobs) {
+  LearnedPeaks peaks;
+  if (jobs == JobRanges{JobRange()}) {
+    say(formatted("{} learned peak(s) forgotten", peaks.forget_all()));
+    return 0;
+  }
+  RunnerLink runner;
+  const auto count =
+      check_runner_is_current(runner).and_then([&] { return runner.ask<JobCount>(CountJobs{jobs}); });
+  if (!count) return fail(count.error());
+  size_t forgotten = 0;
+  // The jobs of one row share what is learned.
+  const auto forget_row = [&](const Job& row) {
+    return runner.ask<JobDetails>(DescribeJob{row.ids.first}).map([&](const JobDetails& job) {
+      forgotten += peaks.forget({job.command_key, job.program_key}) ? 1 : 0;
+    });
+  };
+  return JobReader(runner, *count).for_each_row({jobs}, forget_row).map([&] {
+    say(formatted("{} learned peak(s) forgotten", forgotten));
+    return 0;
+  });
 }
 
 // Those that are submitted jobs become words.
@@ -90,8 +139,9 @@ Result<> change_waiters(const std::vector<LeaseId>& leases, const ActOnJobs& act
     if (!job) return fail(job.error());
     if (*job) {
       words.push_back(std::to_string(**job));
-    } else if (act.size || act.auto_size) {
-      return fail(ErrorCode::invalid, "{} is not a job that you submitted; to change its size, ask again",
+    } else if (act.size || act.auto_size || act.at_once || !act.amendment.empty()) {
+      return fail(ErrorCode::invalid,
+                  "{} is not a job that you submitted; to change more than its priority, ask again",
                   format_lease_id(lease));
     } else if (auto changed = ask_broker<Done>(Change{lease, *act.priority}); !changed) {
       return fail(std::move(changed.error()));
@@ -102,9 +152,9 @@ Result<> change_waiters(const std::vector<LeaseId>& leases, const ActOnJobs& act
 
 }  // namespace
 
-Result<> cancel_jobs(const JobRanges& jobs, bool no_wait) {
+Result<> cancel_jobs(const JobRanges& jobs, bool no_wait, JobStates states) {
   RunnerLink runner;
-  const auto acted = runner.ask<Acted>(ActOnJobs{Action::cancel, jobs});
+  const auto acted = runner.ask<Acted>(ActOnJobs{Action::cancel, jobs, states});
   if (!acted) return fail(acted.error());
   if (auto told = await_slurm(runner, *acted); !told) return told;
   if (acted->count == 0) say("nothing was left to cancel");
@@ -135,7 +185,7 @@ Result<int> resume_command(Arguments arguments) {
 
 Result<int> retry_command(Arguments arguments) {
   Options options(
-      "retry [OPTIONS] ID...|--all",
+      "retry [OPTIONS] ID...|--failed|--all",
       "Queues jobs again that failed, were cancelled or were lost. They keep their numbers and logs.");
   options.operands({"JOB"});
   ActOnJobs act{Action::retry};
@@ -144,24 +194,31 @@ Result<int> retry_command(Arguments arguments) {
 }
 
 Result<int> change_command(Arguments arguments) {
-  Options options("change ID...|--all [--priority N] [--vram SIZE]",
-                  "Gives jobs that have not started another priority or size. They keep their age.\n"
-                  "The priority of any waiting request, like L42, can be changed too.");
+  Options options(
+      "change [OPTIONS] ID...|--all",
+      "Gives jobs that have not started another priority, size, limit or device. They keep their age.\n"
+      "The priority of any waiting request, like L42, can be changed too.");
   options.operands({"JOB"});
   ActOnJobs act{Action::change};
-  bool all = false;
   add_change_options(options, act);
-  options.flag("all", "every job of yours that has not started", all);
+  options.option(
+      "at-once", "N", "run at most this many of their sweep at a time, or none", [&](std::string_view text) {
+        act.at_once = 0;
+        return text == "none" ? Result<>() : whole_number_into(*act.at_once, 1, kMaxJobsPerSubmission)(text);
+      });
+  JobSelection selection(options, "every job of yours that has not started");
   auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
   if (!act.changes_request())
-    return fail(ErrorCode::invalid, "there is nothing to change; give --priority N or --vram SIZE");
+    return fail(ErrorCode::invalid,
+                "there is nothing to change; give --priority, --vram, --time-limit, --device or --at-once");
   const auto leases = take_lease_ids(*words);
   if (!leases) return fail(leases.error());
   if (auto changed = change_waiters(*leases, act, *words); !changed) return fail(std::move(changed.error()));
-  if (!leases->empty() && words->empty() && !all) return 0;
-  return chosen_jobs(arguments, *words, all).and_then([&](const JobRanges& jobs) {
+  if (!leases->empty() && words->empty() && !selection.is_given()) return 0;
+  return selection.require(arguments, *words).and_then([&](const JobRanges& jobs) {
     act.jobs = jobs;
+    act.states = selection.states();
     return act_and_tell(act, "changed", "queued or held");
   });
 }
@@ -175,17 +232,18 @@ Result<int> clean_command(Arguments arguments) {
   std::optional<Duration> age;
   options.flag("succeeded", "keep those that did not succeed", only_succeeded);
   options.option("older-than", "DURATION", "keep those that ended since", age, parse_duration);
-  options.flag("peaks", "forget what --vram auto has learned, and no job", peaks);
+  options.flag("peaks", "forget what --vram auto has learned of these jobs' commands, and no job", peaks);
+  JobSelection selection(options, "every finished job, which is the default");
   const auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(words.error());
-  if (peaks && (only_succeeded || age || !words->empty()))
-    return fail(ErrorCode::invalid, "--peaks cleans no jobs; give it alone");
-  if (peaks) {
-    say(formatted("{} learned peak(s) forgotten", LearnedPeaks().forget_all()));
-    return 0;
-  }
-  return chosen_jobs(arguments, *words, words->empty()).and_then([&](const JobRanges& jobs) {
-    ActOnJobs act{Action::clean, jobs, only_succeeded ? any_of(JobState::succeeded) : kFinished};
+  if (peaks && (only_succeeded || age || selection.names_states()))
+    return fail(ErrorCode::invalid, "--peaks cleans no jobs; give it alone, or with the IDs of jobs");
+  const auto chosen =
+      words->empty() && !selection.is_given() ? JobRanges{JobRange()} : selection.require(arguments, *words);
+  if (peaks) return chosen.and_then(forget_peaks);
+  return chosen.and_then([&](const JobRanges& jobs) {
+    ActOnJobs act{Action::clean, jobs,
+                  selection.states() & (only_succeeded ? any_of(JobState::succeeded) : kFinished)};
     if (age) act.ended_before_ms = wall_clock_ms(monotonic_now() - *age);
     return act_and_tell(act, "cleaned", only_succeeded || age ? "finished, and not to be kept" : "finished");
   });

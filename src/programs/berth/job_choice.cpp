@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
+#include "client/lease_variables.hpp"
 #include "os/users.hpp"
 #include "ui/console.hpp"
 
@@ -40,6 +41,28 @@ Result<std::optional<JobId>> job_of_lease(LeaseId lease) {
   };
   const auto running = find_in(reply->status.leases);
   return running ? running : find_in(reply->status.waiting);
+}
+
+Result<> check_runner_is_current(RunnerLink& runner) {
+  return runner.ask<JobCount>(CountJobs{}).and_then([](const JobCount& count) -> Result<> {
+    if (count.generation >= kRunnerGeneration) return {};
+    return fail(ErrorCode::invalid,
+                "your runner is too old for these options; run `berth runner stop`, which ends no job, and "
+                "try again");
+  });
+}
+
+// The job is no part of a lease that this process runs under, and so not bound to its GPUs.
+std::vector<std::string> environment_to_submit() {
+  Environment environment = Environment::inherited();
+  if (environment.get("BERTH_LEASE")) {
+    for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"})
+      environment.unset(name);
+  }
+  drop_lease_variables(environment);
+  // Python holds back what it prints to a file, and loses that when the job is ended.
+  if (!environment.get("PYTHONUNBUFFERED")) environment.set("PYTHONUNBUFFERED", "1");
+  return std::move(environment.entries());
 }
 
 Result<> check_could_be_granted(Acquire request) {

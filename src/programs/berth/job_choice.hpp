@@ -16,11 +16,16 @@ namespace berth {
 /// The submitted job of this user's that holds or waits for the lease, if it is one.
 [[nodiscard]] Result<std::optional<JobId>> job_of_lease(LeaseId lease);
 
+/// Fails if the runner is from before an upgrade, and so would ignore what this version has added.
+[[nodiscard]] Result<> check_runner_is_current(RunnerLink& runner);
+/// What a job that is submitted now is to have as its environment.
+[[nodiscard]] std::vector<std::string> environment_to_submit();
+
 /// Refuses what could never run. With the broker down that cannot be told, which is no reason to turn a job
 /// away.
 [[nodiscard]] Result<> check_could_be_granted(Acquire request);
 /// Returns once they have ended, unless `no_wait`.
-[[nodiscard]] Result<> cancel_jobs(const JobRanges& jobs, bool no_wait);
+[[nodiscard]] Result<> cancel_jobs(const JobRanges& jobs, bool no_wait, JobStates states = kAnyState);
 
 /// "1 job", "2 jobs"
 [[nodiscard]] std::string count_of_jobs(std::uint64_t count);

@@ -42,13 +42,13 @@ Result<Bytes> parse_ceiling(std::string_view text) {
   });
 }
 
+}  // namespace
+
 Result<std::string> parse_shell_command(std::string_view text) {
   if (trim(text).empty())
     return fail(ErrorCode::invalid, "the command is empty; give one for the shell, in quotes");
   return std::string(text);
 }
-
-}  // namespace
 
 JobOptions::JobOptions(Options& options, JobSpec& spec) : spec_(spec) {
   Command& command = spec.command;

@@ -29,4 +29,6 @@ class JobOptions {
   MpsConfig mps_;
 };
 
+[[nodiscard]] Result<std::string> parse_shell_command(std::string_view text);
+
 }  // namespace berth

@@ -9,6 +9,9 @@
 #include "os/stream.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
+#include "programs/berth/job_reader.hpp"
+#include "programs/berth/job_selection.hpp"
+#include "programs/berth/job_views.hpp"
 #include "ui/console.hpp"
 
 namespace berth {
@@ -17,39 +20,78 @@ namespace {
 // By looking, since inotify does not see what another host writes.
 constexpr Duration kLogInterval = std::chrono::milliseconds(100);
 
-Result<JobId> one_job(std::vector<std::string> words) {
-  const std::string word = words[0];
+constexpr size_t kMaxLogsFollowed = 500;
+
+// A lease's id becomes the number of its job.
+Result<std::vector<std::string>> with_job_numbers(std::vector<std::string> words) {
   const auto leases = take_lease_ids(words);
   if (!leases) return fail(leases.error());
-  if (!leases->empty()) {
-    return job_of_lease(leases->front()).and_then([&](std::optional<JobId> job) -> Result<JobId> {
-      if (job) return *job;
+  for (const LeaseId lease : *leases) {
+    const auto job = job_of_lease(lease);
+    if (!job) return fail(job.error());
+    if (!*job) {
       return fail(ErrorCode::not_found,
                   "{} is not a job that you submitted, so it has no log here; see `berth jobs`",
-                  format_lease_id(leases->front()));
-    });
+                  format_lease_id(lease));
+    }
+    words.push_back(std::to_string(**job));
   }
-  return parse_jobs(words).and_then([&](const JobRanges& jobs) -> Result<JobId> {
-    if (jobs.size() == 1 && jobs[0].count() == 1) return jobs[0].first;
-    return fail(ErrorCode::invalid, "{} is several jobs; name one, like {}", quote(word), jobs[0].first);
-  });
+  return words;
 }
+
+// Leaves the file at the start of its last `count` lines.
+void seek_to_last_lines(int file, std::uint64_t count) {
+  std::string block(64U << 10U, '\0');
+  const off_t size = lseek(file, 0, SEEK_END);
+  // A newline at the very end closes the last line, and begins no other.
+  for (off_t end = size - 1; count > 0 && end > 0;) {
+    const off_t begin = std::max<off_t>(end - std::ssize(block), 0);
+    for (ssize_t at = pread(file, block.data(), static_cast<size_t>(end - begin), begin); at-- > 0;) {
+      if (block[static_cast<size_t>(at)] == '\n' && --count == 0) {
+        lseek(file, begin + at + 1, SEEK_SET);
+        return;
+      }
+    }
+    end = begin;
+  }
+  if (count > 0) lseek(file, 0, SEEK_SET);
+}
+
+/// Prints the logs of several jobs, and says whose the next lines are whenever that changes.
+class LogPrinter {
+ public:
+  [[nodiscard]] Result<> print_from(const std::string& title, std::string_view text) {
+    const bool is_another = !title.empty() && std::exchange(title_, title) != title;
+    const std::string heading = is_another ? formatted("{}==> {} <==\n", separator_, title) : "";
+    separator_ = text.ends_with('\n') ? "\n" : "\n\n";
+    return print(heading).and_then([&] { return print(text); });
+  }
+
+ private:
+  std::string title_;
+  std::string_view separator_;
+};
 
 class LogReader {
  public:
-  explicit LogReader(std::string path) : path_(std::move(path)) {}
+  /// `title` is empty for the only log.
+  LogReader(std::string path, std::string title, std::optional<std::uint64_t> last_lines, LogPrinter& printer)
+      : path_(std::move(path)), title_(std::move(title)), last_lines_(last_lines), printer_(&printer) {}
 
   [[nodiscard]] bool has_found_it() const { return static_cast<bool>(file_); }
 
   /// Prints what is new.
   Result<> catch_up() {
     // Opening it is what makes NFS show all that another host has written.
-    Fd opened(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    Fd opened(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+    // Of a log that is yet to begin, nothing is left out.
+    const auto last_lines = std::exchange(last_lines_, std::nullopt);
     if (!opened && !file_) return errno == ENOENT ? Result<>() : system_failure("read " + path_);
     if (opened && identity_of(opened.get()) != identity_of(file_.get())) {
       if (auto rest = file_ ? print_the_rest() : Result<>(); !rest) return rest;
       file_ = std::move(opened);
       last_printed_.clear();
+      if (last_lines) seek_to_last_lines(file_.get(), *last_lines);
     }
     if (was_emptied()) lseek(file_.get(), 0, SEEK_SET);
     return print_the_rest();
@@ -74,46 +116,95 @@ class LogReader {
       if (!chunk) return system_failure("read " + path_);
       if (chunk->empty()) return {};
       last_printed_ = chunk->substr(less(chunk->size(), kRemembered));
-      if (auto printed = print(*chunk); !printed) return printed;
+      if (auto printed = printer_->print_from(title_, *chunk); !printed) return printed;
     }
   }
 
   std::string path_;
+  std::string title_;
+  std::optional<std::uint64_t> last_lines_;
+  LogPrinter* printer_;
   Fd file_;
   std::string last_printed_;
 };
 
-}  // namespace
-
-Result<int> logs_command(Arguments arguments) {
-  Options options("logs [OPTIONS] ID", "Prints what a submitted job wrote to its standard output and error.");
-  options.operands({"JOB"});
-  bool follows = false;
-  bool only_path = false;
-  options.flag("follow", "go on printing until the job has ended", follows);
-  options.short_form('f');
-  options.flag("path", "print where the log is instead", only_path);
-  const auto job = options.parse(arguments, 1, 1).and_then(one_job);
-  if (!job) return fail(job.error());
-  RunnerLink runner;
-  const auto details = runner.ask<JobDetails>(DescribeJob{*job});
-  if (!details) return fail(details.error());
-  if (only_path) return print(details->log + "\n").map([] { return 0; });
-
-  auto count = runner.ask<JobCount>(CountJobs{{{*job, *job}}, follows});
-  if (!count) return fail(std::move(count.error()));
-  LogReader log(details->log);
-  if (follows && count->tally.of(kUnstarted) > 0) say(formatted("job {} has not started yet", *job));
-  for (;;) {
-    // After the count, so that nothing that it wrote before its end is missed.
-    if (auto printed = log.catch_up(); !printed) return fail(std::move(printed.error()));
-    if (!follows || count->tally.of(kUnfinished) == 0) break;
+Result<> follow_logs(RunnerLink& runner, const JobRanges& jobs, std::vector<LogReader>& logs) {
+  for (auto count = runner.ask<JobCount>(CountJobs{jobs, true});;) {
+    if (!count) return fail(std::move(count.error()));
+    // After the count, so that nothing that a job wrote before its end is missed.
+    for (LogReader& log : logs) {
+      if (auto printed = log.catch_up(); !printed) return printed;
+    }
+    if (count->tally.of(kUnfinished) == 0) return {};
     auto next = runner.next_count(monotonic_now() + kLogInterval);
     if (!next) return fail(std::move(next.error()));
     if (*next) count = std::move(**next);
   }
-  if (!log.has_found_it())
-    say(formatted("job {0} has not run, so it has no log; `berth jobs {0}` says why", *job));
+}
+
+}  // namespace
+
+Result<int> logs_command(Arguments arguments) {
+  Options options("logs [OPTIONS] ID...",
+                  "Prints what submitted jobs wrote to their standard output and error.");
+  options.operands({"JOB"});
+  bool follows = false;
+  bool only_path = false;
+  std::optional<std::uint64_t> last_lines;
+  options.flag("follow", "go on printing until the jobs have ended", follows);
+  options.short_form('f');
+  options.option("tail", "N", "print only the last N lines of each", [&](std::string_view text) {
+    return whole_number_into(last_lines.emplace(), 0, 1'000'000'000)(text);
+  });
+  options.short_form('n');
+  options.flag("path", "print where the logs are instead", only_path);
+  JobSelection selection(options, "every job of yours");
+  const auto jobs =
+      options.parse(arguments, 0, kAnyNumber).and_then(with_job_numbers).and_then([&](const auto& words) {
+        return selection.require(arguments, words);
+      });
+  RunnerLink runner;
+  const auto count =
+      jobs.and_then([&](const JobRanges& chosen) { return runner.ask<JobCount>(CountJobs{chosen}); });
+  if (!count) return fail(count.error());
+  const bool is_one = !selection.is_given() && jobs->size() == 1 && jobs->front().count() == 1;
+  if (follows && !only_path && count->tally.of(selection.states() & kUnfinished) > kMaxLogsFollowed)
+    return fail(ErrorCode::invalid, "over {} logs cannot be followed at once; add --state running",
+                kMaxLogsFollowed);
+  if (is_one && follows && count->tally.of(kUnstarted) > 0)
+    say(formatted("job {} has not started yet", jobs->front().first));
+
+  JobReader reader(runner, *count);
+  LogPrinter printer;
+  JobRanges followed_jobs;
+  std::vector<LogReader> followed;
+  bool has_found_any = only_path;
+  const auto show = [&](const Job& job) {
+    return runner.ask<JobDetails>(DescribeJob{job.ids.first}).and_then([&](const JobDetails& details) {
+      if (only_path) return print(details.log + "\n");
+      const std::string title = formatted("job {} ({}){}{}", job.ids.first, full_name(job),
+                                          job.params.empty() ? "" : " ", describe(job.params));
+      LogReader log(details.log, is_one ? "" : printable(title), last_lines, printer);
+      Result<> printed = log.catch_up();
+      has_found_any = has_found_any || log.has_found_it();
+      if (follows && is_in(job.state, kUnfinished)) {
+        append_job(followed_jobs, job.ids.first);
+        followed.push_back(std::move(log));
+      }
+      return printed;
+    });
+  };
+  const auto shown = reader.for_each_row({*jobs, selection.states()}, [&](Job& row) {
+    const bool has_no_log =
+        row.attempts == 0 && !row.in_slurm && !only_path && !(follows && is_in(row.state, kUnfinished));
+    return has_no_log && !is_one ? Result<>() : reader.for_each_member(std::move(row), show);
+  });
+  if (auto done = shown && !followed.empty() ? follow_logs(runner, followed_jobs, followed) : shown; !done)
+    return fail(done.error());
+  if (has_found_any || std::ranges::any_of(followed, &LogReader::has_found_it)) return 0;
+  say(is_one
+          ? formatted("job {0} has not run, so it has no log; `berth jobs {0}` says why", jobs->front().first)
+          : "none of these jobs has run, so there is no log; `berth jobs` says why");
   return 0;
 }
 

@@ -6,7 +6,6 @@
 #include "ui/console.hpp"
 
 namespace berth {
-namespace {
 
 Result<std::vector<std::string>> parse_devices(std::string_view text) {
   std::vector<std::string> names;
@@ -17,8 +16,6 @@ Result<std::vector<std::string>> parse_devices(std::string_view text) {
   }
   return names;
 }
-
-}  // namespace
 
 Result<Duration> parse_lifetime(std::string_view text) {
   auto duration = parse_limit(text);
@@ -34,11 +31,12 @@ Result<> RequestOptions::set_size(std::string_view text) {
     return fail(ErrorCode::invalid, "auto needs a command to measure; give a size, like 8G");
   request_.up_to_quota = is_auto_;
   size_ = is_auto_ ? "" : trim(text);
+  if (is_submitted_ && !size_pattern().empty()) return {};
   return (is_auto_ ? Size() : parse_size(text)).map([&](Size size) { request_.terms.size = size; });
 }
 
 RequestOptions::RequestOptions(Options& options, Acquire& request, Holder holder, bool is_submitted)
-    : request_(request) {
+    : request_(request), is_submitted_(is_submitted) {
   request_.holder = holder;
   Terms& terms = request_.terms;
   options.option("vram", "SIZE",
@@ -46,8 +44,10 @@ RequestOptions::RequestOptions(Options& options, Acquire& request, Holder holder
                                        : "memory on each GPU: 8G, 512M, 50% (default: a whole GPU)",
                  [this](std::string_view text) { return set_size(text); });
   options.option("ram", "SIZE", "host memory, reserved with the same lease", request_.ram_bytes, parse_bytes);
-  options.option("gpus", "N", "how many GPUs, all granted at once (default: 1)",
-                 whole_number_into(request_.gpus, 1, kMaxDevices));
+  options.option("gpus", "N",
+                 holder == Holder::job ? "how many GPUs, all granted at once; 0 needs none (default: 1)"
+                                       : "how many GPUs, all granted at once (default: 1)",
+                 whole_number_into(request_.gpus, holder == Holder::job ? 0 : 1, kMaxDevices));
   options.flag("exclusive", "share the GPUs with no other lease", terms.exclusive);
   options.option("device", "LIST", "indices, UUIDs or pool names, in order of preference",
                  [this](std::string_view text) {
@@ -96,10 +96,27 @@ Result<> RequestOptions::finish() {
     return fail(ErrorCode::invalid,
                 "--vram auto cannot measure untracked work, such as a container's; give a size, like 8G");
   }
+  if (request_.gpus == 0) {
+    const bool names_memory = !size_.empty() || is_auto_ || request_.terms.exclusive ||
+                              !request_.devices.empty() || !request_.require.empty() ||
+                              request_.extras.cap == CapWish::on || request_.terms.preemptible ||
+                              request_.terms.starts_alone || request_.terms.service;
+    if (!names_memory) return {};
+    return fail(ErrorCode::invalid,
+                "a job with --gpus 0 holds no GPU memory; leave out the options about that, such as --vram "
+                "and --device");
+  }
   if (size_.empty() && request_.terms.size == Size()) request_.terms.exclusive = true;
   add_inherited_limits(request_);
   command_.limit_to_named_cards(request_);
   return {};
+}
+
+Result<> RequestOptions::check_ram_has_a_lease() const {
+  if (request_.gpus != 0 || request_.ram_bytes == 0) return {};
+  return fail(ErrorCode::invalid,
+              "--ram is part of a lease, and a job with --gpus 0 has none; leave --ram out, or reserve host "
+              "memory in a [[pool]]");
 }
 
 Error RequestOptions::with_hint(Error refusal) const {

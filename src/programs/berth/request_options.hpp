@@ -19,6 +19,8 @@ class RequestOptions {
   [[nodiscard]] bool quiet() const { return quiet_; }
   /// `--vram auto`; the request is then for a whole GPU until it is given a size.
   [[nodiscard]] bool is_auto() const { return is_auto_; }
+  /// What was given for `--vram`, if that names a parameter.
+  [[nodiscard]] std::string size_pattern() const { return size_.find('{') == std::string::npos ? "" : size_; }
   /// Adds what was left unsaid: that no size means a whole GPU, and what this process inherited.
   [[nodiscard]] Result<> finish();
   /// Adds to a refusal what only the words as typed can explain.
@@ -29,6 +31,8 @@ class RequestOptions {
                                        const std::function<Result<>(BrokerLink&)>& on_sent);
   /// The cards that the command names take the place of those that this process may see.
   void set_command(CommandReading command) { command_ = std::move(command); }
+  /// For a job of this host. In Slurm, one without a GPU can have host memory.
+  [[nodiscard]] Result<> check_ram_has_a_lease() const;
 
  private:
   void add_wait_options(Options& options);
@@ -38,6 +42,7 @@ class RequestOptions {
   CommandReading command_;
   /// As it was typed; empty for a whole GPU.
   std::string size_;
+  bool is_submitted_;
   bool is_auto_ = false;
   bool no_wait_ = false;
   bool quiet_ = false;
@@ -45,6 +50,7 @@ class RequestOptions {
   ForeignServers foreign_servers_{say};
 };
 
+[[nodiscard]] Result<std::vector<std::string>> parse_devices(std::string_view text);
 /// Like parse_limit, but zero is refused: it would end the job or lease at once.
 [[nodiscard]] Result<Duration> parse_lifetime(std::string_view text);
 

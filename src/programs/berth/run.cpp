@@ -26,8 +26,8 @@ std::optional<std::string> result_path(const Paths& paths, Token token) {
 Result<> write_report(const std::string& path, const LeaseRecord& lease, const Outcome& outcome) {
   const std::string json =
       json_object([&](FieldWriter& field) {
-        field("lease", format_lease_id(lease.id))("exit_code", outcome.exit_status())("ended_by",
-                                                                                      outcome.ended_by);
+        field("lease", lease.id == 0 ? std::nullopt : std::optional(format_lease_id(lease.id)))(
+            "exit_code", outcome.exit_status())("ended_by", outcome.ended_by);
         field("bytes", outcome.shortfall.grown_to.value_or(lease.bytes_on_each()))(
             "peak_bytes", outcome.peak)("overrun", outcome.overran);
         field("peak_is_partial", outcome.peak_is_partial)("refused_bytes", outcome.shortfall.refused_bytes);
@@ -76,7 +76,9 @@ Result<int> run_command(Arguments arguments) {
   if (request.name.empty()) request.name = default_name(*words);
   const TypedCommand typed(std::move(*words));
   command.arguments = typed.arguments();
-  if (auto completed = job_options.complete(asked); !completed) return fail(std::move(completed.error()));
+  if (auto completed = job_options.complete(asked).and_then([&] { return asked.check_ram_has_a_lease(); });
+      !completed)
+    return fail(std::move(completed.error()));
   auto program = find_program(command.arguments[0]);
   if (!program) return explain(program.error());
   if (const auto problem = typed.is_plain() ? std::nullopt : typed.check()) return explain(*problem);
@@ -84,7 +86,7 @@ Result<int> run_command(Arguments arguments) {
   command.program = std::move(*program);
   command.measured = asked.is_auto() || !report_path.empty();
   std::optional<AutoSize> auto_size;
-  if (asked.is_auto()) auto_size.emplace(asked, command.arguments);
+  if (asked.is_auto()) auto_size.emplace(asked, spec);
   if (auto served = check_mps_is_served(spec); !served) return fail(std::move(served.error()));
 
   const Paths paths = client_paths();
@@ -95,14 +97,16 @@ Result<int> run_command(Arguments arguments) {
     facts.result_path = result_path(paths, request.token);
     return front.prepare_keeper(link, request.token);
   };
-  auto admission = asked.wait(paths, prepare);
+  auto admission = spec.needs_lease()
+                       ? asked.wait(paths, prepare)
+                       : asked.finish().and_then([&] { return front.prepare_without_lease(); });
   if (!admission && admission.error().code == ErrorCode::never_fits && auto_size && auto_size->fall_back())
     admission = asked.wait(paths, prepare);
   if (!admission) return fail(std::move(admission.error()));
   const LeaseRecord& lease = admission->granted.lease;
   auto outcome = front.run(std::move(admission->link), admission->granted, asked.quiet());
   if (!outcome) return fail(outcome.error());
-  if (outcome->lingering && !asked.quiet()) {
+  if (outcome->lingering && !asked.quiet() && spec.needs_lease()) {
     say(formatted("the command left processes behind, which keep {0}; `berth cancel {0}` ends them",
                   format_lease_id(lease.id)));
   }

@@ -116,6 +116,7 @@ slurm::Submission SlurmOptions::describe(const Submit& submit) const {
   const Submission& given = submit.submission;
   slurm::Submission described{static_cast<const JobSpec&>(given),
                               {},
+                              given.grid,
                               !given.array.empty(),
                               given.at_once,
                               node_wait_.value_or(slurm::kDefaultNodeWait),

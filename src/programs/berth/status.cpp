@@ -114,7 +114,7 @@ std::string waiter_table(const Status& status, const Display& display) {
                    {user_name(waiter.uid)},
                    {size_wanted(waiter)},
                    {whole_seconds(waiter.waited)},
-                   {waiter.preemptible ? "preemptible; " + waiter.detail : waiter.detail}});
+                   {why_it_waits(waiter)}});
   }
   const size_t hidden = less(status.waiting_count, kMaxWaitersShown);
   return table.render(display) +

@@ -1,19 +1,20 @@
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
 #include "job/learned_peaks.hpp"
-#include "os/stream.hpp"
 #include "programs/berth/booking.hpp"
 #include "programs/berth/commands.hpp"
+#include "programs/berth/grid_options.hpp"
 #include "programs/berth/job_choice.hpp"
 #include "programs/berth/job_options.hpp"
 #include "programs/berth/request_options.hpp"
 #include "programs/berth/slurm_options.hpp"
 #include "programs/berth/typed_command.hpp"
+#include "programs/berth/users_file.hpp"
 #include "queue/sweep.hpp"
 #include "ui/console.hpp"
 
@@ -63,6 +64,8 @@ void add_sweep_options(Options& options, Submission& submission, std::optional<s
                  submission.not_before_ms, parse_start_time);
   options.option("retries", "N", "run a job that fails or is lost again, up to this often",
                  whole_number_into(submission.retries, 0, kMaxRetries));
+  options.option("on-done", "COMMAND", "a shell command to run once all of these jobs have ended",
+                 submission.on_done, parse_shell_command);
 }
 
 /// What is to be said or checked about a sweep's commands, beside the commands themselves.
@@ -74,17 +77,9 @@ struct Remarks {
 };
 
 Result<std::string> read_commands(const std::string& file, Remarks& remarks) {
-  const bool is_input = file == "-";
-  const std::string source = is_input ? "standard input" : quote(file);
-  const Fd opened(is_input ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
-  const auto bytes = opened ? read_all(opened.get(), kMaxCommandFileBytes + 1) : std::nullopt;
-  if (!bytes) {
-    const std::string cause = errno_text(errno);
-    return fail(ErrorCode::invalid, "{} cannot be read: {}; give a text file with one command a line", source,
-                cause);
-  }
-  if (bytes->size() > kMaxCommandFileBytes)
-    return fail(ErrorCode::invalid, "{} is over 64 MiB; submit it in parts, or use --array", source);
+  const std::string source = source_name(file);
+  const auto bytes = read_users_file(file, "a text file with one command a line");
+  if (!bytes) return bytes;
   auto parsed = parse_command_file(*bytes, source);
   if (!parsed) return fail(std::move(parsed.error()));
   if (auto warning = warn_of_sbatch_lines(*bytes, source)) remarks.warnings.push_back(std::move(*warning));
@@ -120,24 +115,20 @@ Result<> take_commands(Submit& submit, const std::optional<std::string>& file, R
 // The job is no part of a lease that this process runs under, and so not bound to its GPUs.
 Result<> take_surroundings(Submit& submit) {
   Submission& submission = submit.submission;
-  Environment environment = Environment::inherited();
-  if (environment.get("BERTH_LEASE")) {
-    for (const char* name : {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"})
-      environment.unset(name);
+  if (setting("BERTH_LEASE")) {
     submission.request.cuda_visible_devices = submission.request.rocr_visible_devices = std::nullopt;
     read_command(submission.command.arguments).limit_to_named_cards(submission.request);
     submission.request.parent = 0;
   }
-  drop_lease_variables(environment);
-  // Python holds back what it prints to a file, and loses that when the job is ended.
-  if (!environment.get("PYTHONUNBUFFERED")) environment.set("PYTHONUNBUFFERED", "1");
-  submission.environment = std::move(environment.entries());
+  submission.environment = environment_to_submit();
   submission.limits = JobLimits::of_this_process();
   submission.umask = umask(0);
   umask(submission.umask);
   return current_folder().map([&](std::string folder) {
     const auto& arguments = submission.command.arguments;
     submission.command_key = command_key(folder, arguments.empty() ? std::vector{submit.lines} : arguments);
+    submission.program_key = arguments.empty() ? submission.command_key : program_key(folder, arguments);
+    submission.script = ScriptStamp::of(arguments, folder);
     submission.folder = std::move(folder);
   });
 }
@@ -159,6 +150,7 @@ Result<> check_named_cards(Acquire request, const CommandReading& reading, std::
 
 // A member that names a card which is not there would otherwise stay queued for ever.
 Result<> check_requests(const Submission& submission, const Remarks& remarks) {
+  if (!submission.needs_lease()) return {};
   Result<> possible = check_could_be_granted(submission.request);
   for (const CommandFile::Line& line : remarks.naming_cards) {
     if (possible)
@@ -166,33 +158,39 @@ Result<> check_requests(const Submission& submission, const Remarks& remarks) {
                                    formatted("{}, line {}", remarks.source, line.number));
   }
   const std::string named_by_all = read_command(submission.command.arguments).choice_of_cards();
-  for (const IndexRun& run : submission.array) {
-    // With {array_index} as the card, each member names another, so one of the first few is bound to be
-    // refused.
-    for (std::uint64_t place = 0; possible && place < std::min<std::uint64_t>(run.count, kMaxDevices + 1);
-         ++place) {
-      const std::string index = std::to_string(run.first + static_cast<std::int64_t>(place) * run.step);
-      std::vector<std::string> arguments = submission.command.arguments;
-      fill_in(arguments, "{array_index}", index);
-      const CommandReading reading = read_command(arguments);
-      if (reading.choice_of_cards() == named_by_all) return possible;
-      possible = check_named_cards(submission.request, reading, "index " + index);
-    }
-  }
-  return possible;
+  if (!possible || join(submission.command.arguments, " ").find("_VISIBLE_DEVICES=") == std::string::npos)
+    return possible;
+  std::set<std::string> checked{named_by_all};
+  return for_each_index(submission, [&](std::optional<std::int64_t> index) {
+    // Of more choices than there can be cards, one is bound to have been refused.
+    if (checked.size() > 4 * kMaxDevices) return Result<>();
+    const CommandReading reading = read_command(arguments_for(submission, index, ""));
+    if (!checked.insert(reading.choice_of_cards()).second) return Result<>();
+    return check_named_cards(submission.request, reading, formatted("index {}", index.value_or(0)));
+  });
 }
 
 // A runner from before an upgrade would ignore these, and run the job at once or without them.
-Result<> check_runner_knows(RunnerLink& runner, const Submission& submission) {
+Result<> check_runner_knows(const Submission& submission) {
+  RunnerLink runner;
   const Acquire& request = submission.request;
-  if (submission.not_before_ms == 0 && !request.terms.preemptible && request.extras.cap == CapWish::by_config)
-    return {};
-  return runner.ask<JobCount>(CountJobs{}).and_then([](const JobCount& count) -> Result<> {
-    if (count.generation >= kRunnerGeneration) return {};
-    return fail(ErrorCode::invalid,
-                "your runner is too old for these options; run `berth runner stop`, which ends no job, and "
-                "submit again");
-  });
+  const bool is_as_of_old = submission.not_before_ms == 0 && !request.terms.preemptible &&
+                            request.extras.cap == CapWish::by_config && submission.grid.empty() &&
+                            submission.on_done.empty() && submission.output.empty() &&
+                            submission.needs_lease();
+  return is_as_of_old ? Result<>() : check_runner_is_current(runner);
+}
+
+Result<int> submit_here(Submit submit) {
+  submit.token = new_token("");
+  RunnerLink runner;
+  const auto submitted = runner.ask<Submitted>(std::move(submit));
+  if (!submitted) return fail(submitted.error());
+  for (const std::string& warning : submitted->warnings) say("warning: " + warning);
+  const std::string ids = format_jobs(submitted->jobs);
+  if (const auto printed = print(ids + "\n"); !printed)
+    return fail(ErrorCode::system, "it is queued as {}, but berth {}", ids, printed.error().message);
+  return 0;
 }
 
 }  // namespace
@@ -209,6 +207,9 @@ Result<int> submit_command(Arguments arguments) {
   RequestOptions asked(options, submission.request, Holder::job, true);
   std::optional<std::string> file;
   add_sweep_options(options, submission, file);
+  GridOptions grid(options, submission);
+  bool is_dry_run = false;
+  options.flag("dry-run", "print the jobs that would be queued, and queue none", is_dry_run);
   SlurmOptions slurm(options);
   JobOptions job_options(options, submission);
   auto words = options.parse(arguments, 0, kAnyNumber);
@@ -217,11 +218,15 @@ Result<int> submit_command(Arguments arguments) {
   const TypedCommand typed(std::move(*words));
   submission.command.arguments = typed.arguments();
   Remarks remarks{typed.warnings()};
-  const auto prepared = slurm.check(submission.request)
-                            .and_then([&] { return job_options.complete(asked); })
-                            .and_then([&] { return asked.finish(); })
-                            .and_then([&] { return take_commands(submit, file, remarks); })
-                            .and_then([&] { return take_surroundings(submit); });
+  const auto prepared =
+      slurm.check(submission.request)
+          .and_then([&] { return slurm.enabled() ? Result<>() : asked.check_ram_has_a_lease(); })
+          .and_then([&] { return grid.complete(asked, remarks.warnings); })
+          .and_then([&] { return job_options.complete(asked); })
+          .and_then([&] { return asked.finish(); })
+          .and_then([&] { return take_commands(submit, file, remarks); })
+          .and_then([&] { return take_surroundings(submit); })
+          .and_then([&] { return grid.check_outputs_differ(); });
   if (!prepared) return fail(prepared.error());
   if (auto problem = check_program(submission, typed)) {
     if (slurm.enabled()) problem->message += " (if only the nodes have it, put `env` before it)";
@@ -232,25 +237,14 @@ Result<int> submit_command(Arguments arguments) {
         "the command names its own cards, which need not be those that Slurm gives it; leave that variable "
         "out");
   for (const std::string& warning : remarks.warnings) say("warning: " + warning);
-  if (slurm.enabled()) {
-    return slurm.submit(std::move(submit)).map_error([&](Error error) {
-      return asked.with_hint(std::move(error));
-    });
-  }
-  if (auto possible = check_requests(submission, remarks); !possible)
-    return fail(asked.with_hint(std::move(possible.error())));
-
-  submit.token = new_token("");
-  RunnerLink runner;
-  const auto submitted = check_runner_knows(runner, submission).and_then([&] {
-    return runner.ask<Submitted>(std::move(submit));
+  const auto with_hint = [&](Error error) { return asked.with_hint(std::move(error)); };
+  if (auto possible = slurm.enabled() ? Result<>() : check_requests(submission, remarks); !possible)
+    return fail(with_hint(std::move(possible.error())));
+  if (is_dry_run) return print_members(submit).map([] { return 0; });
+  return check_runner_knows(submission).and_then([&] {
+    return slurm.enabled() ? slurm.submit(std::move(submit)).map_error(with_hint)
+                           : submit_here(std::move(submit));
   });
-  if (!submitted) return fail(submitted.error());
-  for (const std::string& warning : submitted->warnings) say("warning: " + warning);
-  const std::string ids = format_jobs(submitted->jobs);
-  if (const auto printed = print(ids + "\n"); !printed)
-    return fail(ErrorCode::system, "it is queued as {}, but berth {}", ids, printed.error().message);
-  return 0;
 }
 
 }  // namespace berth

@@ -4,6 +4,8 @@
 #include "os/clock.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
+#include "programs/berth/job_selection.hpp"
+#include "programs/berth/job_views.hpp"
 #include "ui/console.hpp"
 #include "ui/table.hpp"
 
@@ -100,9 +102,8 @@ Result<int> tell_of_failures(RunnerLink& runner, const JobRanges& jobs, const Ta
   if (!failures) return fail(failures.error());
   for (const Job& job : failures->jobs) {
     const bool is_one = job.ids.count() == 1;
-    say(formatted("{} {} ({}) {}: {}", is_one ? "job" : "jobs", format_jobs(job.ids),
-                  display_name(job.name, is_one ? job.index : std::nullopt), to_string(job.state),
-                  job.detail));
+    say(formatted("{} {} ({}) {}: {}{}{}", is_one ? "job" : "jobs", format_jobs(job.ids), full_name(job),
+                  to_string(job.state), job.detail, job.last_error.empty() ? "" : ": ", job.last_error));
   }
   if (tally.of(kFinished) > 1) say(tally.describe());
   const int status = failures->jobs.empty() ? 0 : failures->jobs[0].exit_code.value_or(0);
@@ -117,19 +118,18 @@ Result<int> wait_command(Arguments arguments) {
       "Waits until submitted jobs have ended. If any did not succeed, it exits with the first such job's\n"
       "exit status, or with 1 if that has none.");
   options.operands({"JOB"});
-  bool all = false;
   bool quiet = false;
   Duration timeout = kForever;
-  options.flag("all", "every job that `berth jobs` knows", all);
+  JobSelection selection(options, "every job that `berth jobs` knows", false);
   options.option("timeout", "DURATION", "exit with 75 after this long; the jobs go on", timeout, parse_limit);
   options.flag("quiet", "show no progress", quiet);
   options.short_form('q');
   const auto jobs = options.parse(arguments, 0, kAnyNumber).and_then([&](const auto& words) {
-    return chosen_jobs(arguments, words, all);
+    return selection.require(arguments, words);
   });
   if (!jobs) return fail(jobs.error());
   RunnerLink runner;
-  if (all && !exists(runner.paths().store())) return 0;
+  if (*jobs == JobRanges{JobRange()} && !exists(runner.paths().store())) return 0;
   const auto tally = follow(runner, *jobs, after(monotonic_now(), timeout), quiet);
   if (!tally) return fail(tally.error());
   if (!*tally) {

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "os/clock.hpp"
 #include "ui/console.hpp"
+#include "ui/status_view.hpp"
 
 namespace berth {
 namespace {
@@ -43,11 +44,16 @@ Duration WaitLine::show(const Waiting& waiting) {
   const std::string reserved = format_bytes(waiting.reserved_bytes);
   const std::string elapsed =
       format_duration(std::chrono::floor<std::chrono::seconds>(now - waiting.arrived));
-  const std::string left =
+  std::string left =
       waiting.remaining == kForever
           ? "no time-out"
           : "gives up in " + format_duration(std::chrono::round<std::chrono::seconds>(waiting.remaining));
 
+  if (waiting.starts_in != kForever) {
+    const Duration limit = request_.terms.time_limit;
+    left = formatted("starts in {}{}, {}", roughly(waiting.starts_in),
+                     limit == kForever ? "" : " and ends in " + roughly(waiting.starts_in + limit), left);
+  }
   const Display display = Display::of(STDERR_FILENO);
   const bool is_live = display.is_terminal && is_in_foreground();
   if (!is_live && now < next_plain_line_) return display.is_terminal ? 1s : next_plain_line_ - now;

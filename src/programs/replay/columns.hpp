@@ -3,7 +3,7 @@
 #include <array>
 #include <optional>
 
-#include "programs/replay/csv.hpp"
+#include "base/csv.hpp"
 
 namespace berth::replay {
 

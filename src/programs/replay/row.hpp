@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/number_style.hpp"
 #include "base/units.hpp"
 #include "programs/replay/columns.hpp"
 #include "programs/replay/dates.hpp"
-#include "programs/replay/numbers.hpp"
 
 namespace berth::replay {
 

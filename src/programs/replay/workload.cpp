@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/csv.hpp"
 #include "base/text.hpp"
-#include "programs/replay/csv.hpp"
 
 namespace berth::replay {
 namespace {

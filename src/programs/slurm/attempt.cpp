@@ -72,14 +72,12 @@ void join_system_broker(Command& command) {
   if (is_renumbered && command.visible_as == VisibleAs::automatic) command.visible_as = VisibleAs::uuid;
 }
 
-JobSpec spec_on_node(const Submission& submission, const Member& member, Size size) {
+JobSpec spec_on_node(const Submission& submission, Size size) {
   JobSpec spec = static_cast<const JobSpec&>(submission);
-  spec.command.arguments = submission.arguments_of(member.index);
-  if (submission.is_array) fill_in(spec.command.arguments, "{array_index}", std::to_string(member.index));
   spec.command.program = find_program(spec.command.arguments[0]).value_or(spec.command.arguments[0]);
   spec.command.shell = find_shell();
   spec.command.measured = true;
-  join_system_broker(spec.command);
+  if (spec.needs_lease()) join_system_broker(spec.command);
   Acquire& request = spec.request;
   request.terms.resize(size);
   request.timeout = wait_on_node(submission);
@@ -101,7 +99,7 @@ Result<> record_start(const Folder& folder, const Member& member, const Record& 
   record.stage = Record::Stage::running;
   record.explain(Cause::none, "");
   record.started_ms = now_ms();
-  record.granted_bytes = lease.bytes_on_each();
+  if (!lease.devices.empty()) record.granted_bytes = lease.bytes_on_each();
   record.peak_bytes.reset();
   ++record.runs;
   if (auto written = folder.write(member.index, record); !written) return written;
@@ -134,7 +132,8 @@ Result<Outcome> run_as_front(const Folder& folder, const Member& member, const R
   observer.on_message = [&](BrokerLink& link, const BrokerMessage* message) {
     return servers.on_message(link, message);
   };
-  auto admission = wait_for_lease(paths, spec.request, observer);
+  auto admission =
+      spec.needs_lease() ? wait_for_lease(paths, spec.request, observer) : front.prepare_without_lease();
   if (!admission) {
     // Slurm chose as many cards as were asked for. If the broker finds fewer, that is this node's fault.
     if (admission.error().code == ErrorCode::never_fits && lacks_a_card(spec.request, paths))
@@ -211,9 +210,13 @@ void fields(auto& field, AttemptReport& report) {
 Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submission, const Member& member,
                                    const Record& record, BatchSignals& signals) {
   const std::string report_path = formatted("{}/{}.report", folder.path(), member.index);
-  const AttemptFacts facts{member.job, record.runs + 1,
+  const AttemptFacts facts{member.job,
+                           record.runs + 1,
                            submission.is_array ? std::optional<std::int64_t>(member.index) : std::nullopt,
-                           formatted("{}/{}.result.json", folder.path(), member.index)};
+                           formatted("{}/{}.result.json", folder.path(), member.index),
+                           {},
+                           {},
+                           submission.output.empty() ? folder.log(member.index) : submission.output};
   const auto remove_files = [&] {
     unlink(report_path.c_str());
     unlink(facts.result_path->c_str());
@@ -226,8 +229,7 @@ Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submi
   if (child == 0) {
     for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
     set_signal_mask(signal_set({}));
-    const auto outcome =
-        run_as_front(folder, member, record, spec_on_node(submission, member, record.size), facts);
+    const auto outcome = run_as_front(folder, member, record, spec_on_node(submission, record.size), facts);
     const int status = outcome ? outcome->exit_status() : report(outcome.error());
     const Fd file(open(report_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
     write_all(file.get(), pack(outcome ? AttemptReport{{}, *outcome}
@@ -238,7 +240,7 @@ Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submi
   const AttemptReport unreported{{}, {signals.wait_for(child)}};
   AttemptReport attempt = unpack<AttemptReport>(read_file(report_path).value_or("")).value_or(unreported);
   attempt.outcome.read_result(*facts.result_path);
-  attempt.outcome.read_log(folder.log(member.index), log_start);
+  attempt.outcome.read_log(facts.log, log_start);
   remove_files();
   return attempt;
 }

@@ -11,6 +11,7 @@
 #include "job/learned_peaks.hpp"
 #include "job/verdict.hpp"
 #include "os/clock.hpp"
+#include "os/log_file.hpp"
 #include "os/spawn.hpp"
 #include "programs/slurm/attempt.hpp"
 #include "programs/slurm/commands.hpp"
@@ -43,13 +44,15 @@ Stage stage_after(Ending ending) {
 
 class MemberRun {
  public:
-  MemberRun(Folder folder, Submission submission, Batch batch, Member member, std::string slurm_job)
+  MemberRun(Folder folder, Submission submission, Batch batch, Member member, std::string slurm_job,
+            CommandKey sweeps_key)
       : folder_(std::move(folder)),
         submission_(std::move(submission)),
         batch_(std::move(batch)),
         member_(member),
         array_(std::move(slurm_job)),
-        id_(submission_.is_array ? formatted("{}_{}", array_, member.index) : array_) {}
+        id_(submission_.is_array ? formatted("{}_{}", array_, member.index) : array_),
+        sweeps_key_(sweeps_key) {}
 
   /// Returns the batch script's exit status, by which Slurm decides on its dependants.
   Result<int> run() {
@@ -119,14 +122,25 @@ class MemberRun {
     record_.exit_code.reset();
     if (const auto culprit = failed_dependency())
       return refuse(Cause::dependency, formatted("its dependency, job {}, did not succeed", *culprit));
+    if (const std::string& output = submission_.output; !output.empty()) {
+      const Fd log = open_users_log(output, record_.runs == 0);
+      if (!log) {
+        return refuse(Cause::cannot_run, formatted("its log {} cannot be made on {}: {}",
+                                                   printable(output, 400), record_.node, errno_text(errno)));
+      }
+      dup2(log.get(), STDOUT_FILENO);
+      dup2(log.get(), STDERR_FILENO);
+    }
     if (chdir(submission_.folder.c_str()) != 0) {
       return refuse(Cause::no_folder,
                     formatted("its folder {} cannot be entered on {}: {}", printable(submission_.folder, 200),
                               record_.node, errno_text(errno)));
     }
-    const auto program = find_program(submission_.arguments_of(member_.index).at(0));
+    const auto program = find_program(submission_.command.arguments.at(0));
     const Result<> served = program && submission_.mps ? check_mps_daemon(mps_pipe_directory()) : Result<>();
     if (!served) refuse(Cause::cannot_run, formatted("on {}, {}", record_.node, served.error().message));
+    record_.script_changed = submission_.script.has_changed();
+    if (record_.script_changed) say(submission_.script.notice_of_change());
     if (program) return;
     record_.exit_code = program.error().exit_status;
     refuse(Cause::cannot_run, formatted("on {}, {}", record_.node, program.error().message));
@@ -176,6 +190,7 @@ class MemberRun {
     if (record_.runs == runs_before) return after_no_start(*attempt);
     record_.exit_code = attempt->outcome.exit_status();
     record_.peak_bytes = attempt->outcome.peak;
+    record_.last_error = attempt->outcome.last_error;
     after_run(attempt->outcome);
   }
 
@@ -240,7 +255,9 @@ class MemberRun {
     const std::string gres = submission_.gres.resized(Size::of_bytes(with_margin(*peak))).text();
     std::vector<std::uint32_t> tasks;
     for (const QueueRow& row : tools_.queue({"--jobs=" + array_}).value_or(std::vector<QueueRow>())) {
-      if (row.task && row.is_pending() && row.restarts == 0 && !row.gres.ends_with(gres))
+      const Grid& grid = submission_.grid;
+      if (row.task && row.is_pending() && row.restarts == 0 && !row.gres.ends_with(gres) &&
+          grid.key_of(sweeps_key_, grid.params_of(*row.task)) == submission_.command_key)
         tasks.push_back(*row.task);
     }
     std::ranges::sort(tasks);
@@ -324,6 +341,8 @@ class MemberRun {
   Member member_;
   std::string array_;
   std::string id_;
+  /// The key of the whole sweep. The submission has this member's own.
+  CommandKey sweeps_key_;
   BatchSignals signals_;
   Tools tools_{Environment::inherited()};
   LearnedPeaks peaks_;
@@ -372,7 +391,11 @@ Result<int> member_command(Arguments arguments) {
                 "Slurm job {} was given up and submitted anew, so this one does not run", job);
   const Member member = *latest->find(*index);
   become_the_job(folder, *submission, member);
-  return MemberRun(folder, std::move(*submission), *latest, member, job).run();
+  const CommandKey sweeps_key = submission->command_key;
+  submission->command.arguments = std::vector(submission->arguments_of(member.index));
+  make_member(*submission, submission->grid,
+              {member.job, submission->is_array ? std::optional<std::int64_t>(member.index) : std::nullopt});
+  return MemberRun(folder, std::move(*submission), *latest, member, job, sweeps_key).run();
 }
 
 }  // namespace berth::slurm

@@ -1,8 +1,10 @@
 #include "queue/runner/asker.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "job/command_reading.hpp"
+#include "job/launch_plan.hpp"
 #include "os/local_time.hpp"
 #include "os/mark.hpp"
 #include "os/socket.hpp"
@@ -16,13 +18,8 @@ constexpr Duration kBacklogInterval = std::chrono::milliseconds(250);
 
 }  // namespace
 
-ChosenSize size_to_ask_for(const Job& job, std::optional<Bytes> learned) {
-  return choose_size(job.auto_size ? learned : std::nullopt,
-                     job.size ? std::optional(ChosenSize{*job.size, job.size_from}) : std::nullopt);
-}
-
-Asker::Asker(EventLoop& loop, JobStore& store, const LearnedPeaks& peaks, Handlers handlers)
-    : store_(store), peaks_(peaks), handlers_(std::move(handlers)) {
+Asker::Asker(EventLoop& loop, JobStore& store, JobSizer& sizer, Handlers handlers)
+    : store_(store), sizer_(sizer), handlers_(std::move(handlers)) {
   session_.watch_with(loop, [this] { has_mail_ = true; });
 }
 
@@ -66,10 +63,18 @@ void Asker::withdraw(const JobRanges& jobs) {
     // Under a limit, it may have to give its turn to one that has changed.
     return request.is_limited || (range != jobs.end() && range->contains(request.job));
   });
+  // The limit itself may have changed.
+  for (const auto& [limit, shapes] : std::exchange(at_limit_, {})) {
+    for (const std::uint64_t shape : shapes) window_.note_ended(shape);
+  }
 }
 
-void Asker::withdraw_sized_by(CommandKey command) {
-  withdraw_if([&](const OpenRequest& request) { return request.sized_by == command; });
+void Asker::note_ended(const Job& job) {
+  for (const JobId limit : {job.submission, JobId{0}}) {
+    const auto waiting = at_limit_.extract(limit);
+    for (const std::uint64_t shape : waiting ? waiting.mapped() : std::set<std::uint64_t>())
+      window_.note_ended(shape);
+  }
 }
 
 bool Asker::avoid(std::vector<std::string> devices) {
@@ -91,7 +96,17 @@ void Asker::start_afresh_at(Time time) {
   window_ = make_window();
 }
 
+void Asker::hand_over(Granted granted) {
+  if (!requests_.contains(granted.lease.token)) return;
+  OpenRequest request = close_request(granted.lease.token);
+  if (refused_lane_ == request.lane) refused_lane_.reset();
+  if (request.sized_by.keys) sizer_.note_grant(request.sized_by.cap, granted.lease);
+  handlers_.on_granted(
+      {request.job, std::move(granted), session_.paths(), broker_pid_, std::move(request.size)});
+}
+
 void Asker::listen() {
+  for (Granted& granted : std::exchange(own_grants_, {})) hand_over(std::move(granted));
   // The flag stays up if a handler throws, as more may have been read already.
   while (has_mail_) {
     auto message = session_.receive();
@@ -108,12 +123,8 @@ void Asker::on_message(BrokerMessage message) {
     store_.cancel_submitted_by(store_.clock.ms_at(refused->queue_cancelled_at), refused->error.message);
     return withdraw({JobRange()});
   }
-  if (auto* granted = std::get_if<Granted>(&message);
-      granted != nullptr && requests_.contains(granted->lease.token)) {
-    OpenRequest request = close_request(granted->lease.token);
-    if (refused_lane_ == request.lane) refused_lane_.reset();
-    handlers_.on_granted(
-        {request.job, std::move(*granted), session_.paths(), broker_pid_, std::move(request.size)});
+  if (auto* granted = std::get_if<Granted>(&message)) {
+    hand_over(std::move(*granted));
   } else if (auto* waiting = std::get_if<Waiting>(&message);
              waiting != nullptr && requests_.contains(waiting->token)) {
     const JobLane& lane = requests_.at(waiting->token).lane;
@@ -129,7 +140,7 @@ void Asker::on_message(BrokerMessage message) {
 void Asker::on_refusal(const Refused& refusal) {
   const OpenRequest request = close_request(refusal.token);
   const Error& error = refusal.error;
-  const bool may_try_whole = request.sized_by && request.size.size != Size();
+  const bool may_try_whole = request.sized_by.keys && request.size.size != Size();
   if (error.code == ErrorCode::cancelled || (error.code == ErrorCode::never_fits && may_try_whole))
     return handlers_.on_refused(request.job, error);
   window_.pause(request.lane, monotonic_now() + kPauseAfterRefusal);
@@ -154,6 +165,13 @@ void Asker::advance(Time now) {
     foreign_servers_due_ = foreign_servers_.on_message(*session_.link(), nullptr);
   while (!not_yet_.empty() && not_yet_.begin()->first <= wall_clock_ms(now))
     window_.note_ended(not_yet_.extract(not_yet_.begin()).value().second);
+  if (has_asked_for_learned_sizes_ && sizer_.take_news(now)) {
+    has_asked_for_learned_sizes_ = false;
+    withdraw_if([&](const OpenRequest& request) {
+      has_asked_for_learned_sizes_ = has_asked_for_learned_sizes_ || request.sized_by.keys;
+      return request.sized_by.keys && sizer_.answer(request.sized_by).size != request.size.size;
+    });
+  }
   if (now >= window_.next_deadline()) window_.fill(now);
   const Backlog backlog{
       less(store_.jobs.count(any_of(JobState::queued, JobState::blocked)), requests_.size()),
@@ -167,14 +185,15 @@ void Asker::advance(Time now) {
 }
 
 Time Asker::next_deadline() const {
+  if (!own_grants_.empty()) return kLongAgo;
   if (!session_.is_connected()) return has_queued_jobs_ ? session_.next_deadline() : kNever;
   if (has_mail_) return kLongAgo;
   const Time now = monotonic_now();
   const Time next_start =
       not_yet_.empty() ? kNever
                        : now + std::chrono::milliseconds(not_yet_.begin()->first - wall_clock_ms(now) + 1);
-  return std::min(
-      {session_.next_deadline(), window_.next_deadline(), backlog_due_, foreign_servers_due_, next_start});
+  return std::min({session_.next_deadline(), window_.next_deadline(), backlog_due_, foreign_servers_due_,
+                   next_start, has_asked_for_learned_sizes_ && has_asked() ? sizer_.next_look() : kNever});
 }
 
 Window::Asked Asker::ask_for(JobId id) {
@@ -186,38 +205,62 @@ Window::Asked Asker::ask_for(JobId id) {
                           "its stored command is damaged; submit it again");
     return Window::Asked::gone;
   }
-  if (submission->not_before_ms > wall_now_ms()) {
-    not_yet_.emplace(submission->not_before_ms, stored.lane.shape);
-    return Window::Asked::at_limit;
-  }
-  if (submission->at_once != 0) {
-    const auto asked = std::ranges::count(requests_, job.submission,
-                                          [](const auto& entry) { return entry.second.submission; });
-    if (static_cast<size_t>(asked) + handlers_.running_of(job.submission) >= submission->at_once)
-      return Window::Asked::at_limit;
-  }
-  const auto sized_by = job.auto_size ? std::optional(submission->command_key) : std::nullopt;
-  ChosenSize chosen = size_to_ask_for(job, sized_by ? peaks_.find(*sized_by) : std::nullopt);
+  if (is_held_back(stored, *submission)) return Window::Asked::at_limit;
+  JobSizer::Question question = sizer_.question_for(job);
+  ChosenSize chosen = sizer_.answer(question);
   Acquire request = request_for(stored, *submission, chosen.size);
   request.takes_leftovers = chosen.origin.kind == SizeOrigin::Kind::measuring;
-  session_.tell(request);
-  requests_.emplace(request.token, OpenRequest{id, job.submission, stored.lane, sized_by, std::move(chosen),
-                                               submission->at_once != 0});
+  if (submission->needs_lease()) {
+    session_.tell(request);
+  } else {
+    request.token = own_grants_.emplace_back(grant_without_lease(request)).lease.token;
+  }
+  has_asked_for_learned_sizes_ = has_asked_for_learned_sizes_ || job.auto_size;
+  requests_.emplace(request.token, OpenRequest{id, job.submission, stored.lane, std::move(question),
+                                               std::move(chosen), submission->at_once != 0});
   return Window::Asked::yes;
+}
+
+bool Asker::is_held_back(const StoredJob& stored, const Submission& submission) {
+  const JobId sweep = stored.job.submission;
+  if (submission.not_before_ms > wall_now_ms()) {
+    not_yet_.emplace(submission.not_before_ms, stored.lane.shape);
+    return true;
+  }
+  const auto asked = [&] {
+    return static_cast<size_t>(
+        std::ranges::count(requests_, sweep, [](const auto& entry) { return entry.second.submission; }));
+  };
+  if (submission.at_once != 0 && asked() + handlers_.running_of(sweep) >= submission.at_once) {
+    at_limit_[sweep].insert(stored.lane.shape);
+    return true;
+  }
+  // No memory holds these back, so without a limit a whole sweep would start at once.
+  static const size_t kProcessors = std::max(std::thread::hardware_concurrency(), 1U);
+  if (submission.needs_lease() || submission.at_once != 0 ||
+      own_grants_.size() + handlers_.running_without_lease() < kProcessors)
+    return false;
+  at_limit_[0].insert(stored.lane.shape);
+  return true;
 }
 
 Acquire Asker::request_for(const StoredJob& stored, const Submission& submission, Size size) {
   const Job& job = stored.job;
-  Acquire request = submission.request;
+  JobSpec spec = store_.submissions.spec_of(job);
+  Acquire request = std::move(spec.request);
   // The members of a sweep have commands of their own, which its request knows nothing of.
   if (job.index) {
-    const CommandReading reading = read_command(store_.submissions.arguments_of(job));
+    const CommandReading reading = read_command(spec.command.arguments);
     reading.limit_to_named_cards(request);
     if (reading.handover.kind == Handover::Kind::attached && !job.auto_size) request.terms.untracked = true;
+    if (const auto run_ms =
+            store_.jobs.typical_run_ms({job.submission, job.submission + submission.job_count() - 1}))
+      request.extras.expected_length = std::chrono::milliseconds(*run_ms);
   }
+  request.extras.fits_itself = job.auto_size;
   request.avoid = avoided_;
   request.token = new_token_for_submitted_job(session_.paths().socket);
-  request.name = display_name(job.name, job.index);
+  if (request.name == job.name) request.name = display_name(job.name, job.index);
   request.priority = job.priority;
   request.terms.resize(size);
   request.up_to_quota = job.auto_size;
@@ -252,7 +295,9 @@ void Asker::explain(Job& job, const JobLane& lane) const {
       time_ms > wall_now_ms())
     return job.explain(Cause::not_before, "it starts no earlier than " + local_time_with_zone(time_ms));
   if (window_.waits_for_own_limit(lane))
-    return job.explain(Cause::at_once, "its sweep runs as many as it may at once");
+    return job.explain(Cause::at_once, store_.submissions.get(job.submission)->at_once != 0
+                                           ? "its sweep runs as many as it may at once"
+                                           : "as many jobs without a GPU run as this host has processors");
   const auto* last_word = window_.explanation_of(lane);
   if (last_word != nullptr && last_word->reason != Reason())
     return job.explain(last_word->reason, last_word->detail);

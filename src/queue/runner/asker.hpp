@@ -4,10 +4,10 @@
 #include <map>
 
 #include "client/broker_session.hpp"
-#include "job/learned_peaks.hpp"
 #include "keeper/foreign_servers.hpp"
 #include "os/log.hpp"
 #include "queue/queue_paths.hpp"
+#include "queue/runner/job_sizer.hpp"
 #include "queue/runner/window.hpp"
 #include "queue/store/job_store.hpp"
 
@@ -22,9 +22,6 @@ struct JobGrant {
   ChosenSize asked;
 };
 
-/// What a job asks for now. `learned` is the peak of its command.
-[[nodiscard]] ChosenSize size_to_ask_for(const Job& job, std::optional<Bytes> learned);
-
 /// The runner as a client of the broker. It asks for the jobs that its Window chooses; the rest stay in the
 /// store.
 class Asker {
@@ -35,9 +32,11 @@ class Asker {
     std::function<void(JobId, const Error&)> on_refused;
     /// How many jobs of this submission run.
     std::function<size_t(JobId)> running_of;
+    /// How many jobs run that have no lease.
+    std::function<size_t()> running_without_lease;
   };
 
-  Asker(EventLoop& loop, JobStore& store, const LearnedPeaks& peaks, Handlers handlers);
+  Asker(EventLoop& loop, JobStore& store, JobSizer& sizer, Handlers handlers);
 
   /// Takes what the broker has said. The handlers run only in here.
   void listen();
@@ -47,13 +46,12 @@ class Asker {
 
   /// Some of these jobs may have been queued, or have moved to another lane.
   void note_queued(JobRange jobs);
-  void note_ended(std::uint64_t shape) { window_.note_ended(shape); }
+  /// A job has ended, which may let another start that a limit has held back.
+  void note_ended(const Job& job);
   /// A child of the runner has exited that was no keeper.
   void note_exit(pid_t pid, int wait_status) { foreign_servers_.note_exit(pid, wait_status); }
   /// These jobs have changed.
   void withdraw(const JobRanges& jobs);
-  /// Their size is no longer the learned one.
-  void withdraw_sized_by(CommandKey command);
   /// From now on it asks for other devices than these, by id, where a job can run on others. Returns whether
   /// that is a change.
   bool avoid(std::vector<std::string> devices);
@@ -82,7 +80,7 @@ class Asker {
     JobId job = 0;
     JobId submission = 0;
     JobLane lane;
-    std::optional<CommandKey> sized_by;
+    JobSizer::Question sized_by;
     ChosenSize size;
     /// Its submission limits how many run at once.
     bool is_limited = false;
@@ -93,12 +91,14 @@ class Asker {
   void on_refusal(const Refused& refusal);
   Window::Asked ask_for(JobId id);
   [[nodiscard]] Acquire request_for(const StoredJob& stored, const Submission& submission, Size size);
+  [[nodiscard]] bool is_held_back(const StoredJob& stored, const Submission& submission);
+  void hand_over(Granted granted);
   OpenRequest close_request(Token token);
   void withdraw_if(const std::function<bool(const OpenRequest&)>& is_meant);
   [[nodiscard]] bool lacks_broker() const;
 
   JobStore& store_;
-  const LearnedPeaks& peaks_;
+  JobSizer& sizer_;
   Handlers handlers_;
   BrokerSession session_{client_paths()};
   pid_t broker_pid_ = 0;
@@ -114,6 +114,12 @@ class Asker {
   Time backlog_due_ = kNever;
   /// The shapes of the submissions that may not start yet, by the time at which they may.
   std::set<std::pair<std::int64_t, std::uint64_t>> not_yet_;
+  /// The shapes of the lanes that wait for a job to end, by their submission, or by zero for those that need
+  /// no GPU.
+  std::map<JobId, std::set<std::uint64_t>> at_limit_;
+  /// For jobs that need no lease. They are handed over by listen(), like the broker's grants.
+  std::deque<Granted> own_grants_;
+  bool has_asked_for_learned_sizes_ = false;
   ForeignServers foreign_servers_{log_line};
   Time foreign_servers_due_ = kNever;
 };

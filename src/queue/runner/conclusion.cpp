@@ -54,6 +54,9 @@ Conclusion conclude(StoredJob stored, const Evidence& evidence, std::uint32_t re
   job.exit_code = verdict.exit_code;
   job.ended_ms = evidence.was_seen_to_end() ? end_time_ms(job, evidence) : now_ms;
   if (evidence.was_seen_to_end()) job.peak_bytes = evidence.record->outcome.peak;
+  job.last_error =
+      evidence.was_seen_to_end() && job.state == JobState::failed ? evidence.record->outcome.last_error : "";
+  job.script_changed = evidence.record && evidence.record->outcome.script_changed;
   job.peak_is_partial = evidence.was_seen_to_end() && evidence.record->outcome.peak_is_partial;
   if (evidence.was_seen_to_end() && evidence.record->outcome.shortfall.grown_to)
     job.granted_bytes = evidence.record->outcome.shortfall.grown_to;

@@ -39,12 +39,16 @@ Dispatcher::Dispatcher(EventLoop& loop, const QueuePaths& paths, JobStore& store
     : paths_(paths),
       store_(store),
       running_(loop, paths),
-      asker_(loop, store, peaks_,
+      asker_(loop, store, sizer_,
              {[this](const JobGrant& grant) { start(grant); },
               [this](JobId job, const Error& error) { refuse(job, error); },
-              [this](JobId submission) { return running_.count_of_submission(submission); }}),
+              [this](JobId submission) { return running_.count_of_submission(submission); },
+              [this] { return running_.count_without_lease(); }}),
       can_mark_(mark_of(getpid()) == kDaemonMark) {
-  running_.on_stray_exit = [this](pid_t pid, int status) { asker_.note_exit(pid, status); };
+  running_.on_stray_exit = [this](pid_t pid, int status) {
+    asker_.note_exit(pid, status);
+    if (on_stray_exit) on_stray_exit(pid, status);
+  };
 }
 
 void Dispatcher::adopt_attempts() {
@@ -125,7 +129,7 @@ std::string Dispatcher::largest_running_log() {
   std::pair<Bytes, std::string> largest;
   for (const Attempt& attempt : running_.among({JobRange()})) {
     struct stat file {};
-    std::string path = paths_.log_of(attempt.job);
+    std::string path = running_.log_of(attempt);
     if (stat(path.c_str(), &file) == 0) largest = std::max(largest, {static_cast<Bytes>(file.st_size), path});
   }
   if (largest.first < kMiB) return "";
@@ -156,16 +160,28 @@ bool Dispatcher::is_size_outdated(const Job& job, const JobGrant& grant) {
   if (!job.auto_size) return false;
   for (const Attempt& attempt : running_.among({JobRange()}))
     learn(store_.jobs.get(attempt.job).job, running_.gather(attempt));
-  return size_to_ask_for(job, peaks_.find(store_.submissions.get(job.submission)->command_key)).size !=
-         grant.asked.size;
+  return sizer_.size_for(job).size != grant.asked.size;
 }
 
 void Dispatcher::learn(const Job& job, const Evidence& evidence) {
   if (!job.auto_size || !evidence.was_seen_to_end()) return;
-  const CommandKey command = store_.submissions.get(job.submission)->command_key;
-  const Measurement run =
-      evidence.record->outcome.measurement(job.granted_bytes.value_or(0), evidence.attempt.has_whole_device);
-  if (peaks_.learn(command, run)) asker_.withdraw_sized_by(command);
+  sizer_.learn(job, evidence.record->outcome.measurement(job.granted_bytes.value_or(0),
+                                                         evidence.attempt.has_whole_device));
+}
+
+JobOrder Dispatcher::order_for(const StoredJob& stored, const JobGrant& grant) {
+  const Job& job = stored.job;
+  JobOrder order{store_.submissions.spec_of(job),
+                 {grant.job, job.attempts, job.index, paths_.result_of(grant.job)},
+                 grant.granted,
+                 grant.broker_pid,
+                 running_.take_slot()};
+  order.facts.log = order.spec.output.empty() ? paths_.log_of(grant.job) : order.spec.output;
+  // A job that has been too small once keeps all that it is given.
+  order.facts.may_shrink = stored.enlargements == 0;
+  Bytes& limit = order.granted.max_log_size;
+  if (max_log_size != 0 && (limit == 0 || max_log_size < limit)) limit = max_log_size;
+  return order;
 }
 
 void Dispatcher::start(const JobGrant& grant) {
@@ -174,21 +190,21 @@ void Dispatcher::start(const JobGrant& grant) {
   if (std::ranges::count(settled_, grant.job, &Attempt::job) > 0) store_.commit();
   StoredJob stored = store_.jobs.get(grant.job);
   Job& job = stored.job;
-  if (job.state != JobState::queued || is_size_outdated(job, grant) || has_card_become_suspect(lease))
-    return asker_.give_back(lease.token);
+  if (job.state != JobState::queued || is_size_outdated(job, grant) || has_card_become_suspect(lease)) {
+    asker_.give_back(lease.token);
+    // Another lane of its sweep may have been waiting for this very turn.
+    return asker_.note_ended(job);
+  }
   const Time now = monotonic_now();
   job.state = JobState::running;
   ++job.attempts;
   job.started_ms = wall_clock_ms(now);
-  job.granted_bytes = lease.bytes_on_each();
+  if (!lease.devices.empty()) job.granted_bytes = lease.bytes_on_each();
   job.peak_bytes.reset();
   job.devices = device_names(lease);
   job.size_from = grant.asked.origin;
 
-  const std::shared_ptr<const JobSpec> spec = store_.submissions.get(job.submission);
-  const AttemptFacts facts{grant.job, job.attempts, job.index, paths_.result_of(grant.job)};
-  JobOrder order{*spec, facts, grant.granted, grant.broker_pid, running_.take_slot()};
-  order.spec.command.arguments = store_.submissions.arguments_of(job);
+  const JobOrder order = order_for(stored, grant);
   const auto keeper = running_.keepers().prepare(order, grant.broker);
   // Its slot is not used again, since that file may be what is wrong.
   if (!keeper) return back_off(keeper.error().message);
@@ -201,8 +217,9 @@ void Dispatcher::start(const JobGrant& grant) {
                         grant.granted.kill_grace,
                         order.record_slot,
                         false,
-                        now};
-  if (!can_mark_) asker_.vouch_for(lease.id, keeper->pid);
+                        now,
+                        order.spec.output};
+  if (!can_mark_ && lease.id != 0) asker_.vouch_for(lease.id, keeper->pid);
   running_.add(attempt, job.submission, lease.extras.mps_pipe_directory);
   store_.save(stored);
   store_.attempts.save(attempt);
@@ -257,7 +274,7 @@ void Dispatcher::settle(const Evidence& evidence) {
   settled_.push_back(evidence.attempt);
   suspects_.note_end(id, what_it_says_of_the_card(evidence), monotonic_now());
   steer_clear_of_suspects();
-  asker_.note_ended(stored.lane.shape);
+  asker_.note_ended(stored.job);
 }
 
 JobRanges Dispatcher::mark_cancelled(const JobRanges& jobs) {
@@ -284,7 +301,8 @@ void Dispatcher::note_action(const ActOnJobs& act) {
   steer_clear_of_suspects();
   if (act.may_queue_jobs()) asker_.allow_broker_start();
   if (!act.changes_request()) return;
-  for (const JobRange& jobs : act.jobs) asker_.note_queued(jobs);
+  if (act.at_once) asker_.withdraw({JobRange()});
+  for (const JobRange& jobs : act.at_once ? JobRanges{JobRange()} : act.jobs) asker_.note_queued(jobs);
 }
 
 void Dispatcher::note_submission() {
@@ -299,8 +317,7 @@ std::string Dispatcher::problem() const {
 
 void Dispatcher::explain(Job& job) const {
   if (job.auto_size && is_in(job.state, kUnstarted)) {
-    ChosenSize chosen =
-        size_to_ask_for(job, peaks_.find(store_.submissions.get(job.submission)->command_key));
+    ChosenSize chosen = sizer_.size_for(job);
     job.size = chosen.size;
     job.size_from = std::move(chosen.origin);
   }

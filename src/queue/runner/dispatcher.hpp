@@ -46,10 +46,15 @@ class Dispatcher {
   [[nodiscard]] std::string warning() const { return suspects_.describe(); }
   /// A hint for a full disk, or nothing.
   [[nodiscard]] std::string largest_running_log();
+  /// The limit of the user's own config. The broker's applies too.
+  Bytes max_log_size = 0;
+  /// It is called for each child of the runner that was no keeper.
+  std::function<void(pid_t, int wait_status)> on_stray_exit;
 
  private:
   void adopt_attempts();
   void start(const JobGrant& grant);
+  [[nodiscard]] JobOrder order_for(const StoredJob& stored, const JobGrant& grant);
   void refuse(JobId id, const Error& error);
   void settle(const Evidence& evidence);
   void back_off(const std::string& host_fault);
@@ -61,7 +66,7 @@ class Dispatcher {
 
   const QueuePaths& paths_;
   JobStore& store_;
-  LearnedPeaks peaks_;
+  JobSizer sizer_{store_};
   RunningJobs running_;
   Asker asker_;
   SuspectCards suspects_;

@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "keeper/keeper.hpp"
 #include "os/clock.hpp"
+#include "os/log_file.hpp"
 #include "os/own_files.hpp"
 #include "os/signals.hpp"
 #include "os/socket.hpp"
@@ -90,10 +91,10 @@ class JobKeeper {
     const bool has_lease = take_lease();
     file_ = open_record(state_.paths, order_.record_slot);
     const int log_error = open_log();
-    const std::string log_failure = log_error == 0
-                                        ? ""
-                                        : formatted("its log {} cannot be made: {}",
-                                                    state_.paths.log_of(facts.job), errno_text(log_error));
+    const std::string log_failure =
+        log_error == 0
+            ? ""
+            : formatted("its log {} cannot be made: {}", printable(facts.log, 400), errno_text(log_error));
     if (log_error != 0 && !concerns_only_this_log(log_error)) return stay_queued(log_failure);
     // A TERM is a cancel of this job, or a late one of the last: the runner knows whether to queue it again.
     if (!state_.next_frame() || is_pending(SIGTERM)) return false;
@@ -108,6 +109,8 @@ class JobKeeper {
       return record_.phase == Phase::ended;
     }
     for (const std::string& notice : launch_notices(spec_, order_.granted, false)) note(notice);
+    record_.outcome.script_changed = spec_.script.has_changed();
+    if (record_.outcome.script_changed) note(spec_.script.notice_of_change());
     umask(spec_.umask);
     spec_.command.measured = true;
     state_.link = keep_unattended(
@@ -121,19 +124,29 @@ class JobKeeper {
  private:
   // Returns errno.
   int open_log() {
-    const std::string path = state_.paths.log_of(order_.facts.job);
+    if (!spec_.output.empty()) {
+      umask(spec_.umask);
+      log_ = open_users_log(spec_.output, order_.facts.attempt == 1);
+    } else {
+      open_own_log();
+    }
+    if (!log_) return errno;
+    record_.log_offset = static_cast<std::uint64_t>(std::max<off_t>(lseek(log_.get(), 0, SEEK_END), 0));
+    return 0;
+  }
+
+  void open_own_log() {
+    const std::string& path = order_.facts.log;
     const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (order_.facts.attempt == 1 ? O_TRUNC : 0);
     umask(077);
     log_.reset(open(path.c_str(), flags, 0600));
     // Removing the folder is one way to make room.
     if (!log_ && errno == ENOENT && (mkdir(state_.paths.logs_folder().c_str(), 0700) == 0 || errno == EEXIST))
       log_.reset(open(path.c_str(), flags, 0600));
-    if (!log_) return errno;
-    record_.log_offset = static_cast<std::uint64_t>(std::max<off_t>(lseek(log_.get(), 0, SEEK_END), 0));
-    return 0;
   }
 
   [[nodiscard]] bool concerns_only_this_log(int error) const {
+    if (!spec_.output.empty()) return !is_shortage(error) && error != ENOSPC && error != EDQUOT;
     return error == EISDIR ||
            (error == EACCES && access(state_.paths.logs_folder().c_str(), W_OK | X_OK) == 0);
   }
@@ -150,7 +163,11 @@ class JobKeeper {
   // given the memory to another.
   bool take_lease() {
     std::optional<BrokerLink>& link = state_.link;
-    if (!link) link = BrokerLink::try_connect(state_.broker).value_or(std::nullopt);
+    if (!spec_.needs_lease()) {
+      link = BrokerLink::closed();
+      return true;
+    }
+    if (!link || link->descriptor() < 0) link = BrokerLink::try_connect(state_.broker).value_or(std::nullopt);
     if (link && (peer_of(link->descriptor()).value_or(Credentials{}).pid != order_.broker_pid ||
                  !link->ask<Attached>(Attach{order_.granted.lease})))
       link.reset();

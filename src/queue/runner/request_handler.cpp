@@ -20,7 +20,8 @@ Result<> check_submission(const Submit& submit) {
   const Submission& given = submit.submission;
   const std::uint64_t count = given.job_count();
   const auto lines = static_cast<std::uint64_t>(std::ranges::count(submit.lines, '\n'));
-  if (count == 0 || count > kMaxJobsPerSubmission || lines != (given.command.arguments.empty() ? count : 0))
+  if (count == 0 || count > kMaxJobsPerSubmission || (!given.grid.empty() && given.grid.count() != count) ||
+      lines != (given.command.arguments.empty() ? count : 0))
     return fail(ErrorCode::invalid, "the submission has {} jobs and {} lines; use `berth submit`", count,
                 lines);
   return {};
@@ -117,8 +118,46 @@ Result<JobList> RequestHandler::handle(const ListJobs& list) {
   ListJobs bounded = list;
   bounded.limit = std::min(list.limit, kMaxRowsPerList);
   JobList reply = list.is_overview ? overview() : JobList{store_.jobs.list(bounded)};
-  for (Job& job : reply.jobs) explain(job);
+  Estimator estimator(store_, wall_now_ms());
+  for (Job& job : reply.jobs) {
+    explain(job);
+    add_own_parts(job, estimator);
+  }
   return reply;
+}
+
+void RequestHandler::add_own_parts(Job& job, Estimator& estimator) {
+  JobSpec spec = store_.submissions.spec_of(job);
+  job.has_own_name = !spec.params.empty() && spec.request.name != job.name;
+  if (job.has_own_name && job.ids.count() == 1) job.name = std::move(spec.request.name);
+  job.params = std::move(spec.params);
+  job.command = std::move(spec.command.arguments);
+  job.is_line_of_file = store_.submissions.get(job.submission)->command.arguments.empty();
+  if (is_in(job.state, kUnfinished)) job.script = std::move(spec.script);
+  job.estimate = estimator.estimate(job, spec.request.terms.time_limit);
+}
+
+Result<Selected> RequestHandler::handle(const SelectJobs& select) {
+  if (select.sweep && store_.submissions.overlapping({*select.sweep, *select.sweep}).empty())
+    return no_such_job({*select.sweep, *select.sweep});
+  return check_exist(select.jobs)
+      .and_then([&] { return store_.search.select(select); })
+      .map([](JobRanges jobs) { return Selected{std::move(jobs)}; });
+}
+
+Result<Members> RequestHandler::handle(const DescribeMembers& describe) {
+  const JobRange jobs = describe.jobs;
+  const auto stored = store_.jobs.find(jobs.first);
+  if (!stored) return no_such_job(jobs);
+  Members members{.lines = store_.submissions.lines_of(
+                      {jobs.first, std::min(jobs.last, jobs.first + kMaxMembersDescribed - 1)})};
+  if (describe.wants_sweep)
+    members.sweep.emplace(*store_.submissions.get(stored->job.submission)).environment.clear();
+  return members;
+}
+
+Result<ErrorGroups> RequestHandler::handle(const GroupErrors& group) {
+  return ErrorGroups{store_.search.group_errors(group.jobs)};
 }
 
 Result<JobCount> RequestHandler::handle(const CountJobs& count) {
@@ -131,9 +170,10 @@ Result<JobCount> RequestHandler::handle(const CountJobs& count) {
 Result<JobDetails> RequestHandler::handle(const DescribeJob& describe) {
   const auto stored = store_.jobs.find(describe.id);
   if (!stored) return no_such_job({describe.id, describe.id});
-  const auto submission = store_.submissions.get(stored->job.submission);
-  return JobDetails{submission->folder, store_.submissions.arguments_of(stored->job), log_of(stored->job),
-                    submission->request};
+  const JobSpec spec = store_.submissions.spec_of(stored->job);
+  return JobDetails{
+      spec.folder,  spec.command.arguments, spec.output.empty() ? log_of(stored->job) : spec.output,
+      spec.request, spec.command_key,       spec.program_key};
 }
 
 Result<Acted> RequestHandler::handle(const ActOnJobs& act) {
@@ -146,7 +186,8 @@ Result<Acted> RequestHandler::handle(const ActOnJobs& act) {
   if (names_slurm_jobs && act.changes_request() &&
       (act.action == Action::retry || act.jobs != JobRanges{JobRange()})) {
     return fail(ErrorCode::invalid,
-                "a job in Slurm keeps its size, and Slurm decides the order; submit it again, or use "
+                "a job in Slurm keeps its size, limits and environment, and Slurm decides the order; submit "
+                "it again, or use "
                 "`scontrol update`");
   }
   Acted acted{0, store_.jobs.tally(act.jobs)};

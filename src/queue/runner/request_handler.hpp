@@ -1,6 +1,7 @@
 #pragma once
 
 #include "queue/runner/dispatcher.hpp"
+#include "queue/runner/estimator.hpp"
 #include "queue/runner/slurm_jobs.hpp"
 
 namespace berth {
@@ -19,6 +20,9 @@ class RequestHandler {
   [[nodiscard]] Result<JobCount> handle(const CountJobs& count);
   [[nodiscard]] Result<JobDetails> handle(const DescribeJob& describe);
   [[nodiscard]] Result<Acted> handle(const ActOnJobs& act);
+  [[nodiscard]] Result<Selected> handle(const SelectJobs& select);
+  [[nodiscard]] Result<Members> handle(const DescribeMembers& describe);
+  [[nodiscard]] Result<ErrorGroups> handle(const GroupErrors& group);
   /// What keeps the runner from starting jobs; else empty.
   [[nodiscard]] std::string problem() const;
 
@@ -27,6 +31,7 @@ class RequestHandler {
   [[nodiscard]] std::uint64_t clean(const ActOnJobs& act, bool names_slurm_jobs);
   [[nodiscard]] JobList overview();
   void explain(Job& job);
+  void add_own_parts(Job& job, Estimator& estimator);
   [[nodiscard]] std::string log_of(const Job& job);
 
   const QueuePaths& paths_;

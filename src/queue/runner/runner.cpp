@@ -29,6 +29,14 @@ Runner::Runner(QueuePaths paths, std::unique_ptr<JobStore> store, Fd lock, Fd li
              [this](RunnerServer::ClientId client, const SlurmSeen& seen) { server_.send(client, seen); }) {
   for (const std::string& path : {paths_.socket, paths_.lock(), paths_.store()}) own_files_.claim(path);
   store_->on_committed = [this](const std::vector<JobEvent>& events) { on_committed(events); };
+  store_->before_commit = [this](const std::vector<JobEvent>& events) { notifier_.note_events(events); };
+  dispatcher_.on_stray_exit = [this](pid_t pid, int status) { notifier_.note_exit(pid, status); };
+  reload_config();
+}
+
+void Runner::reload_config() {
+  config_.reload();
+  dispatcher_.max_log_size = config_.get().max_log_size;
 }
 
 void Runner::run() {
@@ -56,12 +64,14 @@ void Runner::take_turn(Time now) {
   problem_.clear();
   dispatcher_.ask_for_more(now);
   if (!store_->has_changes()) slurm_.advance(now, !followers_.empty());
+  if (!store_->has_changes()) notifier_.advance(now);
 }
 
 Time Runner::next_deadline() const {
   // Changes that have no commit due were made after the last turn's commit.
-  const Time store_due = store_->has_changes() ? (commit_due_ == kNever ? kLongAgo : commit_due_)
-                                               : std::max(slurm_.next_deadline(), resumes_);
+  const Time store_due =
+      store_->has_changes() ? (commit_due_ == kNever ? kLongAgo : commit_due_)
+                            : std::max(std::min(slurm_.next_deadline(), notifier_.next_deadline()), resumes_);
   return std::min({dispatcher_.next_deadline(), store_due, followers_.next_deadline(), next_check_});
 }
 
@@ -93,6 +103,7 @@ bool Runner::attempt(const std::function<void()>& work) {
     store_->roll_back();
     slurm_.answer_all(problem_);
     dispatcher_.start_afresh_at(resumes_);
+    notifier_.look_again();
     problem_ += dispatcher_.largest_running_log();
     return false;
   }
@@ -120,6 +131,7 @@ void Runner::answer(const RunnerServer::Incoming& incoming) {
                    reply ? RunnerReply(std::move(*reply)) : RunnerReply(std::move(reply.error())));
     }
   };
+  if (std::holds_alternative<Submit>(incoming.request)) reload_config();
   attempt([&] { store_->commit(); });
   if (!attempt([&] { std::visit(handle, incoming.request); }))
     server_.send(incoming.client, Error{ErrorCode::system, problem_});
@@ -128,7 +140,9 @@ void Runner::answer(const RunnerServer::Incoming& incoming) {
 void Runner::check_purpose(Time now) {
   next_check_ = now + kCheckInterval;
   dispatcher_.tidy_up(now);
-  if (server_.has_clients() || dispatcher_.has_work() || slurm_.has_work() || store_->has_changes())
+  reload_config();
+  if (server_.has_clients() || dispatcher_.has_work() || slurm_.has_work() || notifier_.has_work() ||
+      store_->has_changes())
     last_busy_ = now;
   own_files_.keep_fresh(now);
   if (now - last_busy_ >= kIdleLife || !mend_own_files()) is_serving_ = false;

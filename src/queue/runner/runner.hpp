@@ -4,6 +4,8 @@
 
 #include "os/own_files.hpp"
 #include "queue/runner/followers.hpp"
+#include "queue/runner/notifier.hpp"
+#include "queue/runner/own_config.hpp"
 #include "queue/runner/request_handler.hpp"
 
 namespace berth {
@@ -21,6 +23,7 @@ class Runner {
   void take_turn(Time now);
   [[nodiscard]] Time next_deadline() const;
   void on_signals();
+  void reload_config();
   void on_committed(const std::vector<JobEvent>& events);
   void answer(const RunnerServer::Incoming& incoming);
   /// Runs `work`. If the store or the host fails it, this undoes what was not committed, and returns false.
@@ -45,6 +48,8 @@ class Runner {
   SlurmJobs slurm_;
   RequestHandler handler_{paths_, *store_, dispatcher_, slurm_, problem_};
   Followers followers_{server_};
+  OwnConfig config_;
+  Notifier notifier_{paths_, *store_, config_.get()};
 
   bool is_serving_ = true;
   Time commit_due_ = kNever;

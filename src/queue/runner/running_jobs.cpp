@@ -102,6 +102,12 @@ size_t RunningJobs::count_of_submission(JobId submission) const {
   return count;
 }
 
+size_t RunningJobs::count_without_lease() const {
+  return static_cast<size_t>(std::ranges::count_if(followed_, [](const auto& entry) {
+    return entry.second.attempt.token == for_no_broker(entry.second.attempt.token);
+  }));
+}
+
 void RunningJobs::cancel(JobId job) {
   Followed& followed = followed_.at(job);
   followed.attempt.is_cancelled = true;
@@ -272,7 +278,7 @@ Evidence RunningJobs::gather(const Attempt& attempt, bool is_over) const {
   }
   if (!evidence.was_seen_to_end()) return evidence;
   evidence.record->outcome.read_result(paths_.result_of(attempt.job));
-  evidence.record->outcome.read_log(paths_.log_of(attempt.job), evidence.record->log_offset);
+  evidence.record->outcome.read_log(log_of(attempt), evidence.record->log_offset);
   // A cap's folder outlasts its job only if the keeper was killed before it could report.
   if (!evidence.record->outcome.succeeded()) read_abandoned_cap(attempt.token, evidence.record->outcome);
   return evidence;

@@ -30,6 +30,10 @@ class RunningJobs {
   /// Those among `jobs` that run.
   [[nodiscard]] std::vector<Attempt> among(const JobRanges& jobs) const;
   [[nodiscard]] size_t count_of_submission(JobId submission) const;
+  [[nodiscard]] size_t count_without_lease() const;
+  [[nodiscard]] std::string log_of(const Attempt& attempt) const {
+    return attempt.output.empty() ? paths_.log_of(attempt.job) : attempt.output;
+  }
   [[nodiscard]] bool empty() const { return followed_.empty(); }
   void cancel(JobId job);
 

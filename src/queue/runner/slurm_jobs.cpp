@@ -57,6 +57,8 @@ Job with_news(Job job, const slurm::MemberNews& news) {
   job.reason = record.reason;
   job.detail = record.detail;
   job.slurm_job = news.slurm_job;
+  job.last_error = job.state == JobState::failed ? record.last_error : "";
+  job.script_changed = record.script_changed;
   if (job.auto_size && record.sized_by != SizeOrigin()) {
     job.size = record.size;
     job.size_from = record.sized_by;

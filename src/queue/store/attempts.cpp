@@ -14,17 +14,18 @@ std::vector<Attempt> Attempts::under_way() {
                         rows.number<Duration>(),
                         rows.number<std::uint32_t>(),
                         rows.number<bool>(),
-                        Time(rows.number<Duration>())});
+                        Time(rows.number<Duration>()),
+                        rows.bytes()});
   }
   return attempts;
 }
 
 void Attempts::save(const Attempt& attempt) {
-  database_.change("REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+  database_.change("REPLACE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                    {attempt.job, attempt.boot, attempt.keeper.pid, attempt.keeper.start, attempt.token,
                     attempt.has_whole_device, attempt.time_limit_ends.time_since_epoch().count(),
                     attempt.kill_grace.count(), attempt.record_slot, attempt.is_cancelled,
-                    attempt.started.time_since_epoch().count()});
+                    attempt.started.time_since_epoch().count(), attempt.output});
 }
 
 void Attempts::erase(JobId job) { database_.change("DELETE FROM attempts WHERE job = ?", {job}); }

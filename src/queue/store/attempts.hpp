@@ -19,6 +19,8 @@ struct Attempt {
   bool is_cancelled = false;
   /// Zero if the first release started it.
   Time started;
+  /// Its log, if that is not in the queue's folder.
+  std::string output;
 };
 
 /// Every stored attempt: those that are under way, and how the others ended.

@@ -64,6 +64,7 @@ JobStore::JobStore(Database database) : database_(std::move(database)), clock(st
 
 void JobStore::commit() {
   if (!has_changes()) return;
+  if (before_commit) before_commit(transitions.uncommitted_events());
   database_.commit();
   const std::vector<JobEvent> events = transitions.take_events();
   if (on_committed) on_committed(events);
@@ -104,6 +105,7 @@ void JobStore::cancel_submitted_by(std::int64_t time_ms, const std::string& why)
 }
 
 std::uint64_t JobStore::apply(const ActOnJobs& act) {
+  const std::uint64_t amended = act.amendment.empty() && !act.at_once ? 0 : amend(act);
   std::uint64_t count = 0;
   for (const JobRange& range : act.jobs) count += apply_to(range, act);
   // This comes second, or a job could fail for a dependency that is about to be retried with it.
@@ -115,7 +117,45 @@ std::uint64_t JobStore::apply(const ActOnJobs& act) {
     submissions.remove_those_without_jobs();
     dependencies.remove_those_without_submission();
   }
+  return std::max(count, amended);
+}
+
+std::uint64_t JobStore::amend(const ActOnJobs& act) {
+  const JobStates states = act.states & states_for(act.action);
+  const std::uint64_t salt = new_token("");
+  // A selection can cut one sweep into very many ranges, which share these.
+  std::map<std::pair<JobId, std::uint64_t>, std::uint64_t> amendments;
+  std::uint64_t count = 0;
+  for (const JobRange& range : act.jobs) {
+    for (const JobRange& members : submissions.overlapping(range)) {
+      const Transitions::Selection chosen{
+          {std::max(range.first, members.first), std::min(range.last, members.last)}, states};
+      if (!jobs.first_in(chosen.jobs, states) || !submissions.get(members.first)->slurm_folder.empty())
+        continue;
+      if (act.at_once) set_at_once(members, *act.at_once);
+      if (act.amendment.empty()) {
+        count += jobs.tally({chosen.jobs}, states).of(states);
+        continue;
+      }
+      transitions.reshape(chosen, salt);
+      count += transitions.amend(chosen, [&](std::uint64_t earlier) {
+        std::uint64_t& id = amendments[{members.first, earlier}];
+        if (id == 0) id = submissions.add_amendment(members.first, earlier, act.amendment);
+        return id;
+      });
+    }
+  }
   return count;
+}
+
+void JobStore::set_at_once(JobRange members, std::uint32_t at_once) {
+  const auto stored = submissions.get(members.first);
+  if (stored->at_once == at_once || stored->is_damaged) return;
+  // Jobs that are held back by their own number must not hold back those of other submissions.
+  if (stored->at_once == 0) transitions.reshape({members}, new_token(""));
+  Submission changed = *stored;
+  changed.at_once = at_once;
+  submissions.replace(members.first, changed);
 }
 
 std::uint64_t JobStore::apply_to(JobRange range, const ActOnJobs& act) {

@@ -5,6 +5,8 @@
 
 #include "queue/store/attempts.hpp"
 #include "queue/store/dependencies.hpp"
+#include "queue/store/job_search.hpp"
+#include "queue/store/notices.hpp"
 #include "queue/store/slurm_rows.hpp"
 
 namespace berth {
@@ -39,6 +41,8 @@ class JobStore {
 
  private:
   std::uint64_t apply_to(JobRange range, const ActOnJobs& act);
+  std::uint64_t amend(const ActOnJobs& act);
+  void set_at_once(JobRange members, std::uint32_t at_once);
 
   Database database_;
 
@@ -50,6 +54,10 @@ class JobStore {
   Dependencies dependencies{database_, submissions, jobs, transitions};
   Attempts attempts{database_};
   SlurmRows slurm{database_};
+  JobSearch search{database_, submissions};
+  Notices notices{database_};
+  /// What this changes is part of the same commit.
+  std::function<void(const std::vector<JobEvent>&)> before_commit;
   std::function<void(const std::vector<JobEvent>&)> on_committed;
 };
 

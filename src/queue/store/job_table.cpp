@@ -9,10 +9,8 @@ std::optional<StoredJob> JobTable::find(JobId id) {
       "SELECT submission, array_index, state, shape, priority, size, auto_size, queued_ms, attempts, "
       "retries_used, enlargements, started_ms, ended_ms, exit_code, granted, peak, devices, size_from, "
       "reason, detail, name, gpus, ram, slurm_order IS NOT NULL, slurm_job, coalesce(arrived_ms, queued_ms), "
-      "ready_ms, peak_is_partial AND peak IS NOT NULL, reruns_at_same_size, preemptions FROM jobs JOIN "
-      "submissions ON "
-      "submissions.id = "
-      "submission WHERE jobs.id = ?",
+      "ready_ms, peak_is_partial AND peak IS NOT NULL, reruns_at_same_size, preemptions, last_error, "
+      "script_changed, amendment FROM jobs JOIN submissions ON submissions.id = submission WHERE jobs.id = ?",
       {id});
   if (!rows.next()) return std::nullopt;
   StoredJob stored;
@@ -48,6 +46,9 @@ std::optional<StoredJob> JobTable::find(JobId id) {
   job.peak_is_partial = rows.number<bool>();
   stored.reruns_at_same_size = rows.number<std::uint32_t>();
   job.preemptions = rows.number<std::uint32_t>();
+  job.last_error = rows.bytes();
+  job.script_changed = rows.number<bool>();
+  job.amendment = rows.number<std::uint64_t>();
   return stored;
 }
 
@@ -94,7 +95,7 @@ Tally JobTable::tally(const JobRanges& jobs, JobStates states) {
   return tally;
 }
 
-void JobTable::extend_over_alike(Job& job, JobRange within, bool downwards) {
+void JobTable::extend_over_alike(Job& job, std::uint64_t shape, JobRange within, bool downwards) {
   if (job.attempts != 0 || !job.index || job.in_slurm) return;
   const std::int64_t direction = downwards ? -1 : 1;
   JobId& end = downwards ? job.ids.first : job.ids.last;
@@ -119,13 +120,15 @@ void JobTable::extend_over_alike(Job& job, JobRange within, bool downwards) {
     auto rows = database_.query(
         downwards
             ? "SELECT id, array_index, submission = ?3 AND state = ?4 AND priority = ?5 AND size = ?6 AND "
-              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 FROM jobs WHERE id < ?1 AND id >= ?2 ORDER "
+              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 AND shape = ?9 FROM jobs WHERE id < ?1 AND "
+              "id >= ?2 ORDER "
               "BY id DESC"
             : "SELECT id, array_index, submission = ?3 AND state = ?4 AND priority = ?5 AND size = ?6 AND "
-              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 FROM jobs WHERE id > ?1 AND id <= ?2 ORDER "
+              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 AND shape = ?9 FROM jobs WHERE id > ?1 AND "
+              "id <= ?2 ORDER "
               "BY id",
         {end, downwards ? within.first : within.last, job.submission, job.state, job.priority,
-         stored_size(job.size), job.queued_ms, job.ended_ms});
+         stored_size(job.size), job.queued_ms, job.ended_ms, shape});
     while (!has_skipped && rows.next()) {
       const auto next = rows.number<JobId>();
       const std::int64_t step = (rows.number<std::int64_t>() - index_at_end) * direction;
@@ -146,8 +149,9 @@ std::vector<Job> JobTable::list(const ListJobs& wanted) {
     while (jobs.size() < wanted.limit && rest.first <= rest.last) {
       const auto id = wanted.newest_first ? last_in(rest, wanted.states) : first_in(rest, wanted.states);
       if (!id) break;
-      Job& job = jobs.emplace_back(get(*id).job);
-      extend_over_alike(job, rest, wanted.newest_first);
+      StoredJob stored = get(*id);
+      Job& job = jobs.emplace_back(std::move(stored.job));
+      extend_over_alike(job, stored.lane.shape, rest, wanted.newest_first);
       rest = wanted.newest_first ? JobRange{rest.first, job.ids.first - 1}
                                  : JobRange{job.ids.last + 1, rest.last};
     }
@@ -176,6 +180,14 @@ std::vector<JobId> JobTable::front_of(const JobLane& lane, size_t count) {
     ids.push_back(rows.number<JobId>());
   }
   return ids;
+}
+
+std::optional<std::int64_t> JobTable::typical_run_ms(JobRange jobs) {
+  const auto mean = database_.number(
+      "SELECT avg(max(ended_ms - started_ms, 0)) FROM (SELECT * FROM jobs INDEXED BY jobs_by_state "
+      "WHERE state = ? AND id BETWEEN ? AND ? ORDER BY id DESC LIMIT 20)",
+      {JobState::succeeded, jobs.first, jobs.last});
+  return mean ? std::optional(static_cast<std::int64_t>(*mean)) : std::nullopt;
 }
 
 void JobTable::forget_cached() {

@@ -24,6 +24,9 @@ class JobTable {
   [[nodiscard]] std::uint64_t count(JobStates states) { return tally({JobRange()}).of(states); }
   [[nodiscard]] std::vector<Job> list(const ListJobs& wanted);
 
+  /// The mean run time of the last 20 of these that have succeeded.
+  [[nodiscard]] std::optional<std::int64_t> typical_run_ms(JobRange jobs);
+
   /// The lanes of the queued jobs among `jobs`, each with the first of them.
   [[nodiscard]] std::map<JobLane, JobId> lanes_of(JobRange jobs);
   [[nodiscard]] std::vector<JobId> front_of(const JobLane& lane, size_t count);
@@ -34,7 +37,7 @@ class JobTable {
   friend class Transitions;
 
   [[nodiscard]] std::optional<JobId> last_in(JobRange jobs, JobStates states);
-  void extend_over_alike(Job& job, JobRange within, bool downwards);
+  void extend_over_alike(Job& job, std::uint64_t shape, JobRange within, bool downwards);
 
   Database& database_;
   std::optional<Tally> whole_tally_;

@@ -61,6 +61,14 @@ ALTER TABLE jobs ADD arrived_ms INTEGER;
 ALTER TABLE jobs ADD peak_is_partial INTEGER;
 ALTER TABLE jobs ADD reruns_at_same_size INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE jobs ADD preemptions INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD last_error BLOB;
+ALTER TABLE jobs ADD script_changed INTEGER;
+ALTER TABLE jobs ADD amendment INTEGER;
+CREATE TABLE amendments (id INTEGER PRIMARY KEY, submission INTEGER NOT NULL, packed BLOB NOT NULL);
+ALTER TABLE submissions ADD has_on_done INTEGER;
+CREATE INDEX with_on_done ON submissions (last_job) WHERE has_on_done;
+CREATE TABLE notices (id INTEGER PRIMARY KEY, packed BLOB NOT NULL);
+ALTER TABLE attempts ADD output BLOB;
 ALTER TABLE attempts ADD started_ns INTEGER NOT NULL DEFAULT 0;
 
 -- `pending` was the same for all dependencies of a submission. Now each has its own.

@@ -61,17 +61,25 @@ void Transitions::create(JobRange jobs, const Submit& submit) {
   // Jobs that wait for the card that they name must not hold back those that name another. A limit on how
   // many run at once needs them all in one lane, though.
   const bool command_may_name_cards = std::ranges::any_of(given.command.arguments, may_name_cards);
-  const auto shape_for = [&](std::optional<std::int64_t> index, std::string_view line) {
-    if (given.at_once != 0 || (!command_may_name_cards && !may_name_cards(line))) return shape;
-    const CommandReading reading = read_command(arguments_for(given.command, index, line));
-    return StableHash().add(std::to_string(shape)).add(reading.choice_of_cards()).value();
+  const Grid& grid = given.grid;
+  const auto shape_for = [&](std::optional<std::int64_t> index, std::string_view line, const Params& params) {
+    if (given.at_once != 0) return shape;
+    const std::uint64_t by_size = grid.key_of(shape, params);
+    if (!command_may_name_cards && !may_name_cards(line)) return by_size;
+    const CommandReading reading = read_command(arguments_for(given, index, line));
+    return StableHash().add(std::to_string(by_size)).add(reading.choice_of_cards()).value();
   };
-  const std::int64_t size = given.auto_size ? 0 : stored_size(given.request.terms.size);
+  const auto size_for = [&](const Params& params) {
+    if (given.auto_size) return std::int64_t{0};
+    return stored_size(grid.size_pattern.empty() ? given.request.terms.size
+                                                 : grid.size_of(params).value_or(Size()));
+  };
   const std::int64_t queued_ms = wall_now_ms();
   const std::int64_t arrived_ms = note_arrival();
   JobId id = jobs.first;
   std::string_view lines = submit.lines;
   const auto add_job = [&](std::optional<std::int64_t> index) {
+    const Params params = grid.sizes_differ() ? grid.params_of(index) : Params();
     std::optional<std::string_view> line;
     if (!lines.empty()) line = lines.substr(0, lines.find('\n'));
     if (line) lines.remove_prefix(std::min(line->size() + 1, lines.size()));
@@ -79,12 +87,12 @@ void Transitions::create(JobRange jobs, const Submit& submit) {
         "INSERT INTO jobs (id, submission, array_index, state, shape, priority, size, auto_size, queued_ms, "
         "arrived_ms, line, slurm_order, slurm_round) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ?9), ?, ?, "
         "?12)",
-        {id++, jobs.first, index, state, shape_for(index, line.value_or("")), given.request.priority, size,
-         given.auto_size, queued_ms, arrived_ms, line, slurm_start});
+        {id++, jobs.first, index, state, shape_for(index, line.value_or(""), params), given.request.priority,
+         size_for(params), given.auto_size, queued_ms, arrived_ms, line, slurm_start});
   };
   if (given.array.empty()) add_job(std::nullopt);
   for (const IndexRun& run : given.array) {
-    table_.alike_.add({{id, id + run.count - 1}, run.step});
+    if (!grid.sizes_differ()) table_.alike_.add({{id, id + run.count - 1}, run.step});
     for (std::uint64_t place = 0; place < run.count; ++place)
       add_job(run.first + static_cast<std::int64_t>(place) * run.step);
   }
@@ -125,11 +133,28 @@ void Transitions::save(const StoredJob& stored) {
   database_.change(
       "UPDATE jobs SET size = ?, attempts = ?, retries_used = ?, enlargements = ?, reruns_at_same_size = ?, "
       "started_ms = ?, ended_ms = ?, peak_is_partial = ?, exit_code = ?, granted = ?, peak = ?, devices = ?, "
-      "preemptions = ?, size_from = ?, reason = ?, detail = ?, ready_ms = ? WHERE id = ?",
-      {stored_size(job.size), job.attempts, stored.retries_used, stored.enlargements,
-       stored.reruns_at_same_size, job.started_ms, job.ended_ms, job.peak_is_partial, job.exit_code,
-       job.granted_bytes, job.peak_bytes, job.devices, job.preemptions, to_string(job.size_from),
-       to_string(job.reason), job.detail, stored.ready_ms, job.ids.first});
+      "preemptions = ?, size_from = ?, reason = ?, detail = ?, ready_ms = ?, last_error = ?, script_changed "
+      "= ? WHERE id = ?",
+      {stored_size(job.size),
+       job.attempts,
+       stored.retries_used,
+       stored.enlargements,
+       stored.reruns_at_same_size,
+       job.started_ms,
+       job.ended_ms,
+       job.peak_is_partial,
+       job.exit_code,
+       job.granted_bytes,
+       job.peak_bytes,
+       job.devices,
+       job.preemptions,
+       to_string(job.size_from),
+       to_string(job.reason),
+       job.detail,
+       stored.ready_ms,
+       job.last_error,
+       job.script_changed,
+       job.ids.first});
 }
 
 std::uint64_t Transitions::move(const Selection& selection, JobState to) {
@@ -155,7 +180,7 @@ std::uint64_t Transitions::begin_again(const Selection& selection) {
   return transit(selection, JobState::blocked, {}, [&](JobRange jobs) {
     database_.change(
         "UPDATE jobs SET queued_ms = ?, arrived_ms = ?, retries_used = 0, enlargements = 0, "
-        "reruns_at_same_size = 0, preemptions = 0, "
+        "reruns_at_same_size = 0, preemptions = 0, last_error = NULL, script_changed = NULL, "
         "started_ms = NULL, ended_ms = NULL, exit_code = NULL, granted = NULL, peak = NULL, "
         "devices = NULL, size_from = NULL, reason = NULL, detail = NULL, "
         "size = CASE WHEN auto_size THEN 0 ELSE size END, "
@@ -180,6 +205,33 @@ std::uint64_t Transitions::change_request(const Selection& selection, const ActO
         "UPDATE jobs SET size = ?4, auto_size = (?4 = 0), size_from = NULL "
         "WHERE id BETWEEN ?1 AND ?2 AND (?3 >> state) & 1 AND slurm_order IS NULL",
         {jobs.first, jobs.last, selection.states, stored_size(act.size)});
+  }
+  return count;
+}
+
+// SQLite has no operator for this exclusive or.
+void Transitions::reshape(const Selection& selection, std::uint64_t salt) {
+  table_.alike_.cut(selection.jobs);
+  database_.change(
+      "UPDATE jobs SET shape = (shape | ?4) - (shape & ?4) WHERE id BETWEEN ?1 AND ?2 AND (?3 >> state) & 1",
+      {selection.jobs.first, selection.jobs.last, selection.states, salt});
+}
+
+std::uint64_t Transitions::amend(const Selection& selection,
+                                 const std::function<std::uint64_t(std::uint64_t)>& amended) {
+  const JobRange jobs = selection.jobs;
+  std::vector<std::uint64_t> earlier;
+  for (auto rows = database_.query("SELECT DISTINCT coalesce(amendment, 0) FROM jobs "
+                                   "WHERE id BETWEEN ?1 AND ?2 AND (?3 >> state) & 1 AND slurm_order IS NULL",
+                                   {jobs.first, jobs.last, selection.states});
+       rows.next();)
+    earlier.push_back(rows.number<std::uint64_t>());
+  std::uint64_t count = 0;
+  for (const std::uint64_t id : earlier) {
+    count += database_.change(
+        "UPDATE jobs SET amendment = ?5 WHERE id BETWEEN ?1 AND ?2 AND (?3 >> state) & 1 AND "
+        "coalesce(amendment, 0) = ?4",
+        {jobs.first, jobs.last, selection.states, id, amended(id)});
   }
   return count;
 }

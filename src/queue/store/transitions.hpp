@@ -43,11 +43,17 @@ class Transitions {
   /// They become blocked, and are as if they had just been submitted.
   std::uint64_t begin_again(const Selection& selection);
   std::uint64_t change_request(const Selection& selection, const ActOnJobs& act);
+  /// For jobs of one submission. `amended` gives the amendment that is to follow the one that a job has.
+  std::uint64_t amend(const Selection& selection, const std::function<std::uint64_t(std::uint64_t)>& amended);
+  /// Moves jobs out of the lanes that they share with others, as they no longer ask for the same. Jobs that
+  /// get the same `salt` stay together.
+  void reshape(const Selection& selection, std::uint64_t salt);
   /// Also removes their events and attempts.
   std::uint64_t remove(const Selection& selection, std::int64_t ended_before_ms);
 
   /// The events since the last call.
   [[nodiscard]] std::vector<JobEvent> take_events() { return std::exchange(events_, {}); }
+  [[nodiscard]] const std::vector<JobEvent>& uncommitted_events() const { return events_; }
   [[nodiscard]] bool has_queued_jobs() const;
 
  private:

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/result.hpp"
 
-namespace berth::replay {
+namespace berth {
 
 /// The rows of a CSV text with LF line ends. Blank rows, and lines that start with `# `, are skipped.
 ///
@@ -46,5 +47,10 @@ class CsvReader {
 
 /// Quoted if it has to be, and never a formula to a spreadsheet.
 [[nodiscard]] std::string csv_cell(std::string_view text);
+/// An unknown figure is an empty cell.
+template <typename Number>
+[[nodiscard]] std::string csv_number(std::optional<Number> number) {
+  return number ? std::to_string(*number) : "";
+}
 
-}  // namespace berth::replay
+}  // namespace berth

@@ -1,11 +1,12 @@
-#include "programs/replay/csv.hpp"
+#include "base/csv.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/text.hpp"
 
-namespace berth::replay {
+namespace berth {
 namespace {
 
 std::string_view without_padding(std::string_view cell) {
@@ -84,9 +85,12 @@ Result<std::string_view> CsvReader::take_quoted() {
 }
 
 std::string csv_cell(std::string_view text) {
-  std::string cell = text.find_first_of("=+-@") == 0 ? "'" : "";
+  double number = 0;
+  const bool is_number =
+      std::from_chars(text.begin(), text.end(), number).ptr == text.end() && std::isfinite(number);
+  std::string cell = text.find_first_of("=+-@\t\r") == 0 && !is_number ? "'" : "";
   for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
-  return text.find_first_of("\",;\t\n") == std::string_view::npos ? cell : '"' + cell + '"';
+  return text.find_first_of("\",;\t\r\n") == std::string_view::npos ? cell : '"' + cell + '"';
 }
 
-}  // namespace berth::replay
+}  // namespace berth

@@ -5,7 +5,7 @@
 
 #include "base/result.hpp"
 
-namespace berth::replay {
+namespace berth {
 
 /// How one file writes numbers. `1,5` and `1,234.5` speak for themselves; `1,234` and `1.234` mean what the
 /// file's other numbers show them to mean.
@@ -24,4 +24,4 @@ class NumberStyle {
   bool saw_decimal_comma_ = false;
 };
 
-}  // namespace berth::replay
+}  // namespace berth

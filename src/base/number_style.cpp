@@ -1,10 +1,10 @@
-#include "programs/replay/numbers.hpp"
+#include "base/number_style.hpp"
 
 #include <algorithm>
 
 #include "base/text.hpp"
 
-namespace berth::replay {
+namespace berth {
 namespace {
 
 bool is_numeral(char letter) { return letter >= '0' && letter <= '9'; }
@@ -86,4 +86,4 @@ Result<std::string> NumberStyle::standard(std::string_view cell) const {
   return std::move(number.append(rest));
 }
 
-}  // namespace berth::replay
+}  // namespace berth

@@ -1,0 +1,78 @@
+#include "job/grid.hpp"
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+
+namespace berth {
+
+void Axis::add_row(const std::vector<std::string>& row) {
+  for (const std::string& value : row) values.append(value).push_back('\0');
+  ++rows;
+}
+
+void Axis::add_params(std::uint64_t row, Params& params) const {
+  const auto end_of = [&](size_t begin) { return std::min(values.find('\0', begin), values.size()); };
+  if (row_begins.empty()) {
+    for (size_t at = 0, cell = 0; at < values.size(); at = end_of(at) + 1) {
+      if (cell++ % names.size() == 0) row_begins.push_back(at);
+    }
+  }
+  size_t at = row_begins.at(row);
+  for (const std::string& name : names) {
+    params.push_back({name, values.substr(at, end_of(at) - at)});
+    at = end_of(at) + 1;
+  }
+}
+
+std::uint64_t Grid::count() const {
+  std::uint64_t product = 1;
+  for (const Axis& axis : axes) product = std::min(product * axis.rows, std::uint64_t{1} << 40U);
+  return product;
+}
+
+Params Grid::params_of(std::optional<std::int64_t> index) const {
+  Params params;
+  std::uint64_t stride = count();
+  for (const Axis& axis : axes) {
+    stride /= axis.rows;
+    axis.add_params(static_cast<std::uint64_t>(index.value_or(1) - 1) / stride % axis.rows, params);
+  }
+  return params;
+}
+
+std::uint64_t Grid::key_of(std::uint64_t sweeps_key, const Params& params) const {
+  if (size_by.empty()) return sweeps_key;
+  StableHash hash;
+  hash.add(std::to_string(sweeps_key));
+  for (const std::string& name : size_by)
+    hash.add(lowercase(name)).add(with_params('{' + name + '}', params));
+  return hash.value();
+}
+
+std::vector<std::string> member_arguments(std::vector<std::string> arguments, const Params& params,
+                                          std::optional<std::int64_t> index) {
+  if (index) fill_in(arguments, "{array_index}", std::to_string(*index));
+  if (!params.empty()) fill_in(arguments, params);
+  return arguments;
+}
+
+std::string member_output(const JobSpec& sweep, const Params& params, MemberPlace place) {
+  if (sweep.output.empty()) return "";
+  std::string pattern = sweep.output;
+  replace_all(pattern, "{job}", std::to_string(place.job));
+  if (place.index) replace_all(pattern, "{array_index}", std::to_string(*place.index));
+  const std::string path = with_params(pattern, params);
+  return path.starts_with('/') ? path : sweep.folder + '/' + path;
+}
+
+void make_member(JobSpec& spec, const Grid& grid, MemberPlace place) {
+  spec.params = grid.params_of(place.index);
+  spec.command.arguments = member_arguments(std::move(spec.command.arguments), spec.params, place.index);
+  spec.output = member_output(spec, spec.params, place);
+  spec.command_key = grid.key_of(spec.command_key, spec.params);
+  spec.request.name = printable(with_params(spec.request.name, spec.params), kMaxNameCharacters);
+  Terms& terms = spec.request.terms;
+  if (!grid.size_pattern.empty()) terms.resize(grid.size_of(spec.params).value_or(terms.size));
+}
+
+}  // namespace berth

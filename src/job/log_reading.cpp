@@ -1,0 +1,94 @@
+#include "job/log_reading.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.hpp"
+
+namespace berth {
+namespace {
+
+// In lower case.
+constexpr auto kOutOfMemoryMarks = std::to_array<std::string_view>({
+    "out of memory",              // PyTorch, CUDA, HIP, CuPy, llama.cpp
+    "memoryerror",                // Python, and torch.OutOfMemoryError
+    "out_of_memory",              // CUDA_ERROR_OUT_OF_MEMORY, RMM
+    "outofmemory",                // hipErrorOutOfMemory
+    "cudaerrormemoryallocation",  // the CUDA runtime
+    "_status_alloc_failed",       // cuBLAS, cuDNN, cuSOLVER
+    // Web APIs say RESOURCE_EXHAUSTED too, of a rate limit, so that word alone is not enough.
+    "xlaruntimeerror: resource_exhausted",  // JAX, as are the next two
+    "jaxruntimeerror: resource_exhausted", "resource_exhausted: failed to allocate",
+    "errors_impl.resourceexhaustederror",        // TensorFlow
+    "oom when allocating",                       // TensorFlow
+    "no available memory for the cache blocks",  // vLLM, as are the next three
+    "is less than desired gpu memory utilization", "larger than the available kv cache memory",
+    "that can be stored in kv cache",
+    "std::bad_alloc",             // C++
+    "cannot allocate memory",     // ENOMEM
+    "can't allocate memory",      // PyTorch on the host
+    "failed to allocate memory",  // ONNX Runtime
+});
+
+// Programs colour their errors, and redraw a progress bar after a carriage return.
+std::string as_last_shown(std::string_view line) {
+  line = line.substr(0, line.find_last_not_of('\r') + 1);
+  line.remove_prefix(line.rfind('\r') + 1);
+  std::string shown;
+  for (size_t at = 0; at < line.size(); ++at) {
+    if (!line.substr(at).starts_with("\x1b[")) {
+      shown += line[at];
+      continue;
+    }
+    at = std::min(line.find_first_not_of("0123456789;?", at + 2), line.size());
+  }
+  return shown;
+}
+
+// As in `KeyError: 'lr'`, `torch.OutOfMemoryError` or `[rank0]: RuntimeError: ...`.
+bool names_an_exception(std::string_view line) {
+  if (line.starts_with("[rank")) line.remove_prefix(line.find(' ') + 1);
+  const std::string_view word = line.substr(0, line.find_first_of(": "));
+  const bool has_form = line.size() == word.size() || line[word.size()] == ':';
+  // With this one, torchrun only says that a worker failed, after the worker has said why.
+  return has_form && (word.ends_with("Error") || word.ends_with("Exception")) &&
+         !word.ends_with("ChildFailedError");
+}
+
+bool sounds_like_an_error(std::string_view line) {
+  const std::string text = lowercase(line);
+  return std::ranges::any_of(std::array{"error:", "fatal", "panic", "not found", "no such file", "denied"},
+                             [&](const char* word) { return text.find(word) != std::string::npos; });
+}
+
+}  // namespace
+
+bool tells_of_out_of_memory(std::string_view output_tail) {
+  const std::string text = lowercase(output_tail);
+  return std::ranges::any_of(kOutOfMemoryMarks,
+                             [&](std::string_view mark) { return text.find(mark) != std::string::npos; });
+}
+
+std::string last_error_in(std::string_view output_tail) {
+  constexpr size_t kMaxCharacters = 200;
+  // An error further from the end than this was most likely handled.
+  constexpr size_t kLinesSearched = 60;
+  constexpr size_t kLinesSearchedForWords = 5;
+  std::vector<std::string> lines;
+  for (const std::string_view raw : split(output_tail, '\n')) {
+    std::string line = as_last_shown(raw);
+    if (!trim(line).empty() && !line.starts_with("berth: ")) lines.push_back(std::move(line));
+  }
+  if (lines.empty()) return "";
+  std::ranges::reverse(lines);
+  const auto among_last = [&](size_t count, auto matches) {
+    const auto end = lines.begin() + static_cast<std::ptrdiff_t>(std::min(count, lines.size()));
+    const auto found = std::find_if(lines.begin(), end, matches);
+    return found == end ? nullptr : &*found;
+  };
+  const std::string* best = among_last(kLinesSearched, names_an_exception);
+  if (best == nullptr) best = among_last(kLinesSearchedForWords, sounds_like_an_error);
+  return printable(trim(best != nullptr ? *best : lines[0]), kMaxCharacters);
+}
+
+}  // namespace berth

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+namespace berth {
+
+/// How much of the end of a failed job's output is worth searching.
+constexpr size_t kOutputTailBytes = 16U << 10U;
+
+/// Whether the end of a failed job's output holds an out-of-memory error of a known runtime.
+[[nodiscard]] bool tells_of_out_of_memory(std::string_view output_tail);
+/// The line that most likely says why the job failed, as printable text. Empty if the job wrote nothing.
+[[nodiscard]] std::string last_error_in(std::string_view output_tail);
+
+}  // namespace berth

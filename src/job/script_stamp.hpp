@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace berth {
+
+/// What a submitted job's script held when it was submitted. The job runs the file as it is at its start.
+struct ScriptStamp {
+  /// Empty if the command names no script.
+  std::string path;
+  std::uint64_t hash = 0;
+
+  /// `folder` must be the current one.
+  [[nodiscard]] static ScriptStamp of(const std::vector<std::string>& arguments, const std::string& folder);
+  [[nodiscard]] bool has_changed() const;
+  [[nodiscard]] std::string notice_of_change() const {
+    return path + " has changed since this job was submitted, and the job runs it as it is now";
+  }
+};
+
+}  // namespace berth

@@ -1,0 +1,180 @@
+#include "programs/berth/grid_options.hpp"
+
+#include <algorithm>
+
+#include "base/hash.hpp"
+#include "base/text.hpp"
+#include "programs/berth/job_choice.hpp"
+#include "programs/berth/job_views.hpp"
+#include "programs/berth/users_file.hpp"
+#include "queue/grid_text.hpp"
+
+namespace berth {
+
+GridOptions::GridOptions(Options& options, Submission& submission) : submission_(submission) {
+  options.option("param", "NAME=VALUES",
+                 "a job for each of a,b,c or 1..5, with the value as {NAME}; repeat it for a grid",
+                 [this](std::string_view text) {
+                   return parse_param(text).map([&](Axis axis) { grid_.axes.push_back(std::move(axis)); });
+                 });
+  options.option("param-file", "FILE", "a job for each row of a CSV, whose header names the parameters",
+                 [this](std::string_view text) {
+                   files_[grid_.axes.size()] = text;
+                   grid_.axes.emplace_back();
+                   return Result<>();
+                 });
+  options.option("size-by", "NAME", "with --vram auto: learn a size for each value of this parameter",
+                 [this](std::string_view text) {
+                   for (const std::string_view name : split(text, ','))
+                     grid_.size_by.emplace_back(trim(name));
+                   return Result<>();
+                 });
+  options.option("output", "FILE", "write the log there; it can have {job}, {array_index} and parameters",
+                 [this](std::string_view text) -> Result<> {
+                   submission_.output = text;
+                   if (!text.empty() && !text.ends_with('/')) return {};
+                   return fail(ErrorCode::invalid, "{} names no file; write it like logs/{{job}}.log",
+                               quote(text));
+                 });
+}
+
+std::vector<std::string> GridOptions::placeholders() const {
+  return placeholders_in(join(submission_.command.arguments, " ") + ' ' + submission_.request.name + ' ' +
+                         submission_.output + ' ' + grid_.size_pattern);
+}
+
+Result<> GridOptions::read_files(std::vector<std::string>& warnings) {
+  for (const auto& [place, file] : files_) {
+    const auto bytes = read_users_file(file, "a CSV file with a row for each job");
+    if (!bytes) return fail(bytes.error());
+    auto parsed = parse_param_file(*bytes, placeholders());
+    if (!parsed) return fail(ErrorCode::invalid, "{}: {}", source_name(file), parsed.error().message);
+    for (const std::string& note : parsed->notes)
+      warnings.push_back(formatted("{}: {}", source_name(file), note));
+    grid_.axes[place] = std::move(parsed->axis);
+  }
+  return {};
+}
+
+Result<> GridOptions::check_names(const RequestOptions& asked, std::vector<std::string>& warnings) const {
+  const Params first = grid_.params_of(1);
+  if (first.size() > kMaxParams)
+    return fail(ErrorCode::invalid, "there are over {} parameters; leave some out", kMaxParams);
+  std::vector<std::string> names;
+  std::map<std::string, std::string> by_variable;
+  for (const Param& param : first) {
+    const auto [other, is_new] = by_variable.emplace(param_variables({param})[0].name, param.name);
+    if (!is_new) {
+      return fail(ErrorCode::invalid,
+                  "the parameters {} and {} have one name; give all of its values at once, like lr=0.1,0.01",
+                  other->second, param.name);
+    }
+    names.push_back(param.name);
+  }
+  std::vector<std::string> needed = placeholders_in(grid_.size_pattern);
+  needed.insert(needed.end(), grid_.size_by.begin(), grid_.size_by.end());
+  for (const std::string& name : needed) {
+    if (find_param(first, name) == nullptr)
+      return fail(ErrorCode::invalid,
+                  "--vram or --size-by names {}, which is no parameter; declare it with --param",
+                  quote(name));
+  }
+  if (!grid_.size_by.empty() && !asked.is_auto())
+    return fail(ErrorCode::invalid, "--size-by says how sizes are learned; add --vram auto");
+  for (const std::string& name : placeholders()) {
+    const auto meant =
+        name.size() < 3 || find_param(first, name) != nullptr ? std::nullopt : closest(name, names);
+    if (meant)
+      warnings.push_back(formatted("{{{}}} is no parameter, and stays as it is; did you mean {{{}}}?",
+                                   printable(name), *meant));
+  }
+  return {};
+}
+
+Result<> GridOptions::find_largest_size() {
+  std::optional<Size> largest;
+  return for_each_index(submission_, [&](std::optional<std::int64_t> index) -> Result<> {
+    const Params params = grid_.params_of(index);
+    const Result<Size> size = grid_.size_of(params);
+    if (!size)
+      return fail(ErrorCode::invalid, "--vram, for {}: {}", printable(describe(params), 200),
+                  size.error().message);
+    // A share always fits, so the most bytes are what has to be checked.
+    const auto rank = [](Size any) { return std::pair(any.unit == Size::Unit::bytes, any.amount); };
+    if (!largest || rank(*size) > rank(*largest)) submission_.request.terms.size = *(largest = *size);
+    return {};
+  });
+}
+
+Result<> GridOptions::complete(const RequestOptions& asked, std::vector<std::string>& warnings) {
+  grid_.size_pattern = asked.size_pattern();
+  if (!grid_.empty() && (submission_.command.arguments.empty() || !submission_.array.empty())) {
+    return fail(ErrorCode::invalid, "{}",
+                submission_.array.empty() ? "parameters need a command to go into; write it after --"
+                                          : "--array and parameters are two ways to make a sweep; make the "
+                                            "index one, like --param seed=1..5");
+  }
+  if (auto read = read_files(warnings); !read) return read;
+  if (grid_.count() > kMaxJobsPerSubmission)
+    return fail(ErrorCode::invalid,
+                "the parameters make over 1,000,000 jobs; submit them in parts, or give each job more to do");
+  if (!grid_.empty()) submission_.array = {{1, 1, grid_.count()}};
+  return check_names(asked, warnings).and_then([&] {
+    return grid_.size_pattern.empty() ? Result<>() : find_largest_size();
+  });
+}
+
+Result<> GridOptions::check_outputs_differ() const {
+  const std::string& output = submission_.output;
+  if (output.empty() || output.starts_with("/dev/") || output.find("{job}") != std::string::npos) return {};
+  std::vector<std::uint64_t> paths;
+  std::ignore = for_each_index(submission_, [&](std::optional<std::int64_t> index) {
+    paths.push_back(StableHash().add(member_output(submission_, grid_.params_of(index), {0, index})).value());
+    return Result<>();
+  });
+  std::ranges::sort(paths);
+  if (std::ranges::adjacent_find(paths) == paths.end()) return {};
+  return fail(ErrorCode::invalid,
+              "--output {} is the same file for several jobs, which would overwrite it; put {{job}} in it",
+              quote(output));
+}
+
+Result<> for_each_index(const Submission& submission,
+                        const std::function<Result<>(std::optional<std::int64_t>)>& visit) {
+  if (submission.array.empty()) return visit(std::nullopt);
+  for (const IndexRun& run : submission.array) {
+    for (std::uint64_t place = 0; place < run.count; ++place) {
+      if (auto visited = visit(run.first + static_cast<std::int64_t>(place) * run.step); !visited)
+        return visited;
+    }
+  }
+  return {};
+}
+
+Result<> print_members(const Submit& submit) {
+  const Submission& sweep = submit.submission;
+  std::string_view lines = submit.lines;
+  Pages output;
+  return for_each_index(
+             sweep,
+             [&](std::optional<std::int64_t> index) {
+               const std::string_view line = lines.substr(0, lines.find('\n'));
+               lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+               const Params params = sweep.grid.params_of(index);
+               const std::string name = with_params(sweep.request.name, params);
+               const Size size =
+                   sweep.grid.size_pattern.empty() ? sweep.request.terms.size : *sweep.grid.size_of(params);
+               const std::string size_word = !sweep.needs_lease() ? "none"
+                                             : sweep.auto_size    ? "auto"
+                                             : size == Size()     ? "whole"
+                                                                  : format_size(size);
+               return output.add(
+                   formatted("{}\t{}\t{}\n",
+                             display_name(name, name == sweep.request.name ? index : std::nullopt), size_word,
+                             line.empty() ? for_a_reader(arguments_for(sweep, index, "")) : printable(line)));
+             })
+      .and_then([&] { return output.finish(); })
+      .map([&] { say(count_of_jobs(sweep.job_count()) + " would be queued"); });
+}
+
+}  // namespace berth

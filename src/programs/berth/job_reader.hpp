@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "protocol/status.hpp"
+#include "queue/client/runner_link.hpp"
+
+namespace berth {
+
+/// Reads rows from the runner, a page at a time, and adds what only the broker or the file system knows.
+class JobReader {
+ public:
+  using Visit = std::function<Result<>(Job&)>;
+
+  JobReader(RunnerLink& runner, const JobCount& count);
+
+  /// `tally` becomes the count at the very moment of the rows.
+  [[nodiscard]] Result<std::vector<Job>> overview(Tally& tally);
+  /// These two stop when `visit` fails.
+  [[nodiscard]] Result<> for_each_row(const ListJobs& wanted, const Visit& visit);
+  /// Calls `visit` once for each job of a row, with the row changed to describe that job alone.
+  [[nodiscard]] Result<> for_each_member(Job row, const Visit& visit);
+
+ private:
+  [[nodiscard]] Result<JobList> page(const ListJobs& wanted);
+  void add_live_figures(Job& job) const;
+  [[nodiscard]] Result<std::vector<std::string>> describe_members(JobId submission, JobRange jobs);
+
+  RunnerLink& runner_;
+  bool runner_is_current_;
+  std::map<JobId, LeaseStatus> leases_;
+  std::map<JobId, WaiterStatus> waiters_;
+  /// Whether each script has changed, by its path and its hash.
+  std::map<std::pair<std::string, std::uint64_t>, bool> scripts_;
+  JobId described_ = 0;
+  Submission sweep_;
+};
+
+}  // namespace berth

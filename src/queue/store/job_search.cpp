@@ -1,0 +1,114 @@
+#include "queue/store/job_search.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/text.hpp"
+
+namespace berth {
+namespace {
+
+std::optional<double> as_number(std::string_view text) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+// 1e-3 finds 0.001 too.
+bool is_same_value(std::string_view one, std::string_view other) {
+  return one == other || (as_number(one) && as_number(one) == as_number(other));
+}
+
+bool has_wanted_values(const Params& own, const Params& wanted) {
+  return std::ranges::all_of(wanted, [&](const Param& condition) {
+    const Param* param = find_param(own, condition.name);
+    return param != nullptr && std::ranges::any_of(wanted, [&](const Param& choice) {
+             return choice.name == condition.name && is_same_value(choice.value, param->value);
+           });
+  });
+}
+
+bool has_wanted_name(const std::string& name, const std::string& pattern) {
+  return pattern.empty() || name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+// Errors that differ only by their figures, such as a size or a step, have one cause.
+std::string without_figures(std::string text) {
+  std::erase_if(text, [](unsigned char letter) { return std::isdigit(letter) != 0 || letter == '.'; });
+  return text;
+}
+
+}  // namespace
+
+void JobSearch::select_members(const Submission& sweep, JobRange members, const SelectJobs& wanted,
+                               JobRanges& found) {
+  const bool needs_params = !wanted.name.empty() || !wanted.params.empty();
+  for (auto rows = database_.query("SELECT id, array_index FROM jobs WHERE id BETWEEN ? AND ? ORDER BY id",
+                                   {members.first, members.last});
+       rows.next();) {
+    const auto id = rows.number<JobId>();
+    const Params params = needs_params ? sweep.grid.params_of(rows.number_or_null<std::int64_t>()) : Params();
+    if (has_wanted_values(params, wanted.params) &&
+        has_wanted_name(with_params(sweep.request.name, params), wanted.name))
+      append_job(found, id);
+  }
+}
+
+Result<JobRanges> JobSearch::select(const SelectJobs& wanted) {
+  JobRanges found;
+  Params known;
+  for (const JobRange& range : wanted.jobs) {
+    for (const JobRange& members : submissions_.overlapping(range)) {
+      if (wanted.sweep && !members.contains(*wanted.sweep)) continue;
+      const auto sweep = submissions_.get(members.first);
+      for (Param& param : sweep->grid.params_of(1)) {
+        if (find_param(known, param.name) == nullptr) known.push_back(std::move(param));
+      }
+      select_members(*sweep, {std::max(range.first, members.first), std::min(range.last, members.last)},
+                     wanted, found);
+    }
+  }
+  for (const Param& condition : wanted.params) {
+    if (find_param(known, condition.name) == nullptr)
+      return fail(ErrorCode::invalid, "none of these jobs has a parameter {}; `berth jobs` shows theirs",
+                  quote(condition.name));
+  }
+  return found;
+}
+
+std::vector<ErrorGroup> JobSearch::group_errors(const JobRanges& jobs) {
+  constexpr size_t kMaxJobsRead = 10'000;
+  constexpr size_t kMaxGroups = 5;
+  constexpr size_t kMaxRangesShown = 6;
+  std::map<JobId, std::pair<std::string, std::string>> failures;
+  for (auto range = jobs.rbegin(); range != jobs.rend() && failures.size() < kMaxJobsRead; ++range) {
+    for (auto rows =
+             database_.query("SELECT id, reason, last_error, detail FROM jobs INDEXED BY jobs_by_state "
+                             "WHERE state = ? AND id BETWEEN ? AND ? ORDER BY id DESC",
+                             {JobState::failed, range->first, range->last});
+         failures.size() < kMaxJobsRead && rows.next();) {
+      auto& [key, error] = failures[rows.number<JobId>()];
+      const Reason reason = Reason::parse(rows.bytes());
+      const std::string last_error = rows.bytes();
+      error = last_error.empty() ? rows.bytes() : last_error;
+      key = last_error.empty() && (reason == Cause::exit || reason == Cause::signal) ? error
+                                                                                     : without_figures(error);
+    }
+  }
+  std::map<std::string, ErrorGroup> by_key;
+  for (const auto& [id, failure] : failures) {
+    ErrorGroup& group = by_key.try_emplace(failure.first, ErrorGroup{failure.second}).first->second;
+    ++group.count;
+    append_job(group.jobs, id);
+    group.jobs.resize(std::min(group.jobs.size(), kMaxRangesShown));
+  }
+  std::vector<ErrorGroup> groups;
+  for (auto& [key, group] : by_key) groups.push_back(std::move(group));
+  std::ranges::stable_sort(groups, std::greater{}, &ErrorGroup::count);
+  groups.resize(std::min(groups.size(), kMaxGroups));
+  return groups;
+}
+
+}  // namespace berth

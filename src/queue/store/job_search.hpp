@@ -1,0 +1,25 @@
+#pragma once
+
+#include "queue/messages.hpp"
+#include "queue/store/submissions.hpp"
+
+namespace berth {
+
+/// Finds stored jobs by what they are, and not by their numbers.
+class JobSearch {
+ public:
+  JobSearch(Database& database, Submissions& submissions) : database_(database), submissions_(submissions) {}
+
+  /// Fails if none of the jobs has a parameter that is asked for.
+  [[nodiscard]] Result<JobRanges> select(const SelectJobs& wanted);
+  /// It looks at the last 10,000 failed jobs.
+  [[nodiscard]] std::vector<ErrorGroup> group_errors(const JobRanges& jobs);
+
+ private:
+  void select_members(const Submission& sweep, JobRange members, const SelectJobs& wanted, JobRanges& found);
+
+  Database& database_;
+  Submissions& submissions_;
+};
+
+}  // namespace berth
