@@ -119,6 +119,20 @@ def large_sweep() -> Iterator[Row]:
             quietly(bench, BERTH, "runner", "stop")
 
 
+def large_grid() -> Iterator[Row]:
+    with fresh_queue() as bench, blocked(bench, "berth"):
+        with subprocess.Popen([f"{BERTH}-runner", "--foreground"], env=bench.env) as runner:
+            while not (bench.folder / "runner.sock").exists():
+                time.sleep(0.01)
+            seconds = quietly(bench, BERTH, "submit", "--param", "a=1..1000", "--param", "b=1..250", "--param", "c=1,2,3,4",
+                              "--name", "{a}-{b}", "--vram", "auto", "--size-by", "c", "--", "echo", "{a}", "{b}", "{c}")
+            mib = peak_rss_mib(runner.pid)
+            yield Row("a grid of 1,000,000 jobs submitted, and the runner's peak RSS", f"{seconds:.1f} s, {mib:.1f} MiB",
+                      seconds < 10 and mib < 50)
+            quietly(bench, BERTH, "cancel", "--all")
+            quietly(bench, BERTH, "runner", "stop")
+
+
 def costs_beside(queued: int) -> dict[str, float]:
     """Milliseconds for each operation, while that many jobs wait for a pool that is held."""
     with fresh_queue() as bench:
@@ -180,7 +194,7 @@ def killed_keepers() -> Iterator[Row]:
               f"{shares[0]:.1f}% + {shares[1]:.1f}% of a core", sum(shares) < 10)
 
 
-MEASURES: list[Callable[[], Iterator[Row]]] = [drain, one_submit, large_sweep, growth, killed_keepers]
+MEASURES: list[Callable[[], Iterator[Row]]] = [drain, one_submit, large_sweep, large_grid, growth, killed_keepers]
 
 if __name__ == "__main__":
     sys.exit(report(MEASURES))

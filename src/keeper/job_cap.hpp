@@ -35,6 +35,8 @@ class JobCap {
   [[nodiscard]] Bytes ceiling() const { return lease_.extras.max_bytes; }
   /// Lowers the cap and then the lease, unless that is not safe just now.
   void shrink_to(Bytes bytes);
+  /// Has the lease grown to that size, if it is smaller and the memory is free.
+  void ask_for(Bytes bytes) { callers_.push_back({Fd(), bytes}); }
   /// Call it once the job's last process is gone.
   void remove() const;
 

@@ -215,8 +215,8 @@ class Keeper {
       while (const auto message = tether_.poll(now)) on_message(*message, now);
     }
     if (cap_ && ready[3].revents != 0) cap_->take_calls();
-    if (cap_) cap_->advance(now);
     if (fitter_) fitter_->advance(now);
+    if (cap_) cap_->advance(now);
     if (trimmer_) trimmer_->advance(now);
     hooks_.advance(now);
     control_.advance(now);

@@ -11,6 +11,7 @@ using namespace std::chrono_literals;
 constexpr Bytes kNegligible = 32 * kMiB;
 // A job that has only made its context is probably still loading its data, but it may just be tiny.
 constexpr int kSettleTimesForAnEmptyJob = 120;
+constexpr double kSurgeWorthGrowingFor = 1.05;
 
 }  // namespace
 
@@ -36,7 +37,9 @@ void LeaseFitter::settle() {
   noted_ = static_cast<Bytes>(
       std::min(static_cast<double>(*settled_peak_) * surge, static_cast<double>(cap_.ceiling())));
   peaks_.note_recent(keys_, noted_, std::nullopt);
-  if (may_shrink_) cap_.shrink_to(std::min(with_small_margin(noted_), cap_.ceiling()));
+  const Bytes size = std::min(with_small_margin(noted_), cap_.ceiling());
+  if (may_shrink_) cap_.shrink_to(size);
+  if (surge > kSurgeWorthGrowingFor) cap_.ask_for(size);
 }
 
 void LeaseFitter::note_need(Bytes need) {
@@ -52,8 +55,13 @@ void LeaseFitter::note_need(Bytes need) {
 
 void LeaseFitter::note_end(bool has_succeeded, const Shortfall& shortfall) {
   // A job that failed for another reason may not have got as far as its peak.
-  const Bytes need = has_succeeded ? cap_.peak().value_or(0) : shortfall.refused_bytes.value_or(0);
-  if (need != 0 && need <= cap_.ceiling()) note_need(std::max(need, settled_peak_.value_or(0)));
+  Bytes need = has_succeeded ? cap_.peak().value_or(0) : shortfall.refused_bytes.value_or(0);
+  if (need == 0 || need > cap_.ceiling()) return;
+  // A spike comes in pieces, so the first refusal shows little of it, and each further wrong guess loses real
+  // work.
+  if (!has_succeeded && settled_peak_)
+    need = std::min(std::max(need, *settled_peak_ * 5 / 2), cap_.ceiling());
+  note_need(std::max(need, settled_peak_.value_or(0)));
 }
 
 }  // namespace berth

@@ -10,6 +10,7 @@ from submitted import Submitted, jobs, submit
 
 @pytest.fixture
 def card(berth):
+    berth.in_steps = command_for(berth, in_steps)
     return berth.with_gpus(24).configure('settle_time = "200ms"')
 
 
@@ -27,7 +28,7 @@ def in_steps():
 
 
 def auto(berth, *options, steps):
-    return submit(berth, "--cap", "--vram", "auto", *options, "--", *command_for(berth, in_steps), *steps)
+    return submit(berth, "--cap", "--vram", "auto", *options, "--", *berth.in_steps, *steps)
 
 
 def sizes(berth):
@@ -84,7 +85,7 @@ def test_after_a_late_spike_the_refused_run_again_and_the_rest_leave_room_for_it
 
 def test_what_is_learned_follows_recent_runs_down_and_can_be_forgotten(card):
     (card.folder / "size").write_text("16")
-    command = ["sh", "-c", 'exec "$@" $(cat size)', "sh", *command_for(card, in_steps)]
+    command = ["sh", "-c", 'exec "$@" $(cat size)', "sh", *card.in_steps]
 
     def next_size(*options):
         job = submit(card, "--at", "+1h", "--vram", "auto", *options, "--", *command)
@@ -102,7 +103,7 @@ def test_what_is_learned_follows_recent_runs_down_and_can_be_forgotten(card):
 
 def test_with_no_cap_a_size_is_learned_for_each_value_and_no_lease_shrinks(card):
     ids = submit(card, "--vram", "auto", "--size-by", "size", "--param", "seed=1..2", "--param", "size=2,10", "--",
-                 *command_for(card, in_steps), "{size}", "end{size}")
+                 *card.in_steps, "{size}", "end{size}")
     for size in (2, 10):
         until(lambda: any((lease["peak_bytes"] or 0) >= size * GIB for lease in card.status()["leases"]))
         assert stays(lambda: sizes(card) == [24])

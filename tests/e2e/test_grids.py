@@ -110,7 +110,7 @@ def test_commands_select_by_parameter_name_sweep_and_state(card):
     assert ids("--param", "lr=1e-2", "--param", "seed=1,3") == [7, 9, 10, 12] and ids("--name", "m-*", "1-6") == [4, 5, 6]
     assert ids("--sweep", "5") == list(range(1, 13)) and ids("--name", "none") == []
     assert "no job matches" in refusal(card("cancel", "--name", "none"), 125, "not_found")
-    assert "'rate'" in refusal(card("hold", "--param", "rate=1"), 125, "invalid")
+    assert '"rate"' in refusal(card("hold", "--param", "rate=1"), 125, "invalid")
     card.ok("hold", "--param", "model=m")
     card.ok("cancel", "--sweep", "1", "--state", "held", "--param", "seed=2")
     assert ids("--state", "cancelled") == [5, 11]

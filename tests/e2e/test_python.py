@@ -112,7 +112,7 @@ def test_refusals_are_typed(berth):
 
         lib = berth._native.lib
         assert {error.code: error.is_temporary for error in berth.BerthError.__subclasses__()} == {
-            lib.berth_code_name(code).decode(): bool(lib.berth_code_is_temporary(code)) for code in range(1, 16)}
+            lib.berth_code_name(code).decode(): bool(lib.berth_code_is_temporary(code)) for code in range(1, 17)}
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             berth.reserve("1G")

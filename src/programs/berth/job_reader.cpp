@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "client/broker_link.hpp"
 #include "programs/berth/job_choice.hpp"
 
@@ -95,6 +96,8 @@ Result<std::vector<std::string>> JobReader::describe_members(JobId submission, J
   if (described_ == submission && !sweep_.command.arguments.empty()) return {};
   return runner_.ask<Members>(DescribeMembers{jobs, described_ != submission}).map([&](Members members) {
     if (members.sweep) sweep_ = std::move(*members.sweep);
+    const std::string words = join(sweep_.command.arguments, " ");
+    has_own_commands_ = !sweep_.grid.empty() || words.empty() || words.find('{') != std::string::npos;
     described_ = submission;
     return std::move(members.lines);
   });
@@ -114,7 +117,7 @@ Result<> JobReader::for_each_member(Job row, const Visit& visit) {
       lines.resize(kMaxMembersDescribed);
     }
     row.ids = {id, id};
-    if (runner_is_current_) {
+    if (runner_is_current_ && (has_own_commands_ || place == 0)) {
       row.params = sweep_.grid.params_of(row.index);
       row.command = arguments_for(sweep_, row.index, lines[place % kMaxMembersDescribed]);
       if (row.has_own_name) row.name = with_params(sweep_.request.name, row.params);

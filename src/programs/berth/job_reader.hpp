@@ -34,6 +34,7 @@ class JobReader {
   std::map<std::pair<std::string, std::uint64_t>, bool> scripts_;
   JobId described_ = 0;
   Submission sweep_;
+  bool has_own_commands_ = false;
 };
 
 }  // namespace berth

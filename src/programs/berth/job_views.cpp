@@ -222,8 +222,8 @@ std::string error_groups_in_words(const std::vector<ErrorGroup>& groups) {
   return text;
 }
 
-std::string shared_json_fields(const Job& row, std::int64_t now_ms) {
-  return json_object([&](FieldWriter& field) {
+RowAsJson::RowAsJson(const Job& row, std::int64_t now_ms) {
+  shared_fields_ = json_object([&](FieldWriter& field) {
     field("state", row.state)("exit_code", row.exit_code)("peak_bytes", row.peak_bytes)("bytes",
                                                                                         bytes_asked(row));
     field("gpus", row.gpus)("ram_bytes", row.ram_bytes)("size_from", size_word(row));
@@ -238,13 +238,23 @@ std::string shared_json_fields(const Job& row, std::int64_t now_ms) {
   });
 }
 
-std::string job_as_json(const Job& job, std::string_view shared_fields) {
-  std::string object = json_object([&](FieldWriter& field) {
-    field("id", job.ids.first)("index", job.index)("name", job.name)("params", ParamsObject{job.params});
-    field("command", job.command)("start_eta_ms", start_eta_ms(job))("eta_ms", end_eta_ms(job));
-  });
-  object.back() = ',';
-  return object.append(shared_fields.substr(1));
+std::string_view RowAsJson::of_member(const Job& job) {
+  if (own_fields_.empty() || !job.params.empty() || job.command != command_) {
+    command_ = job.command;
+    own_fields_ = json_object([&](FieldWriter& field) {
+      field("name", job.name)("params", ParamsObject{job.params})("command", job.command);
+    });
+    own_fields_.front() = own_fields_.back() = ',';
+  }
+  const auto add = [&](std::string_view key, std::optional<std::int64_t> number) {
+    object_.append(key).append(number ? std::to_string(*number) : "null");
+  };
+  object_.clear();
+  add(R"({"id":)", static_cast<std::int64_t>(job.ids.first));
+  add(R"(,"index":)", job.index);
+  add(R"(,"start_eta_ms":)", start_eta_ms(job));
+  add(R"(,"eta_ms":)", end_eta_ms(job));
+  return object_.append(own_fields_).append(shared_fields_, 1);
 }
 
 std::string csv_header_of_jobs(const Params& columns) {

@@ -11,9 +11,21 @@ namespace berth {
                                      const Display& display);
 [[nodiscard]] std::string job_in_full(const Job& job, const JobDetails& details, std::int64_t now_ms);
 [[nodiscard]] std::string error_groups_in_words(const std::vector<ErrorGroup>& groups);
-/// A sweep can have a million jobs, so what those of one row share is encoded once.
-[[nodiscard]] std::string shared_json_fields(const Job& row, std::int64_t now_ms);
-[[nodiscard]] std::string job_as_json(const Job& job, std::string_view shared_fields);
+/// Writes the jobs of one row as JSON objects. A row can have a million jobs, so what they share is encoded
+/// once.
+class RowAsJson {
+ public:
+  RowAsJson(const Job& row, std::int64_t now_ms);
+  /// The result is valid until the next call.
+  [[nodiscard]] std::string_view of_member(const Job& job);
+
+ private:
+  std::string shared_fields_;
+  /// The fields that often differ, and the command for which they were last encoded.
+  std::string own_fields_;
+  std::vector<std::string> command_;
+  std::string object_;
+};
 /// `columns` has the names of the parameters.
 [[nodiscard]] std::string csv_header_of_jobs(const Params& columns);
 [[nodiscard]] std::string job_as_csv(const Job& job, const Params& columns, std::int64_t now_ms);

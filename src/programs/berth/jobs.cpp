@@ -20,10 +20,10 @@ Result<> print_json(JobReader& reader, const ListJobs& wanted, std::int64_t now_
   Pages output;
   std::string_view separator = "[";
   const auto write_row = [&](Job& row) {
-    const std::string shared = shared_json_fields(row, now_ms);
+    RowAsJson json(row, now_ms);
     return reader.for_each_member(std::move(row), [&](const Job& job) {
       return output.add(std::exchange(separator, ",\n")).and_then([&] {
-        return output.add(job_as_json(job, shared));
+        return output.add(json.of_member(job));
       });
     });
   };
