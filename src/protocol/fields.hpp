@@ -122,6 +122,8 @@ void fields(auto& field, DeviceStatus& device) {
   field("charged_bytes", device.charged_bytes)("used_bytes", device.used_bytes);
   field("foreign_bytes", device.foreign_bytes)("available_bytes", device.available_bytes);
   field("pressure", device.pressure)("foreign", device.foreign)("compute_mode", device.compute_mode);
+  field("load_percent", device.load_percent)("kept_for", LeaseName{device.kept_for});
+  field("drained_by", device.drained_by);
 }
 void fields(auto& field, LeaseStatus& lease) {
   field("id", LeaseName{lease.id})("name", lease.name)("uid", lease.uid)("pid", lease.pid);
@@ -135,6 +137,7 @@ void fields(auto& field, LeaseStatus& lease) {
   field("queue", lease.queue)("peak_is_partial", lease.peak_is_partial)("overdue", lease.is_overdue);
   field("cap", lease.cap)("max_bytes", lease.max_bytes)("cap_refusals", lease.cap_refusals);
   field("preemptible", lease.preemptible)("preempted", lease.is_preempted)("eta_ms", lease.ends_in);
+  field("load_percent", lease.load_percent)("idle_ms", lease.idle_for)("idle", lease.is_idle);
 }
 void fields(auto& field, WaiterStatus& waiter) {
   field("id", LeaseName{waiter.id})("name", waiter.name)("uid", waiter.uid)("pid", waiter.pid);
@@ -142,6 +145,7 @@ void fields(auto& field, WaiterStatus& waiter) {
   field("parent", LeaseName{waiter.parent})("reason", waiter.reason)("detail", waiter.detail);
   field("waited_ms", waiter.waited)("job", waiter.job)("ram_bytes", waiter.ram_bytes)("queue", waiter.queue);
   field("preemptible", waiter.preemptible)("starts_in_ms", waiter.starts_in)("eta_ms", waiter.ends_in);
+  field("place", waiter.place);
 }
 template <OneOf<BookingRecord, BookingStatus> Booking>
 void fields(auto& field, Booking& booking) {
@@ -161,7 +165,7 @@ void fields(auto& field, Status& status) {
   field("notices", status.notices)("waiting_count", status.waiting_count)("backlog", status.backlog);
   field("counters", status.counters)("pressure_warning", status.pressure_warning);
   field("pressure_critical", status.pressure_critical)("ram", status.ram)("driver_ok", status.driver_ok);
-  field("config_ok", status.config_ok)("bookings", status.bookings);
+  field("config_ok", status.config_ok)("bookings", status.bookings)("submitted", status.submitted);
 }
 void fields(auto& field, Acquire& acquire) {
   field("token", acquire.token)("holder", acquire.holder)("name", acquire.name);
@@ -178,11 +182,11 @@ void fields(auto& field, Acquire& acquire) {
                                                                                 acquire.takes_leftovers);
   field("shrinks", acquire.shrinks);
 }
-template <OneOf<Accept, Query, Lingering, Finish, Offer, Attached, Released, Ready, Preempt> Message>
+template <OneOf<Accept, Query, Lingering, Offer, Attached, Released, Ready, Preempt> Message>
 void fields(auto& field, Message& message) {
   field("id", LeaseName{message.id});
 }
-template <OneOf<Ping, Watch, GetGate, StartFeed, Done, Stopping, Unknown> Message>
+template <OneOf<Ping, Watch, GetGate, GetDay, StartFeed, Done, Stopping, Unknown> Message>
 void fields(auto& /*field*/, Message& /*message*/) {}
 void fields(auto& field, Started& started) {
   field("id", LeaseName{started.id})("keeper", started.keeper)("command", started.command);
@@ -249,7 +253,15 @@ void fields(auto& field, Reclaimed& lease) {
   field("id", LeaseName{lease.id})("name", lease.name)("uid", lease.uid)("bytes", lease.bytes);
   field("reason", lease.reason)("time_ms", lease.time_ms);
 }
-void fields(auto& field, UserBacklog& backlog) { field("uid", backlog.uid)("jobs", backlog.jobs); }
+void fields(auto& field, UserBacklog& backlog) {
+  field("uid", backlog.uid)("jobs", backlog.jobs)("held", backlog.held);
+}
+void fields(auto& field, QueuedWork& work) {
+  field("uid", work.uid)("queue", work.queue)("first_job", work.first_job)("last_job", work.last_job);
+  field("name", work.name)("bytes", work.bytes)("gpus", work.gpus)("running", work.running);
+  field("queued", work.queued)("held", work.held)("succeeded", work.succeeded)("failed", work.failed);
+  field("cancelled", work.cancelled)("detail", work.detail);
+}
 void fields(auto& field, RefusalCount& refusals) { field("code", refusals.code)("count", refusals.count); }
 void fields(auto& field, WaitBucket& bucket) { field("le_s", bucket.le_s)("count", bucket.count); }
 void fields(auto& field, Counters& counters) {
@@ -262,17 +274,41 @@ void fields(auto& field, EndedLease& lease) {
   field("devices", lease.devices)("bytes", lease.bytes)("exclusive", lease.exclusive);
   field("priority", lease.priority)("time_limit_ms", lease.time_limit)("arrived_ms", lease.arrived_ms);
   field("started_ms", lease.started_ms)("ended_ms", lease.ended_ms)("peak_bytes", lease.peak_bytes);
-  field("overrun", lease.overrun)("is_partial", lease.is_partial);
+  field("overrun", lease.overrun)("is_partial", lease.is_partial)("outcome", lease.outcome);
+  field("exit_code", lease.exit_code)("overrun_cause", lease.overrun_cause);
+  field("used_byte_seconds", lease.used_byte_seconds)("use_over_time", lease.use_over_time);
+}
+void fields(auto& field, UsageRow& row) {
+  field("key", row.key)("uid", row.uid)("jobs", row.jobs)("failed", row.failed);
+  field("reserved_byte_seconds", row.reserved_byte_seconds)("used_byte_seconds", row.used_byte_seconds);
+  field("unmeasured_byte_seconds", row.unmeasured_byte_seconds)("wait_s", row.wait_s);
+}
+void fields(auto& field, DayPoint& point) {
+  field("device", point.device)("time_ms", point.time_ms)("used_bytes", point.used_bytes);
+  field("unused_bytes", point.unused_bytes)("foreign_bytes", point.foreign_bytes);
+  field("marks", point.marks)("cause", point.cause);
+}
+void fields(auto& field, GetUsageSums& request) {
+  field("by", request.by)("since_ms", request.since_ms)("day_starts_ms", request.day_starts_ms);
+}
+void fields(auto& field, UsageSums& sums) { field("rows", sums.rows); }
+void fields(auto& field, DayReply& reply) { field("points", reply.points); }
+void fields(auto& field, Finish& finish) {
+  field("id", LeaseName{finish.id})("outcome", finish.outcome)("exit_code", finish.exit_code);
 }
 void fields(auto& field, GetStatus& request) { field("max_waiting", request.max_waiting); }
-void fields(auto& field, GetHistory& request) { field("limit", request.limit); }
-void fields(auto& field, Backlog& backlog) { field("jobs", backlog.jobs)("ready", backlog.ready); }
+void fields(auto& field, GetHistory& request) {
+  field("limit", request.limit)("since_ms", request.since_ms)("uid", request.uid);
+}
+void fields(auto& field, Backlog& backlog) {
+  field("jobs", backlog.jobs)("ready", backlog.ready)("held", backlog.held)("work", backlog.work);
+}
 void fields(auto& field, Release& release) { field("id", LeaseName{release.id})("force", release.force); }
 void fields(auto& field, Change& change) { field("id", LeaseName{change.id})("priority", change.priority); }
 void fields(auto& field, Usage& usage) {
   field("id", LeaseName{usage.id})("peak_bytes", usage.peak_bytes)("overrun", usage.overrun);
   field("ram_peak_bytes", usage.ram_peak_bytes)("peak_is_partial", usage.peak_is_partial);
-  field("taken_by", usage.taken_by);
+  field("taken_by", usage.taken_by)("shared", usage.shared);
 }
 void fields(auto& field, GetUsage& request) {
   field("id", LeaseName{request.id})("has_failed", request.has_failed);

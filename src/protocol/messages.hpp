@@ -99,6 +99,9 @@ struct Lingering {
 struct Finish {
   static constexpr std::string_view kOp = "finish";
   LeaseId id = 0;
+  /// From a job's keeper, for the history.
+  LeaseOutcome outcome = LeaseOutcome::unknown;
+  std::optional<int> exit_code;
 };
 /// A holder is back after a lost connection.
 struct Attach {
@@ -149,6 +152,22 @@ struct CapReport {
 struct GetHistory {
   static constexpr std::string_view kOp = "history";
   std::uint32_t limit = kMaxHistory;
+  /// It asks only for leases that ended at this time or later, since 1970.
+  std::int64_t since_ms = 0;
+  std::optional<Uid> uid;
+};
+/// Asks for the sums over the history and the leases that are held now. The answer is UsageSums.
+struct GetUsageSums {
+  static constexpr std::string_view kOp = "usage_sums";
+  UsageKey by = UsageKey::user;
+  /// Since 1970.
+  std::int64_t since_ms = 0;
+  /// For the rows by day: when each of the asker's local days begins, in order, since 1970.
+  std::vector<std::int64_t> day_starts_ms;
+};
+/// Asks for the last 24 hours of every device. The answer is DayReply.
+struct GetDay {
+  static constexpr std::string_view kOp = "day";
 };
 /// How many more submitted jobs this connection holds than it has asked for. Not answered.
 struct Backlog {
@@ -156,6 +175,10 @@ struct Backlog {
   std::uint64_t jobs = 0;
   /// Those of them that wait for no other job.
   std::uint64_t ready = 0;
+  /// Jobs that `berth hold` keeps back.
+  std::uint64_t held = 0;
+  /// If it is set, it replaces what this connection said before. Each uid is the kernel's to say.
+  std::optional<std::vector<QueuedWork>> work;
 };
 /// Gives a waiter another priority. It keeps its age.
 struct Change {
@@ -242,10 +265,10 @@ struct Book {
   bool is_maintenance = false;
 };
 
-using ClientMessage =
-    std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew, Cancel,
-                 GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed, Ready, CanFree, Freed,
-                 Withdraw, GetUsage, GetHistory, Backlog, Change, CapReport, Preempt, StandIn, SetGate, Book>;
+using ClientMessage = std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew,
+                                   Cancel, GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed,
+                                   Ready, CanFree, Freed, Withdraw, GetUsage, GetHistory, Backlog, Change,
+                                   CapReport, Preempt, StandIn, SetGate, Book, GetUsageSums, GetDay>;
 
 // From the broker.
 
@@ -385,6 +408,8 @@ struct Usage {
   bool peak_is_partial = false;
   /// For a person: who has lately used memory that this lease had reserved. Empty if nobody has.
   std::string taken_by;
+  /// At some time another lease or a foreign compute process was on one of its devices.
+  std::optional<bool> shared;
 };
 /// To the keeper of a capped job: these processes of the job have begun to use a device.
 struct CheckCap {
@@ -396,6 +421,16 @@ struct HistoryReply {
   static constexpr std::string_view kOp = "history";
   /// The newest, oldest first.
   std::vector<EndedLease> leases;
+};
+struct UsageSums {
+  static constexpr std::string_view kOp = "usage_sums";
+  /// Days are in order. Of other rows, the one that reserved most comes first.
+  std::vector<UsageRow> rows;
+};
+struct DayReply {
+  static constexpr std::string_view kOp = "day";
+  /// The oldest comes first.
+  std::vector<DayPoint> points;
 };
 struct Pong {
   static constexpr std::string_view kOp = "pong";
@@ -434,8 +469,9 @@ struct Unknown {
   static constexpr std::string_view kOp = "unknown";
 };
 
-using BrokerMessage = std::variant<Granted, Waiting, Offer, Refused, Done, Attached, Terminate, Released,
-                                   Stopping, Cancelled, StatusReply, Pong, Notice, Demand, EventReport,
-                                   GateReply, FeedAccepted, Usage, HistoryReply, CheckCap, Booked, Unknown>;
+using BrokerMessage =
+    std::variant<Granted, Waiting, Offer, Refused, Done, Attached, Terminate, Released, Stopping, Cancelled,
+                 StatusReply, Pong, Notice, Demand, EventReport, GateReply, FeedAccepted, Usage, HistoryReply,
+                 CheckCap, Booked, UsageSums, DayReply, Unknown>;
 
 }  // namespace berth

@@ -37,6 +37,11 @@ struct DeviceStatus {
   std::optional<Pressure> pressure;
   std::vector<ForeignHolder> foreign;
   std::optional<ComputeMode> compute_mode;
+  /// How busy it is, from 0 to 100.
+  std::optional<std::uint32_t> load_percent;
+  /// The waiting request that it is kept for, or zero.
+  LeaseId kept_for = 0;
+  std::optional<Uid> drained_by;
 };
 
 enum class LeaseState : std::uint8_t {
@@ -96,6 +101,12 @@ struct LeaseStatus {
   bool is_preempted = false;
   /// An estimate, or kForever where there is none.
   Duration ends_in = kForever;
+  /// How busy it keeps the device that it uses most, from 0 to 100.
+  std::optional<std::uint32_t> load_percent;
+  /// For how long it is known to have held no memory, or to have had no load.
+  std::optional<Duration> idle_for;
+  /// That is longer than idle_after.
+  bool is_idle = false;
 };
 
 struct WaiterStatus {
@@ -117,6 +128,8 @@ struct WaiterStatus {
   /// Estimates, or kForever where there is none.
   Duration starts_in = kForever;
   Duration ends_in = kForever;
+  /// From 1, as the waiter itself is told it.
+  std::uint32_t place = 0;
 };
 
 struct BookingStatus {
@@ -176,6 +189,32 @@ struct Reclaimed {
 struct UserBacklog {
   Uid uid = 0;
   std::uint64_t jobs = 0;
+  /// Jobs that `berth hold` keeps back. They are not among `jobs`.
+  std::uint64_t held = 0;
+};
+
+/// A submitted job that has not ended, or a sweep that has such jobs.
+struct QueuedWork {
+  Uid uid = 0;
+  std::uint32_t queue = 0;
+  std::uint64_t first_job = 0;
+  std::uint64_t last_job = 0;
+  std::string name;
+  /// On each device. It is empty for a whole GPU, and for a size that is not yet known.
+  std::optional<Bytes> bytes;
+  std::uint32_t gpus = 1;
+  /// How many of its jobs are in each state. `queued` includes those that are listed as waiters, and `failed`
+  /// those that were lost.
+  std::uint64_t running = 0;
+  std::uint64_t queued = 0;
+  std::uint64_t held = 0;
+  std::uint64_t succeeded = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t cancelled = 0;
+  /// For a person: what besides memory keeps its jobs from starting. It is empty if nothing does.
+  std::string detail;
+
+  bool operator==(const QueuedWork&) const = default;
 };
 
 struct RefusalCount {
@@ -201,6 +240,13 @@ struct Counters {
   double wait_sum_s = 0;
 };
 
+/// How the job of a lease ended. The history stores it by number, so it is only ever added to.
+enum class LeaseOutcome : std::uint8_t { unknown, succeeded, failed, cancelled, time_limit, preempted };
+constexpr auto names_of(LeaseOutcome /*outcome*/) {
+  return names("unknown", "succeeded", "failed", "cancelled", "time_limit", "preempted");
+}
+constexpr LeaseOutcome if_unknown(LeaseOutcome /*outcome*/) { return LeaseOutcome::unknown; }
+
 /// A lease in the history.
 struct EndedLease {
   LeaseId id = 0;
@@ -221,6 +267,52 @@ struct EndedLease {
   bool overrun = false;
   /// No broker watched all of it, so its peak may have been higher and its end later.
   bool is_partial = false;
+  LeaseOutcome outcome = LeaseOutcome::unknown;
+  std::optional<int> exit_code;
+  /// For a person: what it used that it had not reserved. It is empty unless there was an overrun.
+  std::string overrun_cause;
+  /// Its use of all its devices, summed over time. It is empty if its use was never measured.
+  std::optional<double> used_byte_seconds;
+  /// The most that it used on any one device, in each of up to 32 equal parts of its life.
+  std::vector<Bytes> use_over_time;
+};
+
+enum class UsageKey : std::uint8_t { user, name, device, day };
+constexpr auto names_of(UsageKey /*key*/) { return names("user", "name", "device", "day"); }
+
+/// The sums over the leases of one user, name, device or day.
+struct UsageRow {
+  std::string key;
+  /// It is set where the rows are by user.
+  std::optional<Uid> uid;
+  std::uint64_t jobs = 0;
+  std::uint64_t failed = 0;
+  double reserved_byte_seconds = 0;
+  double used_byte_seconds = 0;
+  /// The part of `reserved_byte_seconds` that is from leases whose use was never measured.
+  double unmeasured_byte_seconds = 0;
+  double wait_s = 0;
+};
+
+/// The record keeps a day of each device, in steps of this length.
+constexpr std::chrono::minutes kDayStep{4};
+
+/// One device during one step. A step in which no broker read the device has no point.
+struct DayPoint {
+  /// Bits of `marks`. The page's script has the same numbers.
+  enum Mark : std::uint8_t { gate_closed = 1, fenced = 2, drained = 4, unreachable = 8, fault = 16 };
+
+  std::string device;
+  /// The start of the step, since 1970.
+  std::int64_t time_ms = 0;
+  /// These three are from the moment at which most was in use. They are empty if it never answered.
+  std::optional<Bytes> used_bytes;
+  std::optional<Bytes> unused_bytes;
+  std::optional<Bytes> foreign_bytes;
+  /// All that applied at any time during the step.
+  std::uint32_t marks = 0;
+  /// For a person: the last fault of the step, or else why the device was out of service.
+  std::string cause;
 };
 
 struct Status {
@@ -244,6 +336,7 @@ struct Status {
   std::optional<DeviceStatus> ram;
   /// The earliest comes first.
   std::vector<BookingStatus> bookings;
+  std::vector<QueuedWork> submitted;
 };
 
 }  // namespace berth

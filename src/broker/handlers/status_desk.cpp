@@ -67,6 +67,14 @@ Result<> StatusDesk::handle(const Client& client, const GetHistory& request, Tim
   return {};
 }
 
+Result<> StatusDesk::handle(const Client& /*client*/, const GetUsageSums& /*request*/, Time /*now*/) {
+  return fail(ErrorCode::invalid, "this broker keeps no sums of usage");
+}
+
+Result<> StatusDesk::handle(const Client& /*client*/, const GetDay& /*request*/, Time /*now*/) {
+  return fail(ErrorCode::invalid, "this broker keeps no record of the day");
+}
+
 // The files are megabytes long, so a thread reads them, for one client at a time.
 void StatusDesk::read_next_history() {
   std::erase_if(history_wanted_, [&](const auto& wanted) { return !server_.is_connected(wanted.first); });

@@ -14,6 +14,8 @@ class StatusDesk {
 
   Result<> handle(const Client& client, const GetStatus& request, Time now);
   Result<> handle(const Client& client, const GetHistory& request, Time now);
+  Result<> handle(const Client& client, const GetUsageSums& request, Time now);
+  Result<> handle(const Client& client, const GetDay& request, Time now);
   Result<> handle(const Client& client, const GetUsage& request, Time now);
   Result<> handle(const Client& client, const Ping& ping, Time now);
   Result<> handle(const Client& client, const Backlog& backlog, Time now);
