@@ -19,7 +19,8 @@ def steps():
             yield block.strip(), ""
         else:
             for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
-                command, _, shown = step.partition("\n")
+                # A command goes on after a line that ends in a backslash.
+                command, shown = re.split(r"(?<!\\)\n", step, maxsplit=1)
                 yield command, shown
 
 
@@ -28,6 +29,7 @@ def without_what_varies(text):
     text = re.sub(r"^(L\d+ +\w+) +\S+(?: +\d+(?= ))?", r"\1 USER", text, flags=re.MULTILINE)
     text = re.sub(r"\b([\d.]+(ms|[hms]))+\b", "TIME", text)
     text = re.sub(r"(?<=00M)( +([\d.]+[KMG]( \(\d+%\))?|[-?]))+", " MEASURED", text)
+    text = re.sub(r"\d+M +(learned|measuring) +([\d.]+[KMG] \(\d+%\)|-)", "AUTO", text)
     # Sorted, because jobs in the background print in no fixed order with the command in the foreground.
     return sorted(" ".join(line.split()) for line in text.splitlines())
 
