@@ -53,7 +53,7 @@ berth_part(client berth_protocol)
 berth_part(job berth_client)
 berth_part(keeper berth_job berth_config)
 berth_part(broker berth_config berth_devices berth_job berth_os_sqlite
-           MORE_FOLDERS broker/handlers broker/leases broker/waiting broker/sampling broker/guards)
+           MORE_FOLDERS broker/handlers broker/leases broker/record broker/waiting broker/sampling broker/guards)
 berth_part(slurm berth_keeper)
 berth_part(queue berth_keeper berth_config MORE_FOLDERS queue/client)
 berth_part(queue/store berth_queue berth_slurm berth_os_sqlite)

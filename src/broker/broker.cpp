@@ -36,7 +36,7 @@ void Broker::on_client_closed(ClientId client) {
   parts_.leases.on_client_closed(client);
   parts_.events.on_client_closed(client);
   parts_.gate.on_client_closed(client);
-  parts_.reporter.on_client_closed(client);
+  parts_.submitted.on_client_closed(client);
   admissions_.on_client_closed(client);
 }
 
@@ -53,6 +53,8 @@ void Broker::on_message(const Client& client, ClientMessage message) {
       return guard_handler_.handle(client, content, now);
     } else if constexpr (requires { desk_.handle(client, content, now); }) {
       return desk_.handle(client, content, now);
+    } else if constexpr (requires { history_desk_.handle(client, content, now); }) {
+      return history_desk_.handle(client, content, now);
     } else {
       return handle(client, content, now);
     }
@@ -98,7 +100,7 @@ void Broker::run() {
     if (is_displaced_) break;
     if (parts_.server.flush(now)) parts_.has_news = true;
     // After the answers, which must not wait for it.
-    if (!parts_.store_problem.empty() || !parts_.leases.has_unerased()) parts_.history.flush();
+    if (!parts_.store_problem.empty() || !parts_.leases.has_unerased()) parts_.history.advance(now);
     if (!running_) break;
     parts_.loop.run_once(std::exchange(parts_.has_news, false) ? now : next_deadline(now));
   }
@@ -110,7 +112,7 @@ void Broker::run() {
     if (!saved) log_line(saved.error().message);
   }
   parts_.leases.close(monotonic_now());
-  parts_.history.flush();
+  parts_.history.close();
 }
 
 void Broker::turn(Time now) {
@@ -147,6 +149,7 @@ Time Broker::next_deadline(Time now) const {
                    parts_.room.next_deadline(now), parts_.scheduler.next_deadline(now),
                    parts_.bookings.next_deadline(now), parts_.on_demand.next_deadline(now),
                    parts_.server.next_deadline(), desk_.next_deadline(), own_files_.next_refresh(),
+                   parts_.leases.has_unerased() ? kNever : parts_.history.next_deadline(),
                    ends_when_idle_ && idle_since_ != kNever ? idle_since_ + kIdleExit : kNever});
 }
 

@@ -2,6 +2,7 @@
 
 #include "broker/handlers/admissions.hpp"
 #include "broker/handlers/guard_handler.hpp"
+#include "broker/handlers/history_desk.hpp"
 #include "broker/handlers/lease_handler.hpp"
 #include "os/own_files.hpp"
 
@@ -30,6 +31,7 @@ class Broker {
   BrokerParts parts_;
   Access access_{parts_};
   StatusDesk desk_{parts_};
+  HistoryDesk history_desk_{parts_};
   Announcer announcer_{parts_, desk_};
   Admissions admissions_{parts_, access_, desk_, announcer_};
   LeaseHandler lease_handler_{parts_, access_, announcer_};

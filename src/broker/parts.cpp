@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "broker/guards/blame.hpp"
 #include "broker/leases/findings.hpp"
+#include "broker/record/ended_lease.hpp"
 #include "broker/waiting/start_watch.hpp"
 #include "os/log.hpp"
 
@@ -32,7 +33,10 @@ BrokerParts::BrokerParts(BrokerSetup setup, const Hooks& hooks)
       on_demand(config, devices, leases, room, server, events, gate),
       preemptions(config, leases, server, events, counters),
       bookings(config, devices, leases, events, std::move(setup.stored.bookings)),
-      reporter(devices, leases, room, pressure, gate, bookings) {
+      idling(config, devices, leases, room, server, events),
+      neighbours(config, devices, leases, events),
+      submitted(leases, room),
+      reporter(devices, leases, room, pressure, gate, bookings, health, idling, submitted) {
   scheduler.set_unloading(on_demand.for_scheduler());
   scheduler.set_quotas(config.quotas);
   connect_parts();
@@ -51,22 +55,48 @@ BrokerParts::BrokerParts(BrokerSetup setup, const Hooks& hooks)
   recovery.emplace(leases, paths.socket, setup.stored, monotonic_now());
 }
 
+void BrokerParts::on_release(const Holding& holding) {
+  room.on_lease_ended(holding);
+  on_demand.on_ended(holding.record.id);
+  const Time now = monotonic_now();
+  neighbours.note_company_of(holding);
+  if (auto ended = as_ended(holding, now)) {
+    counters.note_outcome(ended->uid, ended->outcome);
+    history.add(std::move(*ended), now);
+  }
+  if (!events.has_listeners()) return;
+  const std::string age = format_duration(now - holding.record.started);
+  Event event = lease_event(EventKind::released, holding.record,
+                            formatted("was released after {}{}", age,
+                                      holding.peak ? ", with a peak of " + format_bytes(*holding.peak) : ""));
+  event.used_bytes = holding.peak;
+  event.budget_bytes = holding.record.devices.at(0).bytes;
+  events.publish(std::move(event));
+}
+
+void BrokerParts::on_fault(const Fault& fault) {
+  health.on_fault(fault);
+  const Time now = monotonic_now();
+  for (DeviceSlot slot = 0; slot < devices.size(); ++slot) {
+    const DeviceInfo& info = devices[slot].info;
+    if (fault.devices.empty() ? is_nvidia(info.kind) : std::ranges::count(fault.devices, info.id) > 0)
+      history.day.note_fault(info.id, describe(fault), wall_clock_ms(now));
+  }
+}
+
+void BrokerParts::note_the_day(Time now) {
+  const GateReport report = gate.report(now);
+  for (DeviceSlot slot = 0; slot < devices.size(); ++slot) {
+    // A device that has yet to be read is not unreachable.
+    const Ledger& ledger = scheduler.ledgers()[slot];
+    if (slot != kRamSlot && devices.is_listed(slot) && (ledger.has_been_read() || ledger.has_failed()))
+      history.day.note(reporter.device_status(slot), report, wall_clock_ms(now));
+  }
+  history.keep_the_day(now);
+}
+
 void BrokerParts::connect_parts() {
-  leases.on_release = [this](const Holding& holding) {
-    room.on_lease_ended(holding);
-    on_demand.on_ended(holding.record.id);
-    const Time now = monotonic_now();
-    history.add(holding, now);
-    if (!events.has_listeners()) return;
-    const std::string age = format_duration(now - holding.record.started);
-    Event event =
-        lease_event(EventKind::released, holding.record,
-                    formatted("was released after {}{}", age,
-                              holding.peak ? ", with a peak of " + format_bytes(*holding.peak) : ""));
-    event.used_bytes = holding.peak;
-    event.budget_bytes = holding.record.devices.at(0).bytes;
-    events.publish(std::move(event));
-  };
+  leases.on_release = [this](const Holding& holding) { on_release(holding); };
   monitor.on_devices_changed = [this] {
     health.adopt_new_devices();
     room.match_devices_again();
@@ -76,6 +106,7 @@ void BrokerParts::connect_parts() {
     room.on_reading(now - monitor.reading_began(slot));
     pressure.on_reading(slot, monitor.reading_began(slot));
     caps.on_reading();
+    neighbours.on_reading(slot);
     if (slot != kRamSlot) note_who_took_memory(leases, slot, devices[slot], now);
     on_demand.on_reading();
     gate.on_reading(slot, snapshot, now);
@@ -89,7 +120,7 @@ void BrokerParts::connect_parts() {
                     device.label() + (lost ? " is unreachable: " + device.problem : " answers again"),
                     device.info.id});
   };
-  monitor.on_fault = [this](const Fault& fault) { health.on_fault(fault); };
+  monitor.on_fault = [this](const Fault& fault) { on_fault(fault); };
   monitor.on_failed_wait = [this](const Error& error) { health.on_failed_wait(error); };
   monitor.on_tick = [this](Time now) {
     room.pause_stopped_protectors(now);
@@ -97,6 +128,8 @@ void BrokerParts::connect_parts() {
     if (check_starts(leases, config.settle_time, now)) has_news = true;
     if (leases.check_processes(now)) has_news = true;
     if (!room.all().empty() && leases.check_stopped_holders(now)) has_news = true;
+    if (idling.on_tick(now)) has_news = true;
+    note_the_day(now);
     store_findings(leases, config.sample_interval, now);
     report_overdue_leases(now);
     on_demand.advance(now);

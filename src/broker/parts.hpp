@@ -3,8 +3,9 @@
 #include "broker/config_file.hpp"
 #include "broker/guards/cap_watch.hpp"
 #include "broker/guards/health_watch.hpp"
-#include "broker/leases/history.hpp"
+#include "broker/guards/neighbour_watch.hpp"
 #include "broker/leases/recovery.hpp"
+#include "broker/record/history.hpp"
 #include "broker/reporter.hpp"
 #include "broker/sampling/monitor.hpp"
 #include "broker/waiting/bookings.hpp"
@@ -59,6 +60,9 @@ struct BrokerParts {
   OnDemand on_demand;
   Preemptions preemptions;
   Bookings bookings;
+  IdleWatch idling;
+  NeighbourWatch neighbours;
+  SubmittedWork submitted;
   Reporter reporter;
   std::optional<Recovery> recovery;
 
@@ -73,6 +77,9 @@ struct BrokerParts {
 
  private:
   void connect_parts();
+  void on_release(const Holding& holding);
+  void on_fault(const Fault& fault);
+  void note_the_day(Time now);
   void preempt(Preemption preemption, Time now);
   void report_overdue_leases(Time now);
 };

@@ -64,6 +64,8 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   status.preemptible = record.terms.preemptible;
   status.is_preempted = record.findings.grace_ends.has_value();
   status.peak_is_partial = record.findings.peak_is_partial && status.cap != CapState::on;
+  status.load_percent = holding.load_percent();
+  status.is_idle = record.findings.told_of_idle.has_value();
   status.is_overdue = record.findings.is_overdue;
   status.ram_bytes = record.ram_bytes;
   status.used_bytes = holding.used();
@@ -235,21 +237,25 @@ std::vector<LeaseId> Reporter::order_of_service(size_t limit) {
   return merged;
 }
 
+void Reporter::note_places(const std::vector<LeaseId>& order) {
+  places_.clear();
+  last_places_.clear();
+  for (const LeaseId id : order) {
+    places_.emplace(id, places_.size() + 1);
+    if (const Ticket& other = room_.all().at(id); other.request.extras.job != 0)
+      last_places_[other.client] = static_cast<std::uint32_t>(places_.size());
+  }
+}
+
 Waiting Reporter::waiting(const Ticket& ticket, Time now) {
   const size_t length = room_.all().size();
   if (length <= kExactPlaces ? now != places_made_ : now - places_made_ >= 1s) {
     places_made_ = now;
-    places_.clear();
-    last_places_.clear();
     const std::vector<LeaseId> order = order_of_service(length);
     starts_ = ticket.request.extras.job == 0 || length > kExactPlaces
                   ? forecast_starts(leases_, room_, order, now)
                   : std::map<LeaseId, Time>();
-    for (const LeaseId id : order) {
-      places_.emplace(id, places_.size() + 1);
-      if (const Ticket& other = room_.all().at(id); other.request.extras.job != 0)
-        last_places_[other.client] = static_cast<std::uint32_t>(places_.size());
-    }
+    note_places(order);
   }
   HolderTexts texts;
   Waiting waiting = explain(ticket, now, texts);
@@ -268,7 +274,7 @@ Waiting Reporter::waiting(const Ticket& ticket, Time now) {
 // one.
 void Reporter::add_backlogs(const Ticket& ticket, Waiting& waiting) const {
   const std::uint32_t shown_place = waiting.place;
-  for (const auto& [runner, entry] : backlogs_) {
+  for (const auto& [runner, entry] : submitted_.backlogs()) {
     const auto& [uid, backlog] = entry;
     const auto count =
         static_cast<std::uint32_t>(std::min<std::uint64_t>(backlog.ready, UINT32_MAX - waiting.queue_length));
@@ -280,16 +286,6 @@ void Reporter::add_backlogs(const Ticket& ticket, Waiting& waiting) const {
     waiting.advice = "your submitted jobs go first, unless you give this a higher --priority";
     waiting.detail += "; " + waiting.advice;
   }
-}
-
-std::vector<UserBacklog> Reporter::backlog_by_user() const {
-  std::map<Uid, std::uint64_t> sums;
-  for (const auto& [client, backlog] : backlogs_) sums[backlog.first] += backlog.second.jobs;
-  std::vector<UserBacklog> backlogs;
-  for (const auto& [uid, jobs] : sums) {
-    if (jobs > 0) backlogs.push_back({uid, jobs});
-  }
-  return backlogs;
 }
 
 DeviceStatus Reporter::device_status(DeviceSlot slot) const {
@@ -305,9 +301,11 @@ DeviceStatus Reporter::device_status(DeviceSlot slot) const {
     status.capacity_bytes = ledger.capacity();
   }
   status.problem = ledger.health().fence;
+  status.drained_by = health_.drained_by(slot);
   if (const BookingRecord* maintenance = bookings_.maintenance_of(slot);
       maintenance != nullptr && status.state == DeviceState::open) {
     status.state = DeviceState::drained;
+    status.drained_by = maintenance->uid;
     status.problem = formatted("{}, until {}", maintenance->name, local_time_with_zone(maintenance->ends_ms));
   }
   if (!device.problem.empty()) {
@@ -322,6 +320,7 @@ DeviceStatus Reporter::device_status(DeviceSlot slot) const {
   status.compute_mode = ledger.compute_mode();
   status.pressure = pressure_.level_of(slot);
   status.foreign = device.foreign;
+  status.load_percent = device.load_percent;
   return status;
 }
 
@@ -335,11 +334,14 @@ Status Reporter::status(Time now, size_t max_waiting) {
   for (const auto& [id, holding] : leases_.all()) {
     const Ledger& ledger = leases_.scheduler_for(holding.record.parent).ledgers()[holding.uses.at(0).device];
     status.leases.push_back(lease_status(holding, now));
+    status.leases.back().idle_for = idling_.idle_for(holding, now);
     status.leases.back().yielded = holding.record.extras.has_on_demand_command && ledger.account(id)->yielded;
   }
   status.reclaimed.assign(leases_.reclaimed().begin(), leases_.reclaimed().end());
   status.gate = gate_.report(now);
-  status.backlog = backlog_by_user();
+  status.backlog = submitted_.backlog_by_user();
+  status.submitted = submitted_.rows(10 * max_waiting);
+  note_who_is_kept_for(status, now);
   for (const BookingRecord& booking : bookings_.all()) {
     BookingStatus& shown = status.bookings.emplace_back(BookingStatus{booking.id,
                                                                       booking.name,
@@ -352,24 +354,51 @@ Status Reporter::status(Time now, size_t max_waiting) {
                                                                       booking.is_maintenance});
     for (const GrantedDevice& device : booking.devices) shown.devices.push_back(device.id);
   }
+  add_waiters(status, max_waiting, now);
+  return status;
+}
+
+void Reporter::note_who_is_kept_for(Status& status, Time now) const {
+  const Scheduler& scheduler = leases_.scheduler_for(0);
+  for (const LeaseId waiter : scheduler.protectors(now)) {
+    if (!scheduler.is_waiting(waiter)) continue;
+    // With neither a claim nor a protection, it is first under strict order.
+    DeviceSet kept = scheduler.usable_by(waiter);
+    const auto protection = std::ranges::find(scheduler.protections(), waiter, &Protection::request);
+    if (protection != scheduler.protections().end()) kept = protection->devices;
+    if (const PlacedLease* claim = scheduler.lease(waiter)) {
+      kept.reset();
+      for (const Hold& hold : claim->holds) kept.set(hold.device);
+    }
+    for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
+      const auto shown = std::ranges::find(status.devices, devices_[slot].info.id, &DeviceStatus::id);
+      if (kept[slot] && shown != status.devices.end() && shown->kept_for == 0) shown->kept_for = waiter;
+    }
+  }
+}
+
+void Reporter::add_waiters(Status& status, size_t max_waiting, Time now) {
   HolderTexts texts;
   status.waiting_count = room_.all().size();
   const std::vector<LeaseId> order = order_of_service(max_waiting);
   const std::map<LeaseId, Time> starts = forecast_starts(leases_, room_, order, now);
+  if (order.size() == room_.all().size()) note_places(order);
   for (const LeaseId id : order) {
     const Ticket& ticket = room_.all().at(id);
     const Acquire& asked = ticket.request;
     Waiting why = explain(ticket, now, texts);
+    Waiting counted{.place = static_cast<std::uint32_t>(status.waiting.size() + 1)};
+    if (asked.extras.job == 0) add_backlogs(ticket, counted);
     status.waiting.push_back({id, asked.name, asked.terms.uid, known_pid(ticket.owner), why.wanted_bytes,
                               asked.gpus, asked.priority, asked.parent, why.reason, std::move(why.detail),
                               ticket.waited(now), job_number(asked.extras), asked.ram_bytes,
                               queue_id(asked.extras), asked.terms.preemptible});
     WaiterStatus& shown = status.waiting.back();
+    shown.place = counted.place;
     shown.starts_in = time_until_start(starts, why, now);
     if (shown.starts_in != kForever && expected_length(asked) != kForever)
       shown.ends_in = shown.starts_in + expected_length(asked);
   }
-  return status;
 }
 
 }  // namespace berth

@@ -1,8 +1,11 @@
 #pragma once
 
 #include "broker/guards/gatekeeper.hpp"
+#include "broker/guards/health_watch.hpp"
+#include "broker/guards/idle_watch.hpp"
 #include "broker/guards/pressure_watch.hpp"
 #include "broker/waiting/bookings.hpp"
+#include "broker/waiting/submitted_work.hpp"
 
 namespace berth {
 
@@ -10,27 +13,30 @@ namespace berth {
 class Reporter {
  public:
   Reporter(const DeviceTable& devices, LeaseTable& leases, const WaitingRoom& room,
-           const PressureWatch& pressure, const Gatekeeper& gate, const Bookings& bookings)
+           const PressureWatch& pressure, const Gatekeeper& gate, const Bookings& bookings,
+           const HealthWatch& health, const IdleWatch& idling, const SubmittedWork& submitted)
       : devices_(devices),
         leases_(leases),
         room_(room),
         pressure_(pressure),
         gate_(gate),
-        bookings_(bookings) {}
+        bookings_(bookings),
+        health_(health),
+        idling_(idling),
+        submitted_(submitted) {}
 
   [[nodiscard]] Status status(Time now, size_t max_waiting);
   [[nodiscard]] Waiting waiting(const Ticket& ticket, Time now);
-
-  void note_backlog(const Client& runner, const Backlog& backlog) {
-    backlogs_[runner.id] = {runner.peer.uid, backlog};
-  }
-  void on_client_closed(ClientId client) { backlogs_.erase(client); }
+  [[nodiscard]] DeviceStatus device_status(DeviceSlot slot) const;
 
  private:
   [[nodiscard]] std::string booked(const Ledger& ledger, const Acquire& asked, LeaseId booking,
                                    Time now) const;
   [[nodiscard]] std::string making_way(LeaseId parent, LeaseId waiter) const;
-  [[nodiscard]] std::vector<UserBacklog> backlog_by_user() const;
+  void note_who_is_kept_for(Status& status, Time now) const;
+  void add_waiters(Status& status, size_t max_waiting, Time now);
+  /// Numbers the waiters from 1, and notes where each runner has its last.
+  void note_places(const std::vector<LeaseId>& order);
   /// Counts the jobs that runners have yet to show to the broker.
   void add_backlogs(const Ticket& ticket, Waiting& waiting) const;
   /// Who holds a device, by the lease that is being divided and the slot.
@@ -43,7 +49,6 @@ class Reporter {
   [[nodiscard]] std::string unreachable(DeviceSlot slot) const;
 
   [[nodiscard]] std::vector<LeaseId> order_of_service(size_t limit);
-  [[nodiscard]] DeviceStatus device_status(DeviceSlot slot) const;
 
   const DeviceTable& devices_;
   LeaseTable& leases_;
@@ -51,8 +56,10 @@ class Reporter {
   const PressureWatch& pressure_;
   const Gatekeeper& gate_;
   const Bookings& bookings_;
+  const HealthWatch& health_;
+  const IdleWatch& idling_;
+  const SubmittedWork& submitted_;
   std::unordered_map<LeaseId, std::uint32_t> places_;
-  std::map<ClientId, std::pair<Uid, Backlog>> backlogs_;
   /// The place of each runner's last request.
   std::map<ClientId, std::uint32_t> last_places_;
   Time places_made_ = kLongAgo;

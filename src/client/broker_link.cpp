@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/socket.hpp"
+#include "os/users.hpp"
 
 namespace berth {
 namespace {
@@ -38,8 +39,8 @@ Result<> check_trust(const Paths& paths, int socket) {
                        (folder.st_uid == broker->uid || folder.st_uid == 0);
   if (guarded && paths.scope != Paths::Scope::user) return {};
   return fail(ErrorCode::denied,
-              "the broker at {} is run by uid {}, who should not own it; have it removed, or set BERTH_HOME",
-              quote(paths.socket), broker->uid);
+              "the broker at {} is run by {}, who should not own it; have it removed, or set BERTH_HOME",
+              quote(paths.socket), user_in_words(broker->uid));
 }
 
 }  // namespace

@@ -54,7 +54,9 @@ void Tether::shrink(Bytes bytes) {
                         .shrinks = true});
 }
 
-void Tether::finish() { session_.tell(Finish{lease_.id}); }
+void Tether::finish(LeaseOutcome outcome, std::optional<int> exit_code) {
+  session_.tell(Finish{lease_.id, outcome, exit_code});
+}
 
 std::optional<Usage> Tether::ask_for_usage(Time deadline, bool has_failed) {
   session_.tell(GetUsage{lease_.id, has_failed});

@@ -63,6 +63,9 @@ struct Config {
 
   PressureThresholds pressure = *PressureThresholds::make(0.80, 0.95, 0.02);
   bool kills_on_overrun = false;
+  /// A lease that has held no memory or had no load for this long is idle.
+  Duration idle_after = std::chrono::hours(2);
+  bool ends_idle_leases = false;
   /// Every job is capped, unless it says otherwise and this is no system broker.
   bool caps_jobs = false;
   std::uint32_t max_preemptions = kDefaultMaxPreemptions;

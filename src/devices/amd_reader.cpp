@@ -14,16 +14,29 @@ class AmdReader final : public DeviceReader {
  public:
   explicit AmdReader(AmdSource source) : source_(std::move(source)) {}
 
-  Result<Snapshot> read(const ReadRequest& /*request*/) override {
+  Result<Snapshot> read(const ReadRequest& request) override {
     source_.clients->search();
     const std::vector<ProcessUse> before = list_processes();
     auto snapshot = read_memory();
     if (snapshot && !before.empty()) snapshot->processes = reconcile(before, list_processes());
+    if (snapshot && request.with_device_load) snapshot->load_percent = read_load(!before.empty());
     return snapshot;
   }
 
  private:
   [[nodiscard]] std::string_view region() const { return source_.by_gtt ? "gtt" : "vram"; }
+
+  // On many kernels, reading the load wakes a card that sleeps, and puts off its next sleep. So a card that
+  // may sleep is asked only while a program keeps it awake anyway.
+  [[nodiscard]] std::optional<std::uint32_t> read_load(bool is_in_use) const {
+    const auto power = [&](std::string_view file) {
+      return std::string(trim(read_file(formatted("{}/power/{}", source_.folder, file)).value_or("")));
+    };
+    if (power("runtime_status").starts_with("suspend") || (power("control") == "auto" && !is_in_use))
+      return std::nullopt;
+    const auto percent = read_number(source_.folder + "/gpu_busy_percent");
+    return percent && *percent <= 100 ? std::optional(static_cast<std::uint32_t>(*percent)) : std::nullopt;
+  }
 
   [[nodiscard]] Result<Snapshot> read_memory() const {
     const std::string stem = formatted("{}/mem_info_{}_", source_.folder, region());

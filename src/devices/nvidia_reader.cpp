@@ -43,7 +43,11 @@ class NvidiaReader final : public DeviceReader {
     snapshot->fault = fault_;
     snapshot->compute_mode = compute_mode_;
     if (request.with_loads) {
-      if (auto loads = source_.nvml->loads(source_.device, kLoadWindow)) snapshot->loads = std::move(*loads);
+      if (auto loads = source_.nvml->loads(source_.device, kLoadWindow, request.load_lookback))
+        snapshot->loads = std::move(*loads);
+    }
+    if (request.with_device_load) {
+      if (const auto percent = source_.nvml->load_percent(source_.device)) snapshot->load_percent = *percent;
     }
     return snapshot;
   }

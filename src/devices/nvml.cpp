@@ -179,12 +179,22 @@ Nvml::Answer<std::vector<Nvml::Process>> Nvml::processes(Handle device, ProcessK
   return Refusal(kUnknown);
 }
 
-Nvml::Answer<std::vector<ProcessLoad>> Nvml::loads(Handle device, Duration window) const {
-  using std::chrono::microseconds;
+Nvml::Answer<std::uint32_t> Nvml::load_percent(Handle device) const {
+  // nvmlUtilization_t has the cores' figure first, and then the memory bus's.
+  std::array<std::uint32_t, 2> percents{};
+  if (const Code code = call(find("nvmlDeviceGetUtilizationRates"), device, percents.data()))
+    return Refusal(code);
+  if (percents[0] > 100) return Refusal(kUnknown);
+  return percents[0];
+}
+
+Nvml::Answer<std::vector<ProcessLoad>> Nvml::loads(Handle device, Duration window, Duration lookback) const {
   constexpr std::uint32_t kMaxSamples = 1U << 16U;
   // The driver stamps its samples by the wall clock.
-  const auto since = static_cast<std::uint64_t>(
-      duration_cast<microseconds>(std::chrono::system_clock::now().time_since_epoch() - window).count());
+  const auto stamp_before = [now = std::chrono::system_clock::now().time_since_epoch()](Duration age) {
+    return static_cast<std::uint64_t>((now - age) / std::chrono::microseconds(1));
+  };
+  const std::uint64_t since = stamp_before(std::max(window, lookback));
   void* function = find("nvmlDeviceGetProcessUtilization");
   for (std::uint32_t room = 128; room <= kMaxSamples;) {
     std::vector<LoadSample> samples(room);
@@ -196,15 +206,18 @@ Nvml::Answer<std::vector<ProcessLoad>> Nvml::loads(Handle device, Duration windo
     }
     if (code != kSuccess && code != kNotFound) return Refusal(code);
     samples.resize(code == kNotFound ? 0 : std::min(count, room));
-    std::map<std::uint32_t, LoadSample> latest;
+    std::ranges::stable_sort(samples, {},
+                             [](const LoadSample& sample) { return std::pair(sample.pid, sample.time_us); });
+    std::vector<ProcessLoad> found;
     for (const LoadSample& sample : samples) {
       if (sample.pid == 0 || sample.time_us < since || sample.shader_percent > 100) continue;
-      if (LoadSample& kept = latest[sample.pid]; sample.time_us >= kept.time_us) kept = sample;
+      const auto pid = static_cast<pid_t>(sample.pid);
+      ProcessLoad& load =
+          found.empty() || found.back().pid != pid ? found.emplace_back(ProcessLoad{pid}) : found.back();
+      if (sample.time_us >= stamp_before(window)) load.percent = sample.shader_percent;
+      load.was_busy = load.was_busy || std::max({sample.shader_percent, sample.memory_percent,
+                                                 sample.encoder_percent, sample.decoder_percent}) > 0;
     }
-    std::vector<ProcessLoad> found;
-    found.reserve(latest.size());
-    for (const auto& [pid, sample] : latest)
-      found.push_back({static_cast<pid_t>(pid), static_cast<double>(sample.shader_percent)});
     return found;
   }
   return Refusal(kUnknown);

@@ -71,8 +71,12 @@ class Nvml {
   [[nodiscard]] Answer<std::array<std::uint32_t, 3>> pci_address(Handle device) const;
   [[nodiscard]] Answer<Memory> memory(Handle device) const;
   [[nodiscard]] Answer<std::vector<Process>> processes(Handle device, ProcessKind kind) const;
-  /// Each process's latest sample, of those no older than `window`.
-  [[nodiscard]] Answer<std::vector<ProcessLoad>> loads(Handle device, Duration window) const;
+  /// Each process's latest sample, of those no older than `window`. Samples that are no older than `lookback`
+  /// still show that it was busy.
+  [[nodiscard]] Answer<std::vector<ProcessLoad>> loads(Handle device, Duration window,
+                                                       Duration lookback) const;
+  /// The part of the last second or less in which a kernel ran. A card in MIG mode does not say.
+  [[nodiscard]] Answer<std::uint32_t> load_percent(Handle device) const;
   [[nodiscard]] Answer<ComputeCapability> compute_capability(Handle device) const;
   /// Zero if the card needs none.
   [[nodiscard]] Answer<std::uint32_t> recovery_action(Handle device) const;

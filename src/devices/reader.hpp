@@ -77,6 +77,8 @@ struct ProcessLoad {
   pid_t pid = 0;
   /// Of the device's shader cores, lately.
   double percent = 0;
+  /// It has used some engine of the device within the request's `load_lookback`.
+  bool was_busy = false;
 };
 
 /// One look at one device. Every figure is at most kMaxBytes.
@@ -90,6 +92,8 @@ struct Snapshot {
   std::vector<ProcessUse> processes;
   /// If it was asked for, and the driver can tell. A process that is not listed has none.
   std::optional<std::vector<ProcessLoad>> loads;
+  /// How busy the whole device is, if that was asked for and the driver can tell.
+  std::optional<std::uint32_t> load_percent;
   /// Set for as long as the driver says that the device needs a reset or a reboot, perhaps for a fault from
   /// before the driver was opened.
   std::optional<Fault> fault;
@@ -113,6 +117,9 @@ struct ReadRequest {
   bool with_loads = false;
   /// Ask the driver for the device's health now. Otherwise the answer may be a second old.
   bool checks_health = false;
+  bool with_device_load = false;
+  /// How far back the processes' loads are searched for any work at all.
+  Duration load_lookback{};
 };
 
 /// Calls may take any time, or never return. One thread at a time.

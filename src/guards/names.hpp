@@ -26,13 +26,15 @@ enum class EventKind : std::uint8_t {
   booking,
   /// Only a user's runner raises this, for that user's own commands.
   job_ended,
+  foreign,
+  idle,
   /// A kind that only a later broker knows.
   unknown,
 };
 constexpr auto names_of(EventKind /*kind*/) {
   return names("granted", "released", "pressure", "overrun", "fault", "fenced", "drained", "resumed",
                "unreachable", "reachable", "gate", "on_demand", "regrowth", "overdue", "capped", "preempted",
-               "booking", "job_ended", "unknown");
+               "booking", "job_ended", "foreign", "idle", "unknown");
 }
 constexpr EventKind if_unknown(EventKind /*kind*/) { return EventKind::unknown; }
 

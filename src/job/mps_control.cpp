@@ -8,6 +8,7 @@
 #include "os/capture.hpp"
 #include "os/clock.hpp"
 #include "os/process.hpp"
+#include "os/users.hpp"
 
 namespace berth {
 namespace {
@@ -62,9 +63,9 @@ Result<> check_mps_daemon(const std::string& pipe_directory) {
     const auto clients = ask_daemon(pipe_directory, formatted("get_client_list {}", server), kAnswerTime);
     if (clients && clients->empty()) continue;
     return fail(ErrorCode::denied,
-                "the MPS server at {} (pid {}) belongs to another user, uid {}, and this job would hang "
+                "the MPS server at {} (pid {}) belongs to another user, {}, and this job would hang "
                 "until that user's jobs end; run without MPS",
-                quote(pipe_directory), server, *owner);
+                quote(pipe_directory), server, user_in_words(*owner));
   }
   return {};
 }

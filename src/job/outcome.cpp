@@ -31,6 +31,16 @@ int Outcome::exit_status() const {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+LeaseOutcome Outcome::for_the_history() const {
+  if (succeeded()) return LeaseOutcome::succeeded;
+  if (ended_by == EndedBy::time_limit) return LeaseOutcome::time_limit;
+  if (ended_by == EndedBy::preemption) return LeaseOutcome::preempted;
+  const bool was_interrupted =
+      ended_by == EndedBy::itself && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT;
+  const bool was_cancelled = ended_by == EndedBy::cancel || ended_by == EndedBy::signal_to_keeper;
+  return was_cancelled || was_interrupted ? LeaseOutcome::cancelled : LeaseOutcome::failed;
+}
+
 Measurement Outcome::measurement(Bytes granted, bool had_whole_device) const {
   const bool was_too_small = ran_out_of_memory() && !was_crowded_out();
   return {.granted = shortfall.grown_to.value_or(granted),

@@ -2,6 +2,7 @@
 
 #include "base/names.hpp"
 #include "job/sizing.hpp"
+#include "protocol/status.hpp"
 
 namespace berth {
 
@@ -63,6 +64,9 @@ struct Outcome {
   bool peak_is_partial = false;
   /// It used more than its lease, whether or not it was ended for that.
   bool overran = false;
+  /// Another lease or a foreign compute process was on its devices at some time. Empty if the broker did not
+  /// say.
+  std::optional<bool> shared_its_card;
   bool found_gpu_in_use = false;
   bool told_of_out_of_memory = false;
   Shortfall shortfall;
@@ -89,6 +93,7 @@ struct Outcome {
   [[nodiscard]] bool was_crowded_out() const { return ran_out_of_memory() && shortfall.is_anothers_doing(); }
   /// As a shell would show it, or 124 for a time limit and 75 for a preemption.
   [[nodiscard]] int exit_status() const;
+  [[nodiscard]] LeaseOutcome for_the_history() const;
   [[nodiscard]] Measurement measurement(Bytes granted, bool had_whole_device) const;
 };
 

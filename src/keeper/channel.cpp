@@ -28,6 +28,8 @@ bool take_note(Outcome& outcome, const Note& note) {
     outcome.overran = note.value != 0;
   } else if (note.kind == Note::Kind::peak_is_partial) {
     outcome.peak_is_partial = true;
+  } else if (note.kind == Note::Kind::sharing) {
+    outcome.shared_its_card = note.value != 0;
   } else if (note.kind == Note::Kind::shortfall) {
     outcome.shortfall = unpack<Shortfall>(note.text).value_or(Shortfall());
   } else if (note.kind == Note::Kind::not_started) {

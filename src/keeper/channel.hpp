@@ -38,6 +38,8 @@ struct Note {
     about_to_reap,
     /// It follows `usage`, if that peak is only a floor.
     peak_is_partial,
+    /// `value` is whether it shared its card.
+    sharing,
     /// `text` is a packed Shortfall.
     shortfall,
     /// `value` is the command's wait status, and it left processes behind.

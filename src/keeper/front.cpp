@@ -73,7 +73,7 @@ Result<> Front::hand_over(BrokerLink& link, const Granted& granted) {
 Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quiet) {
   // The daemon may have gone during the wait.
   if (auto served = check_mps_is_served(spec_); !served) {
-    link.tell(Finish{granted.lease.id});
+    link.tell(Finish{granted.lease.id, LeaseOutcome::failed});
     return fail(std::move(served.error()));
   }
   for (const std::string& notice : launch_notices(spec_, granted, is_quiet)) say_(notice);

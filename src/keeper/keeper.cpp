@@ -148,7 +148,9 @@ class Keeper {
     const bool has_front = front_.descriptor() >= 0;
     tell_usage();
     if (!has_front) tell_(note);
-    tether_.finish();
+    Outcome outcome{.ended_by = ended_by_};
+    take_note(outcome, note);
+    tether_.finish(outcome.for_the_history(), outcome.exit_status());
     if (cap_) cap_->remove();
     if (!has_front) return;
     // The kernel tends to wake the broker on this core, where it would wait while this process is torn down.
@@ -166,6 +168,7 @@ class Keeper {
     if (usage || peak)
       tell_({Kind::usage, usage && usage->overrun ? 1 : 0, peak ? std::to_string(*peak) : ""});
     if (usage && usage->peak_is_partial) tell_({Kind::peak_is_partial, 0, {}});
+    if (usage && usage->shared) tell_({Kind::sharing, *usage->shared ? 1 : 0, {}});
 
     Shortfall shortfall{.taken_by = usage && has_failed ? usage->taken_by : ""};
     if (cap_) cap_->add_to(shortfall);
@@ -327,6 +330,7 @@ class Keeper {
   void on_ending(EndedBy cause, const std::string& why) {
     // A command that had finished must not be run again because what it left behind was preempted.
     const bool is_too_late = cause == EndedBy::preemption && command_pid_ == 0;
+    if (!is_too_late && !lingering_) ended_by_ = cause;
     tell_({is_too_late ? Kind::notice : Kind::ending, static_cast<int>(cause),
            ending_notice(granted_.lease, why)});
     hooks_.stop();
@@ -378,6 +382,7 @@ class Keeper {
   /// Zero once it has been reaped.
   pid_t command_pid_ = 0;
   int command_status_ = 0;
+  EndedBy ended_by_ = EndedBy::itself;
   bool stopped_ = false;
   int stops_reported_ = 0;
   bool lingering_ = false;

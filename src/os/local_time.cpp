@@ -96,6 +96,15 @@ Result<time_t> read_time_of_day(std::string_view text, time_t now) {
               quote(text));
 }
 
+// Where the clocks skip midnight, a day begins at the first time that they show.
+std::int64_t start_of_day(tm parts) {
+  parts.tm_min = parts.tm_sec = 0;
+  for (parts.tm_hour = 0; parts.tm_hour < 24; ++parts.tm_hour) {
+    if (const auto seconds = first_time_that_shows(parts)) return std::int64_t{*seconds} * 1000;
+  }
+  return start_of_day(on_next_day(parts));
+}
+
 }  // namespace
 
 std::string local_time(std::int64_t time_ms) { return written_as("%F %T", time_ms); }
@@ -120,6 +129,34 @@ Result<std::int64_t> parse_future_time(std::string_view text, std::int64_t now_m
   if (time_ms && *time_ms > now_ms + kFurthestAheadMs)
     return fail(ErrorCode::invalid, "{} is more than ten years away; check the year", quote(text));
   return time_ms;
+}
+
+Result<std::int64_t> parse_past_time(std::string_view text, std::int64_t now_ms) {
+  const std::string words = lowercase(trim(text));
+  const std::int64_t today_ms = start_of_day(parts_of(now_ms / 1000));
+  if (words == "today") return today_ms;
+  if (words == "yesterday") return start_of_day(parts_of(today_ms / 1000 - 1));
+  if (const auto ago = parse_duration(words)) return now_ms - *ago / std::chrono::milliseconds(1);
+  const bool has_date = words.size() >= 8 && words[4] == '-';
+  const auto seconds = read_time_of_day(words.size() > 10 ? words : words + " 12:00", now_ms / 1000);
+  if (!has_date || !seconds) {
+    return fail(ErrorCode::invalid,
+                "{} is not a time; write it like 7d, 12h, yesterday, 2027-01-05 or '2027-01-05 14:00'",
+                quote(text));
+  }
+  const std::int64_t time_ms =
+      words.size() > 10 ? std::int64_t{*seconds} * 1000 : start_of_day(parts_of(*seconds));
+  if (time_ms > now_ms)
+    return fail(ErrorCode::invalid, "{} is yet to come, as it is {} now; give an earlier time", quote(text),
+                local_time_with_zone(now_ms));
+  return time_ms;
+}
+
+std::vector<std::int64_t> day_starts(std::int64_t first_ms, std::int64_t last_ms) {
+  std::vector<std::int64_t> starts;
+  for (tm day = parts_of(first_ms / 1000); start_of_day(day) <= last_ms; day = on_next_day(day))
+    starts.push_back(start_of_day(day));
+  return starts;
 }
 
 }  // namespace berth

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/units.hpp"
 
@@ -16,5 +17,11 @@ namespace berth {
 /// Reads `now`, `+2h`, `22:00` (the next such time), `tomorrow 14:00`, `2027-01-05 14:00`, and ISO 8601 with
 /// an offset. A time that the clocks show twice is the first of the two. One that has passed is refused.
 [[nodiscard]] Result<std::int64_t> parse_future_time(std::string_view text, std::int64_t now_ms);
+/// Reads `7d` (that long ago), `today`, `yesterday`, `2027-01-05`, `2027-01-05 14:00`, and ISO 8601 with an
+/// offset.
+[[nodiscard]] Result<std::int64_t> parse_past_time(std::string_view text, std::int64_t now_ms);
+
+/// When each day begins, from that of `first_ms` to that of `last_ms`.
+[[nodiscard]] std::vector<std::int64_t> day_starts(std::int64_t first_ms, std::int64_t last_ms);
 
 }  // namespace berth

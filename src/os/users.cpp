@@ -1,7 +1,12 @@
 #include "os/users.hpp"
 
+#include <future>
+#include <map>
+#include <thread>
+
 #include "base/text.hpp"
 #include "os/capture.hpp"
+#include "os/signals.hpp"
 
 namespace berth {
 namespace {
@@ -29,6 +34,32 @@ std::optional<User> find_user(uid_t uid) {
   const auto fields = look_up("passwd", 2, std::to_string(uid));
   if (fields.size() < 6) return std::nullopt;
   return User{fields[0], fields[5]};
+}
+
+std::string user_in_words(uid_t uid) {
+  constexpr Duration kPatience = std::chrono::milliseconds(100);
+  constexpr size_t kMaxUsers = 10'000;
+  static std::mutex mutex;
+  static std::map<uid_t, std::shared_future<std::optional<User>>> lookups;
+  const std::lock_guard lock(mutex);
+  try {
+    if (!lookups.contains(uid) && lookups.size() < kMaxUsers) {
+      std::packaged_task<std::optional<User>(uid_t)> task(find_user);
+      auto answer = task.get_future().share();
+      // The thread inherits the mask, and must not take signals that are meant for the program's own loop.
+      const BlockedSignals blocked;
+      std::thread(std::move(task), uid).detach();
+      lookups.emplace(uid, answer).first->second.wait_for(kPatience);
+    }
+    const auto lookup = lookups.find(uid);
+    if (lookup != lookups.end() && lookup->second.wait_for(Duration()) == std::future_status::ready) {
+      if (const std::optional<User>& user = lookup->second.get()) return printable(user->name);
+    }
+  } catch (const std::runtime_error&) {
+    // The host has no thread or descriptor to spare, and the number will do.
+    lookups.erase(uid);
+  }
+  return formatted("uid {}", uid);
 }
 
 std::optional<uid_t> find_uid(const std::string& name) {

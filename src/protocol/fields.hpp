@@ -90,6 +90,10 @@ void fields(auto& field, GrantedDevice& device) {
   field("total_bytes", ByteCount{device.total_bytes})("index_is_portable", device.index_is_portable);
   field("why_not_portable", device.why_not_portable);
 }
+void fields(auto& field, UseOverTime& use) {
+  field("reserved_byte_seconds", use.reserved_byte_seconds)("used_byte_seconds", use.used_byte_seconds);
+  field("covered_ms", use.covered)("step_ms", use.step)("peaks", use.peaks);
+}
 void fields(auto& field, LeaseFindings& found) {
   field("seen_ns", found.seen)("peak_bytes", found.peak)("ram_peak_bytes", found.ram_peak)("overran",
                                                                                            found.overran);
@@ -97,6 +101,8 @@ void fields(auto& field, LeaseFindings& found) {
   field("size_is_unknown", found.size_is_unknown)("overdue", found.is_overdue);
   field("cap", found.cap)("cap_refusals", found.cap_refusals);
   field("grace_ends_ns", found.grace_ends)("why_preempted", found.why_preempted);
+  field("use", found.use)("idle_since_ns", found.idle_since)("told_of_idle_ns", found.told_of_idle);
+  field("overrun_cause", found.overrun_cause)("shared", found.has_shared);
 }
 void fields(auto& field, LeaseRecord& lease) {
   field("id", LeaseName{lease.id})("token", lease.token)("holder", lease.holder)("name", lease.name);
@@ -267,7 +273,8 @@ void fields(auto& field, WaitBucket& bucket) { field("le_s", bucket.le_s)("count
 void fields(auto& field, Counters& counters) {
   field("grants", counters.grants)("overruns", counters.overruns)("refusals", counters.refusals);
   field("wait_histogram", counters.wait_histogram)("wait_sum_s", counters.wait_sum_s);
-  field("cap_refusals", counters.cap_refusals)("preemptions", counters.preemptions);
+  field("cap_refusals", counters.cap_refusals)("preemptions", counters.preemptions)("outcomes",
+                                                                                    counters.outcomes);
 }
 void fields(auto& field, EndedLease& lease) {
   field("id", LeaseName{lease.id})("name", lease.name)("uid", lease.uid)("job", lease.job);
@@ -276,6 +283,7 @@ void fields(auto& field, EndedLease& lease) {
   field("started_ms", lease.started_ms)("ended_ms", lease.ended_ms)("peak_bytes", lease.peak_bytes);
   field("overrun", lease.overrun)("is_partial", lease.is_partial)("outcome", lease.outcome);
   field("exit_code", lease.exit_code)("overrun_cause", lease.overrun_cause);
+  field("reserved_byte_seconds", lease.reserved_byte_seconds);
   field("used_byte_seconds", lease.used_byte_seconds)("use_over_time", lease.use_over_time);
 }
 void fields(auto& field, UsageRow& row) {
@@ -298,10 +306,17 @@ void fields(auto& field, Finish& finish) {
 }
 void fields(auto& field, GetStatus& request) { field("max_waiting", request.max_waiting); }
 void fields(auto& field, GetHistory& request) {
-  field("limit", request.limit)("since_ms", request.since_ms)("uid", request.uid);
+  field("limit", request.limit)("since_ms", request.since_ms)("until_ms", request.until_ms)("uid",
+                                                                                            request.uid);
 }
 void fields(auto& field, Backlog& backlog) {
-  field("jobs", backlog.jobs)("ready", backlog.ready)("held", backlog.held)("work", backlog.work);
+  field("jobs", backlog.jobs)("ready", backlog.ready)("queue", backlog.queue);
+}
+void fields(auto& field, QueueReport& report) {
+  field("queue", report.queue)("queued", report.queued)("held", report.held)("work", report.work);
+}
+void fields(auto& field, OutcomeCount& ended) {
+  field("uid", ended.uid)("outcome", ended.outcome)("count", ended.count);
 }
 void fields(auto& field, Release& release) { field("id", LeaseName{release.id})("force", release.force); }
 void fields(auto& field, Change& change) { field("id", LeaseName{change.id})("priority", change.priority); }

@@ -5,6 +5,7 @@
 #include "devices/device_kind.hpp"
 #include "os/mark.hpp"
 #include "os/process.hpp"
+#include "protocol/use_over_time.hpp"
 #include "scheduler/request.hpp"
 
 namespace berth {
@@ -111,6 +112,14 @@ struct LeaseFindings {
   /// If it is being preempted: when its grace ends, and the line for its user.
   std::optional<Time> grace_ends;
   std::string why_preempted;
+  UseOverTime use;
+  /// Since when it has held no memory or had no load, and when its owner was told that this is too long.
+  std::optional<Time> idle_since;
+  std::optional<Time> told_of_idle;
+  /// For a person: what it last used that it had not reserved.
+  std::string overrun_cause;
+  /// At some time another lease, or a compute process outside berth, was on one of its devices.
+  bool has_shared = false;
 
   bool operator==(const LeaseFindings&) const = default;
 };

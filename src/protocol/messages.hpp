@@ -127,7 +127,7 @@ struct Cancel {
 };
 struct GetStatus {
   static constexpr std::string_view kOp = "status";
-  /// Lists only that many waiters, the first.
+  /// Lists only that many waiters, the first, and ten times as many rows of submitted work.
   std::optional<std::uint32_t> max_waiting;
 };
 struct GetUsage {
@@ -152,8 +152,9 @@ struct CapReport {
 struct GetHistory {
   static constexpr std::string_view kOp = "history";
   std::uint32_t limit = kMaxHistory;
-  /// It asks only for leases that ended at this time or later, since 1970.
+  /// It asks only for leases that ended at the first of these times or later, and before the second.
   std::int64_t since_ms = 0;
+  std::optional<std::int64_t> until_ms;
   std::optional<Uid> uid;
 };
 /// Asks for the sums over the history and the leases that are held now. The answer is UsageSums.
@@ -175,10 +176,22 @@ struct Backlog {
   std::uint64_t jobs = 0;
   /// Those of them that wait for no other job.
   std::uint64_t ready = 0;
-  /// Jobs that `berth hold` keeps back.
+  std::uint32_t queue = 0;
+};
+/// The most rows of one QueueReport.
+constexpr size_t kMaxQueuedWork = 500;
+/// From a runner: what its queue holds, for the views. It replaces the last report of that queue, and
+/// outlasts the connection. Not answered.
+struct QueueReport {
+  static constexpr std::string_view kOp = "queue_report";
+  std::uint32_t queue = 0;
+  /// These two count all its jobs, also those that `work` has no room for.
+  std::uint64_t queued = 0;
   std::uint64_t held = 0;
-  /// If it is set, it replaces what this connection said before. Each uid is the kernel's to say.
-  std::optional<std::vector<QueuedWork>> work;
+  /// The oldest comes first. The uids are the kernel's to say, and are ignored here.
+  std::vector<QueuedWork> work;
+
+  bool operator==(const QueueReport&) const = default;
 };
 /// Gives a waiter another priority. It keeps its age.
 struct Change {
@@ -265,10 +278,11 @@ struct Book {
   bool is_maintenance = false;
 };
 
-using ClientMessage = std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew,
-                                   Cancel, GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed,
-                                   Ready, CanFree, Freed, Withdraw, GetUsage, GetHistory, Backlog, Change,
-                                   CapReport, Preempt, StandIn, SetGate, Book, GetUsageSums, GetDay>;
+using ClientMessage =
+    std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew, Cancel,
+                 GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed, Ready, CanFree, Freed,
+                 Withdraw, GetUsage, GetHistory, Backlog, Change, CapReport, Preempt, StandIn, SetGate, Book,
+                 GetUsageSums, GetDay, QueueReport>;
 
 // From the broker.
 

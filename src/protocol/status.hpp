@@ -103,8 +103,8 @@ struct LeaseStatus {
   Duration ends_in = kForever;
   /// How busy it keeps the device that it uses most, from 0 to 100.
   std::optional<std::uint32_t> load_percent;
-  /// For how long it is known to have held no memory, or to have had no load.
-  std::optional<Duration> idle_for;
+  /// For how long it has held no memory, or has had no load. It is kForever where that is not known.
+  Duration idle_for = kForever;
   /// That is longer than idle_after.
   bool is_idle = false;
 };
@@ -228,6 +228,20 @@ struct WaitBucket {
   std::uint64_t count = 0;
 };
 
+/// How the job of a lease ended. The history stores it by number, so it is only ever added to.
+enum class LeaseOutcome : std::uint8_t { unknown, succeeded, failed, cancelled, time_limit, preempted };
+constexpr auto names_of(LeaseOutcome /*outcome*/) {
+  return names("unknown", "succeeded", "failed", "cancelled", "time_limit", "preempted");
+}
+constexpr LeaseOutcome if_unknown(LeaseOutcome /*outcome*/) { return LeaseOutcome::unknown; }
+
+/// How many of a user's jobs have ended in one way.
+struct OutcomeCount {
+  Uid uid = 0;
+  LeaseOutcome outcome = LeaseOutcome::unknown;
+  std::uint64_t count = 0;
+};
+
 /// Since the broker started.
 struct Counters {
   std::uint64_t grants = 0;
@@ -238,14 +252,8 @@ struct Counters {
   /// Cumulative. There is no infinite bucket: its count would be `grants`.
   std::vector<WaitBucket> wait_histogram;
   double wait_sum_s = 0;
+  std::vector<OutcomeCount> outcomes;
 };
-
-/// How the job of a lease ended. The history stores it by number, so it is only ever added to.
-enum class LeaseOutcome : std::uint8_t { unknown, succeeded, failed, cancelled, time_limit, preempted };
-constexpr auto names_of(LeaseOutcome /*outcome*/) {
-  return names("unknown", "succeeded", "failed", "cancelled", "time_limit", "preempted");
-}
-constexpr LeaseOutcome if_unknown(LeaseOutcome /*outcome*/) { return LeaseOutcome::unknown; }
 
 /// A lease in the history.
 struct EndedLease {
@@ -271,9 +279,10 @@ struct EndedLease {
   std::optional<int> exit_code;
   /// For a person: what it used that it had not reserved. It is empty unless there was an overrun.
   std::string overrun_cause;
-  /// Its use of all its devices, summed over time. It is empty if its use was never measured.
+  /// These two are summed over all its devices and its whole life. Its use is empty if it was never measured.
+  double reserved_byte_seconds = 0;
   std::optional<double> used_byte_seconds;
-  /// The most that it used on any one device, in each of up to 32 equal parts of its life.
+  /// The most that it used on any one device, in each of up to 32 equal steps of its life.
   std::vector<Bytes> use_over_time;
 };
 
@@ -299,9 +308,6 @@ constexpr std::chrono::minutes kDayStep{4};
 
 /// One device during one step. A step in which no broker read the device has no point.
 struct DayPoint {
-  /// Bits of `marks`. The page's script has the same numbers.
-  enum Mark : std::uint8_t { gate_closed = 1, fenced = 2, drained = 4, unreachable = 8, fault = 16 };
-
   std::string device;
   /// The start of the step, since 1970.
   std::int64_t time_ms = 0;
@@ -309,7 +315,7 @@ struct DayPoint {
   std::optional<Bytes> used_bytes;
   std::optional<Bytes> unused_bytes;
   std::optional<Bytes> foreign_bytes;
-  /// All that applied at any time during the step.
+  /// Each DeviceMark that applied at any time during the step.
   std::uint32_t marks = 0;
   /// For a person: the last fault of the step, or else why the device was out of service.
   std::string cause;

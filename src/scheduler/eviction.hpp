@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "scheduler/ledger.hpp"
@@ -40,5 +41,11 @@ struct Eviction {
 [[nodiscard]] std::optional<Eviction> plan_eviction(const Request& request, std::vector<Hold> shortfalls,
                                                     std::span<const Ledger> ledgers,
                                                     const FindCandidates& find_candidates);
+
+/// The fewest of `may_end` whose end lets the request start on some of `devices`. Empty if their end would
+/// not, or is not needed.
+[[nodiscard]] std::set<LeaseId> plan_ending(const Request& request, const DeviceSet& devices,
+                                            std::span<const Ledger> ledgers,
+                                            const std::set<LeaseId>& may_end);
 
 }  // namespace berth

@@ -95,9 +95,9 @@ LeaseId Explainer::booking_in_the_way(const Lane::Entry& entry, DeviceSlot devic
   return room.in_the_way(terms.size.amount, terms.time_limit);
 }
 
-std::vector<Hold> Explainer::shortfalls(LeaseId id, Time now) const {
+DeviceSet Explainer::blocked_only_by_holders(LeaseId id, Time now) const {
   const Lane::Entry& entry = *state_.queue.find(id);
-  std::vector<Hold> found;
+  DeviceSet found;
   if (room_rules_.longest_with_ram(entry.lane->key(), &entry.request, now) < entry.request.terms.time_limit)
     return found;
   const DeviceSet open = quota_.plannable(entry.lane->key(), quota_.within_quota(entry.request));
@@ -106,7 +106,17 @@ std::vector<Hold> Explainer::shortfalls(LeaseId id, Time now) const {
     const bool is_behind = state_.policy.max_overtakes == 0
                                ? precedence_.strictly_ahead(entry.request, device, now) != nullptr
                                : protection != nullptr && protection->request != id;
-    if (!open[device] || is_behind || booking_in_the_way(entry, device, now) != 0) continue;
+    found[device] = open[device] && !is_behind && booking_in_the_way(entry, device, now) == 0;
+  }
+  return found;
+}
+
+std::vector<Hold> Explainer::shortfalls(LeaseId id, Time now) const {
+  const Lane::Entry& entry = *state_.queue.find(id);
+  const DeviceSet devices = blocked_only_by_holders(id, now);
+  std::vector<Hold> found;
+  for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device) {
+    if (!devices[device]) continue;
     if (const auto bytes = state_.ledgers_for(entry.lane->key())[device].shortfall(entry.request.terms))
       found.push_back({device, *bytes});
   }

@@ -30,6 +30,9 @@ class Explainer {
   /// For each device where nothing but memory is in a request's way, how much would have to be freed.
   [[nodiscard]] std::vector<Hold> shortfalls(LeaseId id, Time now) const;
 
+  /// The devices on which nothing keeps a request waiting but what holds them.
+  [[nodiscard]] DeviceSet blocked_only_by_holders(LeaseId id, Time now) const;
+
  private:
   [[nodiscard]] LeaseId booking_in_the_way(const Lane::Entry& entry, DeviceSlot device, Time now) const;
   void explain_ram(const Request& request, Explanation& explanation, Time now) const;

@@ -116,6 +116,20 @@ Time Scheduler::next_deadline(Time now) const {
   return deadline;
 }
 
+std::pair<LeaseId, std::set<LeaseId>> Scheduler::choose_who_ends(const std::set<LeaseId>& may_end,
+                                                                 Time now) const {
+  constexpr size_t kWaitersConsidered = 256;
+  for (const LeaseId id : order_of_service(kWaitersConsidered)) {
+    const Lane::Entry& entry = *state_.queue.find(id);
+    const Request& request = entry.request;
+    if (request.terms.preemptible || request.grows != 0 || request.has_claim) continue;
+    auto chosen = plan_ending(request, Explainer(state_).blocked_only_by_holders(id, now),
+                              state_.ledgers_for(entry.lane->key()), may_end);
+    if (!chosen.empty()) return {id, std::move(chosen)};
+  }
+  return {};
+}
+
 std::optional<Eviction> Scheduler::choose_who_makes_way(const FindCandidates& find_candidates, Time now) {
   // Only the front of the queue is worth disturbing anyone for.
   constexpr size_t kWaitersConsidered = 64;

@@ -101,6 +101,9 @@ class Scheduler {
   /// The first waiter in the order of service that could start if servers unloaded, and which they are. It
   /// may then still have to preempt jobs.
   [[nodiscard]] std::optional<Eviction> choose_who_makes_way(const FindCandidates& find_candidates, Time now);
+  /// Which of `may_end` have to end for the first ordinary waiter that could then start, and who that is.
+  [[nodiscard]] std::pair<LeaseId, std::set<LeaseId>> choose_who_ends(const std::set<LeaseId>& may_end,
+                                                                      Time now) const;
 
  private:
   [[nodiscard]] Feasibility feasibility() const { return Feasibility(state_); }

@@ -22,21 +22,21 @@ Figure figure_of(const LeaseStatus& lease) {
 
 }  // namespace
 
-std::optional<Memory> memory_of(const DeviceStatus& device) {
-  if (!device.used_bytes || !device.foreign_bytes || !device.charged_bytes) return std::nullopt;
-  const Bytes used = std::min(less(*device.used_bytes, *device.foreign_bytes), *device.charged_bytes);
-  return Memory{used, *device.charged_bytes - used, *device.foreign_bytes};
-}
-
 std::vector<Slice> slices_of(const DeviceStatus& device, const std::vector<LeaseStatus>& leases) {
   auto left = memory_of(device);
-  if (!left) return {};
   std::vector<const LeaseStatus*> here;
   for (const LeaseStatus& lease : leases) {
     // A part's memory is its parent's too.
     if (lease.parent == 0 && std::ranges::count(lease.devices, device.id) > 0) here.push_back(&lease);
   }
   std::vector<Slice> slices(here.size());
+  if (!left) {
+    std::ranges::transform(here, slices.begin(), [](const LeaseStatus* lease) {
+      const Bytes used = lease->used_bytes.value_or(lease->bytes);
+      return Slice{lease->id, used, less(lease->bytes, used)};
+    });
+    return slices;
+  }
   for (const Figure figure : {Figure::exact, Figure::at_most, Figure::unknown}) {
     for (size_t index = 0; index < here.size(); ++index) {
       const LeaseStatus& lease = *here[index];

@@ -8,7 +8,6 @@
 #include "ui/console.hpp"
 
 namespace berth {
-namespace {
 
 std::string short_names(const std::vector<std::string>& ids, const Status& status) {
   std::vector<std::string> names;
@@ -21,7 +20,29 @@ std::string short_names(const std::vector<std::string>& ids, const Status& statu
   return join(names, ",");
 }
 
-}  // namespace
+std::string percent_or_unknown(std::optional<std::uint32_t> percent) {
+  return percent ? formatted("{}%", *percent) : "?";
+}
+
+Phrase outcome_of(const EndedLease& lease) {
+  Phrase phrase{lease.outcome == LeaseOutcome::time_limit ? "time limit"
+                                                          : std::string(to_string(lease.outcome))};
+  if (lease.exit_code.value_or(0) != 0) phrase.text += formatted(", exit status {}", *lease.exit_code);
+  if (lease.outcome == LeaseOutcome::cancelled || lease.outcome == LeaseOutcome::preempted)
+    phrase.tone = Tone::caution;
+  if (lease.outcome == LeaseOutcome::failed || lease.outcome == LeaseOutcome::time_limit)
+    phrase.tone = Tone::alarm;
+  return phrase;
+}
+
+std::string whom_it_is_kept_for(const DeviceStatus& device, const Status& status) {
+  if (device.kept_for == 0) return "";
+  const auto waiter = std::ranges::find(status.waiting, device.kept_for, &WaiterStatus::id);
+  const std::string id = format_lease_id(device.kept_for);
+  if (waiter == status.waiting.end()) return "kept for " + id;
+  return formatted("kept for {} ({}) of {}, which wants {}", waiter->name, id, user_name(waiter->uid),
+                   size_wanted(*waiter));
+}
 
 std::string bytes_or_unknown(std::optional<Bytes> bytes) { return bytes ? format_bytes(*bytes) : "?"; }
 
@@ -47,6 +68,9 @@ DeviceView view_of(const DeviceStatus& device) {
     view.state = {std::string(to_string(device.state)),
                   device.state == DeviceState::drained ? Tone::caution : Tone::alarm};
   }
+  if (device.state == DeviceState::drained && device.drained_by)
+    view.state.text += " by " + user_name(*device.drained_by);
+  if (device.load_percent) view.load = formatted("load {}%", *device.load_percent);
   if (const Pressure level = device.pressure.value_or(Pressure::normal); level != Pressure::normal)
     view.pressure = {formatted("pressure: {}", to_string(level)),
                      level == Pressure::warning ? Tone::caution : Tone::alarm};
@@ -59,6 +83,8 @@ LeaseView view_of(const LeaseStatus& lease, const Status& status) {
   std::string text(to_string(lease.state));
   if (lease.overrun) text += ", OVERRUN";
   if (lease.is_overdue) text += ", OVERDUE";
+  if (lease.is_idle)
+    text += lease.idle_for == kForever ? ", IDLE" : ", IDLE for " + whole_seconds(lease.idle_for);
   if (lease.is_preempted || lease.preemptible) text += lease.is_preempted ? ", preempted" : ", preemptible";
   if (lease.cap != CapState::off) text += lease.cap == CapState::on ? ", capped" : ", CAP MISSED";
   if (lease.max_bytes > lease.bytes && lease.cap != CapState::off)
@@ -75,7 +101,7 @@ LeaseView view_of(const LeaseStatus& lease, const Status& status) {
   if (lease.parent != 0) text += ", in " + format_lease_id(lease.parent);
   if (lease.remaining != kForever) text += formatted(", {} left", whole_seconds(lease.remaining));
   if (lease.ends_in < lease.remaining) text += ", ends in " + roughly(lease.ends_in);
-  const bool is_odd = lease.is_overdue || lease.cap == CapState::missed ||
+  const bool is_odd = lease.is_overdue || lease.is_idle || lease.cap == CapState::missed ||
                       lease.state == LeaseState::lingering || lease.state == LeaseState::orphaned;
   const Tone usual = is_odd ? Tone::caution : Tone::plain;
   return {short_names(lease.devices, status),

@@ -26,8 +26,14 @@ struct DeviceView {
   Phrase state;
   Phrase pressure;
   Phrase compute_mode;
+  /// "load 85%", or empty where that is not known.
+  std::string load;
 };
 [[nodiscard]] DeviceView view_of(const DeviceStatus& device);
+/// "kept for train.py (L7) of root, which wants 20G", or empty.
+[[nodiscard]] std::string whom_it_is_kept_for(const DeviceStatus& device, const Status& status);
+/// "0,1", or a pool's name.
+[[nodiscard]] std::string short_names(const std::vector<std::string>& ids, const Status& status);
 
 struct LeaseView {
   /// "0,1", or a pool's name.
@@ -53,6 +59,9 @@ struct BookingView {
 /// "2 x 8G + 16G RAM"
 [[nodiscard]] std::string size_wanted(const WaiterStatus& waiter);
 [[nodiscard]] std::string bytes_or_unknown(std::optional<Bytes> bytes);
+[[nodiscard]] std::string percent_or_unknown(std::optional<std::uint32_t> percent);
+/// "failed, exit status 3"
+[[nodiscard]] Phrase outcome_of(const EndedLease& lease);
 [[nodiscard]] std::string whole_seconds(Duration duration);
 /// For an estimate, like `~2h5m`.
 [[nodiscard]] std::string roughly(Duration duration);

@@ -7,6 +7,11 @@
 
 namespace berth {
 
+Color color_for(Tone tone) {
+  if (tone == Tone::alarm) return Color::red;
+  return tone == Tone::caution ? Color::yellow : Color::plain;
+}
+
 std::string painted(std::string_view text, Color color, const Display& display) {
   constexpr std::array kCodes{0, 1, 2, 31, 32, 33, 36};
   if (!display.color || color == Color::plain || text.empty()) return std::string(text);

@@ -4,11 +4,13 @@
 #include <vector>
 
 #include "ui/console.hpp"
+#include "ui/status_view.hpp"
 
 namespace berth {
 
 enum class Color : std::uint8_t { plain, bold, dim, red, green, yellow, cyan };
 [[nodiscard]] std::string painted(std::string_view text, Color color, const Display& display);
+[[nodiscard]] Color color_for(Tone tone);
 
 /// Columns of printable text, lined up.
 class Table {

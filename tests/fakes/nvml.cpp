@@ -78,6 +78,16 @@ int on_card(Handle handle, const Answer& answer) {
   return code(gpu, "error") != 0 ? code(gpu, "error") : answer(*state, gpu);
 }
 
+// By pid.
+[[maybe_unused]] std::map<std::uint32_t, std::uint32_t> loads_on(Handle handle) {
+  std::map<std::uint32_t, std::uint32_t> loads;
+  std::ifstream lines(path_of("loads"));
+  for (std::uint32_t pid = 0, card = 0, percent = 0; lines >> pid >> card >> percent;) {
+    if (card == handle - 1 && is_alive(pid)) loads[pid] = percent;
+  }
+  return loads;
+}
+
 int text(Handle handle, const char* key, char* buffer, unsigned length) {
   return on_card(handle, [&](const State&, const Words& gpu) {
     std::string value = gpu.at(key);
@@ -293,15 +303,22 @@ int nvmlDeviceGetFieldValues(Handle handle, int count, std::uint32_t* fields) {
   });
 }
 
+// The card's load is that of its processes, unless the state gives it one of its own.
+int nvmlDeviceGetUtilizationRates(Handle handle, std::array<unsigned, 2>* percents) {
+  return on_card(handle, [&](const State&, const Words& gpu) {
+    if (gpu.contains("parent") || gpu.contains("no_load") || code(gpu, "mig") != 0) return 3;
+    std::uint32_t sum = 0;
+    for (const auto& [pid, percent] : loads_on(handle)) sum += percent;
+    *percents = {gpu.contains("load") ? static_cast<unsigned>(code(gpu, "load")) : std::min(sum, 100U), 0};
+    return 0;
+  });
+}
+
 int nvmlDeviceGetProcessUtilization(Handle handle, LoadSample* samples, unsigned* count,
                                     std::uint64_t since) {
   return on_card(handle, [&](const State&, const Words& gpu) {
-    if (gpu.contains("parent")) return 3;
-    std::map<std::uint32_t, std::uint32_t> loads;
-    std::ifstream lines(path_of("loads"));
-    for (std::uint32_t pid = 0, card = 0, percent = 0; lines >> pid >> card >> percent;) {
-      if (card == handle - 1 && is_alive(pid)) loads[pid] = percent;
-    }
+    if (gpu.contains("parent") || gpu.contains("no_load")) return 3;
+    const auto loads = loads_on(handle);
     const auto now = static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch() /
                                                 std::chrono::microseconds(1));
     if (loads.empty() || since >= now) return 6;

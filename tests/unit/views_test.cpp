@@ -41,7 +41,7 @@ TEST(Timeline, AStepKeepsItsPeakAndEveryMark) {
   Timeline timeline(10s, 3);
   Status status{.devices = {card_with(80, 0, 80)}};
   timeline.record(status, Time(1s));
-  timeline.note_fault("a");
+  timeline.note_fault("a", "Xid 79");
   status.devices = {card_with(10, 0, 90)};
   status.gate = {.enabled = true, .in_use = true};
   timeline.record(status, Time(2s));
@@ -49,7 +49,7 @@ TEST(Timeline, AStepKeepsItsPeakAndEveryMark) {
   timeline.record(status, Time(12s));
   ASSERT_EQ(timeline.of("a").size(), 2);
   EXPECT_EQ(timeline.of("a")[0].memory, (Memory{80, 0, 0}));
-  EXPECT_EQ(timeline.of("a")[0].marks, Timeline::fault | Timeline::gate_closed);
+  EXPECT_EQ(timeline.of("a")[0].marks, DeviceMark::fault | DeviceMark::gate_closed);
   EXPECT_EQ(timeline.of("a")[1].marks, 0);
 }
 

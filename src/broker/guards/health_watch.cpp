@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "os/log.hpp"
+#include "os/users.hpp"
 
 namespace berth {
 
@@ -9,7 +10,8 @@ void HealthWatch::adopt_new_devices() {
   for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
     auto stored = stored_.extract(devices_[slot].info.id);
     if (!stored) continue;
-    auto& [health, fence_predates_boot] = stored.mapped();
+    auto& [health, fence_predates_boot, drained_by] = stored.mapped();
+    if (drained_by) drain_authors_[slot] = *drained_by;
     if (fence_predates_boot && health.fence)
       fences_before_boot_[slot] = *std::exchange(health.fence, std::nullopt);
     leases_.set_health(slot, health);
@@ -29,7 +31,14 @@ Result<> HealthWatch::set(DeviceSlot slot, const DeviceHealth& health, EventKind
   leases_.set_health(slot, health);
   room_.take_back_offers();
   events_.publish({kind, formatted("{} {}", devices_[slot].label(), what), devices_[slot].info.id});
-  return leases_.store().save_health(devices_[slot].info.id, {health, fences_before_boot_.contains(slot)});
+  return leases_.store().save_health(devices_[slot].info.id,
+                                     {health, fences_before_boot_.contains(slot), drained_by(slot)});
+}
+
+std::optional<Uid> HealthWatch::drained_by(DeviceSlot slot) const {
+  const auto author = drain_authors_.find(slot);
+  return author == drain_authors_.end() || !health_of(slot).drained ? std::nullopt
+                                                                    : std::optional(author->second);
 }
 
 bool HealthWatch::calls_for_a_fence(const Fault& fault) const {
@@ -104,8 +113,10 @@ Result<> HealthWatch::change(const SetDevice& request, Uid by) {
     if (request.drain) health.drained = true;
     if (!request.drain) health.resume();
     if (health == health_of(slot)) continue;
+    if (request.drain) drain_authors_[slot] = by;
     const EventKind kind = request.drain ? EventKind::drained : EventKind::resumed;
-    if (auto stored = set(slot, health, kind, formatted("was {} by uid {}", to_string(kind), by)); !stored)
+    if (auto stored = set(slot, health, kind, formatted("was {} by {}", to_string(kind), user_in_words(by)));
+        !stored)
       outcome = std::move(stored);
   }
   return outcome;

@@ -28,6 +28,7 @@ class HealthWatch {
   void on_unreachable(DeviceSlot slot);
   [[nodiscard]] Result<> change(const SetDevice& request, Uid by);
   [[nodiscard]] Result<DeviceSet> named_by(std::string_view list) const;
+  [[nodiscard]] std::optional<Uid> drained_by(DeviceSlot slot) const;
 
  private:
   [[nodiscard]] DeviceHealth health_of(DeviceSlot slot) const;
@@ -45,6 +46,7 @@ class HealthWatch {
   /// The fences from before the host was restarted. The scheduler is not told of one until its device has
   /// failed a reading, or the first request after a reboot would be refused for a card that is well.
   std::map<DeviceSlot, std::string> fences_before_boot_;
+  std::map<DeviceSlot, Uid> drain_authors_;
 };
 
 }  // namespace berth

@@ -105,6 +105,11 @@ void PressureWatch::check_overrun(Holding& holding) {
   const std::string remedy = over->reserved == 0
                                  ? "keep it to the devices that it is given"
                                  : formatted("ask for --vram {} or more", size_to_ask_for(peak));
+  holding.record.findings.overrun_cause =
+      over->reserved == 0
+          ? formatted("it used {} on {}, which it was not given", format_bytes(over->observed),
+                      device.label())
+          : formatted("it used more than its {} on {}", format_bytes(over->reserved), device.label());
   announce_overrun(holding, *over, what, remedy);
 }
 

@@ -1,4 +1,5 @@
 #include "broker/handlers/access.hpp"
+#include "os/users.hpp"
 
 #include <unistd.h>
 
@@ -13,8 +14,8 @@ bool Access::is_administrator(const Client& client) const {
 
 Result<> Access::check_controls(const Client& client, Uid owner, LeaseId id) const {
   if (client.peer.uid == owner || is_administrator(client)) return {};
-  return fail(ErrorCode::denied, "{} belongs to uid {}; ask its owner or an administrator",
-              format_lease_id(id), owner);
+  return fail(ErrorCode::denied, "{} belongs to {}; ask its owner or an administrator", format_lease_id(id),
+              user_in_words(owner));
 }
 
 Result<Holding*> Access::controlled_by(const Client& client, LeaseId id) {

@@ -6,6 +6,7 @@
 #include "os/log.hpp"
 #include "os/mark.hpp"
 #include "os/members.hpp"
+#include "os/users.hpp"
 
 namespace berth {
 
@@ -46,7 +47,11 @@ Result<> LeaseHandler::handle(const Client& client, const Lingering& lingering, 
 }
 
 Result<> LeaseHandler::handle(const Client& client, const Finish& finish, Time now) {
-  if (Holding* holding = access_.held_through(client, finish.id)) leases_.finish(*holding, now);
+  Holding* holding = access_.held_through(client, finish.id);
+  if (holding == nullptr) return {};
+  holding->outcome = finish.outcome;
+  holding->exit_code = finish.exit_code;
+  leases_.finish(*holding, now);
   return {};
 }
 
@@ -98,7 +103,7 @@ Result<> LeaseHandler::handle(const Client& client, const Preempt& order, Time n
   }
   parts_.reload_config();
   const Uid asker = client.peer.uid;
-  parts_.preemptions.preempt(**found, asker == record.terms.uid ? "by hand" : formatted("by uid {}", asker),
+  parts_.preemptions.preempt(**found, asker == record.terms.uid ? "by hand" : "by " + user_in_words(asker),
                              now);
   server_.send(client.id, Done{});
   return {};
@@ -247,7 +252,7 @@ Result<> LeaseHandler::cancel_one(const Client& client, CancelOutcome& outcome, 
   const LeaseId id = outcome.id;
   const auto why = [&](Uid owner) {
     return formatted("{} was cancelled{}", format_lease_id(id),
-                     owner == client.peer.uid ? "" : formatted(" by uid {}", client.peer.uid));
+                     owner == client.peer.uid ? "" : " by " + user_in_words(client.peer.uid));
   };
   if (const BookingRecord* booking = parts_.bookings.find(id)) return cancel_booking(client, *booking);
   if (const Ticket* ticket = room_.find(id)) {

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <system_error>
 
 namespace berth {
 
@@ -14,13 +13,12 @@ namespace {
 constexpr Duration kStatusPatience = kDriverTimeout + std::chrono::milliseconds(300);
 constexpr size_t kMaxQuestions = 16'384;
 constexpr Duration kOtherBrokersCheck = std::chrono::seconds(10);
-// So that sums cannot wrap.
-constexpr std::uint64_t kMaxBacklogJobs = std::uint64_t{1} << 32U;
 
 }  // namespace
 
 Result<> StatusDesk::handle(const Client& client, const GetStatus& request, Time now) {
   const size_t max_waiting = request.max_waiting.value_or(UINT32_MAX);
+  monitor_.note_onlooker(now);
   // A view asks each second, and the devices are being read for it anyway.
   constexpr Duration kRecentEnough = std::chrono::milliseconds(500);
   const auto answer = [this, id = client.id, max_waiting](Time then) {
@@ -41,7 +39,8 @@ Result<> StatusDesk::handle(const Client& client, const GetUsage& request, Time 
     const LeaseFindings& found = holding->record.findings;
     server_.send(to, Usage{id, holding->measured_peak(), holding->has_overrun, holding->ram_peak,
                            found.peak_is_partial && found.cap != CapState::on,
-                           who_took_memory(*holding, config_.sample_interval, then)});
+                           who_took_memory(*holding, config_.sample_interval, then),
+                           parts_.neighbours.has_shared(*holding)});
   };
   const Holding* holding = leases_.find(request.id);
   // The job that took the memory may have done so since the last reading.
@@ -52,47 +51,6 @@ Result<> StatusDesk::handle(const Client& client, const GetUsage& request, Time 
   return {};
 }
 
-Result<> StatusDesk::handle(const Client& client, const GetHistory& request, Time now) {
-  if (server_.is_congested() || server_.has_unread(client.id) || history_wanted_.size() >= kMaxQuestions)
-    return fail(ErrorCode::queue_full, "the broker has too many unread answers; try again later");
-  if (leases_.commit(now, true)) history_.flush();
-  try {
-    if (!history_reader_) history_reader_.emplace();
-  } catch (const std::system_error& failure) {
-    return fail(ErrorCode::system,
-                "the broker cannot start a thread to read the history: {}; try again later", failure.what());
-  }
-  history_wanted_.emplace_back(client.id, std::min(request.limit, kMaxHistory));
-  read_next_history();
-  return {};
-}
-
-Result<> StatusDesk::handle(const Client& /*client*/, const GetUsageSums& /*request*/, Time /*now*/) {
-  return fail(ErrorCode::invalid, "this broker keeps no sums of usage");
-}
-
-Result<> StatusDesk::handle(const Client& /*client*/, const GetDay& /*request*/, Time /*now*/) {
-  return fail(ErrorCode::invalid, "this broker keeps no record of the day");
-}
-
-// The files are megabytes long, so a thread reads them, for one client at a time.
-void StatusDesk::read_next_history() {
-  std::erase_if(history_wanted_, [&](const auto& wanted) { return !server_.is_connected(wanted.first); });
-  if (history_wanted_.empty() || is_reading_history_) return;
-  const auto [client, limit] = history_wanted_.front();
-  history_wanted_.pop_front();
-  is_reading_history_ = true;
-
-  history_reader_->run(
-      [this, client = client, mailbox = parts_.loop.mailbox(), make_reply = history_.reply_maker(limit)] {
-        mailbox->post([this, client, line = make_reply()] {
-          server_.send_line(client, line);
-          is_reading_history_ = false;
-          read_next_history();
-        });
-      });
-}
-
 Result<> StatusDesk::handle(const Client& client, const Ping& /*ping*/, Time /*now*/) {
   parts_.reload_config();
   server_.send(client.id, Pong{about(), config_file_.problem()});
@@ -100,8 +58,12 @@ Result<> StatusDesk::handle(const Client& client, const Ping& /*ping*/, Time /*n
 }
 
 Result<> StatusDesk::handle(const Client& client, const Backlog& backlog, Time /*now*/) {
-  reporter_.note_backlog(client,
-                         {std::min(backlog.jobs, kMaxBacklogJobs), std::min(backlog.ready, kMaxBacklogJobs)});
+  parts_.submitted.note(client, backlog);
+  return {};
+}
+
+Result<> StatusDesk::handle(const Client& client, QueueReport& report, Time /*now*/) {
+  parts_.submitted.note(client, std::move(report));
   return {};
 }
 

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <deque>
-
 #include "broker/parts.hpp"
-#include "os/worker.hpp"
 
 namespace berth {
 
@@ -13,9 +10,7 @@ class StatusDesk {
   explicit StatusDesk(BrokerParts& parts) : parts_(parts) {}
 
   Result<> handle(const Client& client, const GetStatus& request, Time now);
-  Result<> handle(const Client& client, const GetHistory& request, Time now);
-  Result<> handle(const Client& client, const GetUsageSums& request, Time now);
-  Result<> handle(const Client& client, const GetDay& request, Time now);
+  Result<> handle(const Client& client, QueueReport& report, Time now);
   Result<> handle(const Client& client, const GetUsage& request, Time now);
   Result<> handle(const Client& client, const Ping& ping, Time now);
   Result<> handle(const Client& client, const Backlog& backlog, Time now);
@@ -34,14 +29,12 @@ class StatusDesk {
   };
 
   [[nodiscard]] const std::string& status_line(Time now, size_t max_waiting);
-  void read_next_history();
 
   BrokerParts& parts_;
   const Paths& paths_ = parts_.paths;
   const Config& config_ = parts_.config;
   const ConfigFile& config_file_ = parts_.config_file;
   CounterBook& counters_ = parts_.counters;
-  History& history_ = parts_.history;
   DeviceTable& devices_ = parts_.devices;
   LeaseTable& leases_ = parts_.leases;
   Server& server_ = parts_.server;
@@ -53,9 +46,6 @@ class StatusDesk {
   /// Shared by all who asked in one turn.
   std::string status_line_;
   size_t status_line_max_waiting_ = 0;
-  std::deque<std::pair<ClientId, size_t>> history_wanted_;
-  bool is_reading_history_ = false;
-  std::optional<Worker> history_reader_;
   std::int64_t started_ms_ = wall_clock_ms(monotonic_now());
   std::optional<std::string> other_brokers_;
   Time other_brokers_checked_ = kLongAgo;

@@ -16,6 +16,13 @@ void CounterBook::note_grant(Duration waited) {
   for (WaitBucket& bucket : counters_.wait_histogram) bucket.count += seconds <= bucket.le_s ? 1 : 0;
 }
 
+void CounterBook::note_outcome(Uid uid, LeaseOutcome outcome) {
+  std::vector<OutcomeCount>& counts = counters_.outcomes;
+  const auto same = std::ranges::find_if(
+      counts, [&](const OutcomeCount& counted) { return counted.uid == uid && counted.outcome == outcome; });
+  ++(same == counts.end() ? counts.emplace_back(OutcomeCount{uid, outcome}) : *same).count;
+}
+
 void CounterBook::note_refusal(ErrorCode code) {
   std::vector<RefusalCount>& refusals = counters_.refusals;
   auto entry = std::ranges::lower_bound(refusals, code, {}, &RefusalCount::code);

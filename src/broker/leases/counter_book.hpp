@@ -11,6 +11,7 @@ class CounterBook {
 
   void note_grant(Duration waited);
   void note_refusal(ErrorCode code);
+  void note_outcome(Uid uid, LeaseOutcome outcome);
   void note_overrun() { ++counters_.overruns; }
   void note_preemption() { ++counters_.preemptions; }
   void note_cap_refusals(std::uint64_t count) { counters_.cap_refusals += count; }

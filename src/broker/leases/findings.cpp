@@ -32,6 +32,7 @@ void store_findings(LeaseTable& leases, Duration sample_interval, Time now) {
     }
     if (found == holding.record.findings && now - last_seen < kSeenInterval) continue;
     found.seen = now;
+    found.use = holding.use_over_time;
     holding.record.findings = std::move(found);
     leases.note_change(holding);
   }
@@ -43,9 +44,12 @@ void restore_findings(Holding& holding, Scheduler& scheduler, Time now) {
   holding.measured = std::max(found.seen, holding.record.started);
   holding.ram_peak = found.ram_peak;
   holding.has_overrun = found.overran;
+  holding.use_over_time = found.use;
   // The first release stored no findings.
   if (now - holding.measured > (found.seen == Time() ? std::chrono::seconds(1) : kLongestGap)) {
     found.peak_is_partial = true;
+    // It may have worked while nobody looked.
+    found.idle_since = found.told_of_idle = std::nullopt;
     // By now the credited memory may be another process's.
     return;
   }

@@ -23,6 +23,8 @@ struct Holding {
     Bytes reserved = 0;
     Bytes observed = 0;
     bool known = true;
+    /// As of the last look at the device's load. It is empty if that did not tell.
+    std::optional<std::uint32_t> load_percent;
   };
 
   LeaseRecord record;
@@ -80,6 +82,13 @@ struct Holding {
   /// While it starts alone: its use when that last moved, and when that was.
   std::optional<Bytes> steady_use;
   std::optional<Time> steady_since;
+  /// It changes with every reading, so the record's findings take it over only when they are stored anyway.
+  UseOverTime use_over_time;
+  /// When its processes were last seen to keep a device busy.
+  Time last_busy = kLongAgo;
+  /// These two are as its keeper told them at its end.
+  LeaseOutcome outcome = LeaseOutcome::unknown;
+  std::optional<int> exit_code;
 
   /// A zero from its first second is no measurement: the job had no time to allocate.
   [[nodiscard]] std::optional<Bytes> measured_peak() const {
@@ -91,6 +100,23 @@ struct Holding {
     for (const Use& use : uses) {
       if (!use.known) return std::nullopt;
       most = std::max(most, use.observed);
+    }
+    return most;
+  }
+  [[nodiscard]] UseOverTime::Sample sample() const {
+    UseOverTime::Sample sample;
+    for (const Use& use : uses) {
+      sample = {sample.reserved + use.reserved, sample.used + use.observed,
+                std::max(sample.most_on_one_device, use.observed)};
+    }
+    return sample;
+  }
+  /// On the device that it keeps busiest; empty if that of any is unknown.
+  [[nodiscard]] std::optional<std::uint32_t> load_percent() const {
+    std::uint32_t most = 0;
+    for (const Use& use : uses) {
+      if (!use.load_percent) return std::nullopt;
+      most = std::max(most, *use.load_percent);
     }
     return most;
   }

@@ -25,6 +25,7 @@ INSERT INTO broker VALUES ('', 1);
 constexpr const char* kOptionalTables =
     "CREATE TABLE IF NOT EXISTS recovering (since_new INTEGER PRIMARY KEY);"
     "CREATE TABLE IF NOT EXISTS bookings (id INTEGER PRIMARY KEY, record TEXT NOT NULL);"
+    "CREATE TABLE IF NOT EXISTS drain_authors (device TEXT PRIMARY KEY, uid INTEGER) WITHOUT ROWID;"
     "CREATE TABLE IF NOT EXISTS gate (only INTEGER PRIMARY KEY, mode INTEGER, since_ns INTEGER, until_ns "
     "INTEGER);"
     "CREATE TABLE IF NOT EXISTS fences_before_boot (device TEXT PRIMARY KEY, fence TEXT NOT NULL) WITHOUT "
@@ -92,13 +93,14 @@ bool LeaseStore::load(const std::string& path, const std::string& boot_id, Conte
 
 void LeaseStore::read_health(Contents& contents) {
   for (auto rows = database_->query(
-           "SELECT device, fence, drained, (device, fence) IN fences_before_boot FROM health "
-           "WHERE fence NOT NULL OR drained");
+           "SELECT device, fence, drained, (device, fence) IN fences_before_boot, uid FROM health "
+           "LEFT JOIN drain_authors USING (device) WHERE fence NOT NULL OR drained");
        rows.next();) {
     StoredHealth& stored = contents.health[rows.bytes()];
     stored.health.fence = rows.bytes_or_null();
     stored.health.drained = rows.number<bool>();
     stored.fence_predates_boot = rows.number<bool>();
+    stored.drained_by = rows.number_or_null<Uid>();
   }
 }
 
@@ -143,6 +145,7 @@ Result<> LeaseStore::save_health(const std::string& device, const StoredHealth& 
     const Database::Text id{device};
     const auto& fence = stored.health.fence;
     if (!stored.fence_predates_boot) database.change("DELETE FROM fences_before_boot WHERE device = ?", {id});
+    database.change("REPLACE INTO drain_authors VALUES (?, ?)", {id, stored.drained_by});
     database.change(
         "REPLACE INTO health VALUES (?, ?, ?)",
         {id, fence ? std::optional(Database::Text{*fence}) : std::nullopt, stored.health.drained});

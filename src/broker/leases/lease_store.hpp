@@ -14,6 +14,7 @@ struct StoredHealth {
   DeviceHealth health;
   /// The host has been restarted since the device was fenced, which may have cured it.
   bool fence_predates_boot = false;
+  std::optional<Uid> drained_by;
 };
 
 /// How the gate has been switched by hand.

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "os/log.hpp"
+#include "os/users.hpp"
 
 namespace berth {
 namespace {
@@ -107,11 +108,11 @@ std::optional<std::string> warn_of_other_brokers(std::string_view own_socket) {
       continue;
     const std::string_view uid =
         line.substr(at + kPrefix.size(), line.size() - at - kPrefix.size() - kSuffix.size());
-    if (to_integer<Uid>(uid)) uids.emplace(uid);
+    if (const auto number = to_integer<Uid>(uid)) uids.insert(user_in_words(*number));
   }
   if (uids.empty()) return std::nullopt;
   return formatted(
-      "another broker (uid {}) serves these GPUs, and neither sees the other's leases until their memory is "
+      "another broker (of {}) serves these GPUs, and neither sees the other's leases until their memory is "
       "in use; "
       "ask an administrator to run one for the host (berthd --system)",
       join({uids.begin(), uids.end()}, ", "));

@@ -150,6 +150,7 @@ Reading Attribution::trace(DeviceSlot slot, const Snapshot& snapshot, Device& de
     if (holding == nullptr) others.emplace_back(&process, origin);
     if (holding != nullptr) charge(*holding, slot, process, uses);
   }
+  next.is_served_by_mps = is_served_by_mps;
   cache = std::move(next);
 
   Reading reading{snapshot.total, snapshot.usable, snapshot.used};
@@ -198,7 +199,44 @@ void Attribution::note_uses(DeviceSlot slot, const std::map<LeaseId, Reading::Le
     if (const auto used = holding.used()) {
       holding.peak = std::max(holding.peak.value_or(0), *used);
       holding.measured = now;
+      holding.use_over_time.note(now - holding.record.started, holding.sample());
     }
+  }
+}
+
+void Attribution::note_loads(DeviceSlot slot, const Snapshot& snapshot, Time now) {
+  // A desktop's few percent may come with no process's name on them.
+  constexpr std::uint32_t kBackgroundPercent = 10;
+  const Cache& cache = caches_[slot];
+  std::map<LeaseId, double> percents;
+  bool has_nameless_load = false;
+  for (const ProcessLoad& load : snapshot.loads.value_or(std::vector<ProcessLoad>())) {
+    const auto origin = cache.origins.find(load.pid);
+    if (origin == cache.origins.end()) {
+      has_nameless_load = has_nameless_load || load.was_busy;
+      continue;
+    }
+    Holding* holding = leases_.find(origin->second.lease);
+    if (holding == nullptr) continue;
+    for (const Holding* sibling : leases_.with_siblings(*holding)) {
+      for (Holding* lease = leases_.find(sibling->record.id); lease != nullptr;
+           lease = leases_.find(lease->record.parent)) {
+        percents[lease->record.id] += load.percent;
+        if (load.was_busy) lease->last_busy = now;
+      }
+    }
+  }
+  // No sample for a lease proves nothing where the driver books its work to another process, as under MPS, or
+  // to none.
+  const bool silence_means_zero =
+      snapshot.loads && !cache.is_served_by_mps && !has_nameless_load &&
+      (!snapshot.loads->empty() || snapshot.load_percent.value_or(0) < kBackgroundPercent);
+  for (auto& [id, holding] : leases_.all()) {
+    const auto use = std::ranges::find(holding.uses, slot, &Holding::Use::device);
+    if (use == holding.uses.end()) continue;
+    const auto percent = static_cast<std::uint32_t>(std::min(percents[id], 100.0));
+    use->load_percent =
+        percent > 0 || (silence_means_zero && use->known) ? std::optional(percent) : std::nullopt;
   }
 }
 

@@ -15,6 +15,9 @@ class Attribution {
   /// Also notes each lease's use and members, and lists the device's foreign holders.
   [[nodiscard]] Reading trace(DeviceSlot slot, const Snapshot& snapshot, Device& device);
 
+  /// After trace(), for a reading that was asked for loads: notes the load of each lease on the device.
+  void note_loads(DeviceSlot slot, const Snapshot& snapshot, Time now);
+
   /// The process trees of the leases on a device.
   [[nodiscard]] std::vector<JobTree> trees_on(const Ledger& ledger);
 
@@ -29,6 +32,7 @@ class Attribution {
   struct Cache {
     std::uint64_t generation = 0;
     std::map<pid_t, Origin> origins;
+    bool is_served_by_mps = false;
   };
 
   [[nodiscard]] std::optional<Origin> origin_of(pid_t pid, const Cache& cache, bool is_gpu);

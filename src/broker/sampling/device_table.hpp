@@ -16,6 +16,8 @@ struct Device {
   /// Why it is unreachable.
   std::string problem = "it has not been read yet";
   std::vector<ForeignHolder> foreign;
+  /// As of the last look at its load.
+  std::optional<std::uint32_t> load_percent;
 
   /// "GPU 0", "GPU 2 (MIG on GPU 1)", "pool a"
   [[nodiscard]] std::string label() const;

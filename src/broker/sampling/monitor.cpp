@@ -17,6 +17,12 @@ constexpr Duration kPauseSettles = std::chrono::milliseconds(30);
 constexpr Duration kUnhurriedGap = std::chrono::milliseconds(1);
 constexpr Duration kLongLinger = std::chrono::minutes(5);
 constexpr Duration kShortLinger = std::chrono::seconds(1);
+// A view asks about once a second, and the driver's figure changes no faster than this interval.
+constexpr Duration kOnlookerStays = std::chrono::seconds(2);
+constexpr Duration kLoadIntervalForOnlooker = std::chrono::milliseconds(400);
+// The rule on idle leases needs far fewer looks, and none for the many jobs that are soon over.
+constexpr Duration kLoadIntervalForIdling = std::chrono::seconds(5);
+constexpr Duration kYoungLease = std::chrono::minutes(1);
 
 }  // namespace
 
@@ -101,10 +107,16 @@ void Monitor::on_snapshot(DeviceSlot slot, const Result<Snapshot>& snapshot) {
   device.problem = snapshot ? "" : snapshot.error().message;
   if (snapshot) {
     scheduler_.record(slot, attribution_.trace(slot, *snapshot, device), now);
+    if (looks_[slot].wants_load) {
+      device.load_percent = snapshot->load_percent;
+      attribution_.note_loads(slot, *snapshot, now);
+    }
     on_reading(slot, *snapshot, now);
   } else {
     scheduler_.record_failure(slot, now);
     device.foreign.clear();
+    device.load_percent.reset();
+    attribution_.note_loads(slot, {}, now);
   }
   if (std::exchange(looks_[slot].failed, !snapshot) != !snapshot) on_reachability(slot);
 }
@@ -152,6 +164,41 @@ void Monitor::advance(Time now, bool interested) {
   read_devices(now, interested);
 }
 
+bool Monitor::is_load_due(DeviceSlot slot, Time now) const {
+  const Device& device = devices_[slot];
+  const auto& accounts = scheduler_.ledgers()[slot].accounts();
+  // The question would keep a card awake that nothing else does.
+  if (device.info.is_pool() || slot == kRamSlot ||
+      (device.info.can_suspend && accounts.empty() && device.foreign.empty()))
+    return false;
+  const Time last = looks_.at(slot).load_asked;
+  if (now < onlooker_seen_ + kOnlookerStays && now >= last + kLoadIntervalForOnlooker) return true;
+  const bool may_be_idle =
+      config_.idle_after != kForever && std::ranges::any_of(accounts, [&](const Ledger::Account& account) {
+        return !account.terms.service &&
+               now - account.started >= std::min(config_.idle_after / 10, kYoungLease);
+      });
+  return may_be_idle && now >= last + std::min(config_.idle_after / 10, kLoadIntervalForIdling);
+}
+
+// A reading that a grant waits for asks for no more than it must.
+ReadRequest Monitor::request_for(DeviceSlot slot, bool is_unhurried, Time now) {
+  const Ledger& ledger = scheduler_.ledgers()[slot];
+  Looks& looks = looks_[slot];
+  ReadRequest request{!ledger.accounts().empty()};
+  if (devices_[slot].info.is_pool()) request.jobs = attribution_.trees_on(ledger);
+  request.checks_health = looks.last_ended_began < health_asked_;
+  request.with_device_load = looks.wants_load = is_unhurried && is_load_due(slot, now);
+  request.with_loads = request.has_leases && (loads_of_ == slot || looks.wants_load);
+  if (looks.wants_load) {
+    request.load_lookback = now - std::max(looks.load_asked, now - 2 * kLoadIntervalForIdling);
+    looks.load_asked = now;
+  } else if (now > looks.load_asked + 2 * kLoadIntervalForIdling) {
+    devices_[slot].load_percent.reset();
+  }
+  return request;
+}
+
 void Monitor::read_devices(Time now, bool interested) {
   const bool tick = interested && now >= next_tick_;
   if (tick) {
@@ -174,11 +221,7 @@ void Monitor::read_devices(Time now, bool interested) {
       sampler_.assign(slot, make_pool_reader(config_.ram_capacity, config_.devices.roots), {});
     looks_[slot].last_began = now;
     scheduler_.begin_reading(slot, now);
-    ReadRequest request{!ledger.accounts().empty()};
-    if (devices_[slot].info.is_pool()) request.jobs = attribution_.trees_on(ledger);
-    request.with_loads = request.has_leases && loads_of_ == slot;
-    request.checks_health = looks_[slot].last_ended_began < health_asked_;
-    sampler_.read(slot, std::move(request), now);
+    sampler_.read(slot, request_for(slot, wanted, now), now);
     // It failed on the spot, and the scheduler has yet to act on that.
     if (!ledger.is_reading()) failed_at_once = true;
   }

@@ -36,6 +36,8 @@ class Monitor {
     return now >= pause_settles_ && sampler_.has_heard_all(now) && !wait_began_to_fail_;
   }
   void ask_for_loads(std::optional<DeviceSlot> device) { loads_of_ = device; }
+  /// Someone is looking at the status, so for a short while the readings include every load.
+  void note_onlooker(Time now) { onlooker_seen_ = now; }
   /// The config's device settings have changed.
   void find_devices_again();
 
@@ -51,6 +53,9 @@ class Monitor {
     /// When the last one that has ended began.
     Time last_ended_began = kLongAgo;
     bool failed = false;
+    /// When the last reading began that was asked for the device's load, and whether the latest was.
+    Time load_asked = kLongAgo;
+    bool wants_load = false;
     /// What the driver last asked for. Only a change is reported, so that a resume stands.
     std::optional<std::string> recovery_asked;
   };
@@ -62,6 +67,8 @@ class Monitor {
   void judge_health(DeviceSlot slot, const Result<Snapshot>& snapshot);
   [[nodiscard]] Duration driver_linger() const;
   void read_devices(Time now, bool interested);
+  [[nodiscard]] ReadRequest request_for(DeviceSlot slot, bool is_unhurried, Time now);
+  [[nodiscard]] bool is_load_due(DeviceSlot slot, Time now) const;
 
   const Config& config_;
   Scheduler& scheduler_;
@@ -76,6 +83,7 @@ class Monitor {
   Time next_tick_ = kNever;
   Time pause_settles_ = kLongAgo;
   std::optional<DeviceSlot> loads_of_;
+  Time onlooker_seen_ = kLongAgo;
   Time look_again_ = kNever;
   Time refresh_asked_ = kLongAgo;
   /// The first reading of each device after this asks the driver for its health.

@@ -8,6 +8,8 @@ namespace berth {
 // Each returns its exit status.
 Result<int> run_command(Arguments arguments);
 Result<int> status_command(Arguments arguments);
+Result<int> history_command(Arguments arguments);
+Result<int> usage_command(Arguments arguments);
 Result<int> cancel_command(Arguments arguments);
 Result<int> reserve_command(Arguments arguments);
 Result<int> renew_command(Arguments arguments);

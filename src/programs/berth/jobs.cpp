@@ -8,6 +8,7 @@
 #include "programs/berth/job_reader.hpp"
 #include "programs/berth/job_selection.hpp"
 #include "programs/berth/job_views.hpp"
+#include "programs/berth/output_form.hpp"
 #include "programs/berth/slurm_options.hpp"
 
 namespace berth {
@@ -97,16 +98,13 @@ Result<int> jobs_command(Arguments arguments) {
                   "Lists your submitted jobs: those that run, the next to start and the last to have ended.\n"
                   "For one ID it shows all about that job.");
   options.operands({"JOB"});
-  bool as_json = false;
-  bool as_csv = false;
   JobSelection selection(options, "list every job");
   selection.lets_all_go_with_ids = true;
-  options.flag("json", "print every job, as a JSON array", as_json);
-  options.flag("csv", "print every job, with a column for each parameter", as_csv);
+  OutputForm form(options, "print every job, as a JSON array",
+                  "print every job, with a column for each parameter");
   auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
-  if (as_json && as_csv)
-    return fail(ErrorCode::invalid, "--json and --csv contradict each other; give one of them");
+  if (auto checked = form.check(); !checked) return fail(std::move(checked.error()));
   RunnerLink runner;
   const bool has_no_queue = words->empty() && !exists(runner.paths().store());
   const bool is_overview = words->empty() && !selection.is_given();
@@ -123,14 +121,14 @@ Result<int> jobs_command(Arguments arguments) {
   if (count->tally.of(kAnyState) == 0) {
     const std::string none =
         jobs->empty() ? "No job matches.\n" : "No jobs. `berth submit -- COMMAND...` queues one.\n";
-    return print(as_json ? "[]\n" : as_csv ? csv_header_of_jobs({}) : none).map([] { return 0; });
+    return print(form.is_json ? "[]\n" : form.is_csv ? csv_header_of_jobs({}) : none).map([] { return 0; });
   }
 
   JobReader reader(runner, *count);
   const ListJobs wanted{.jobs = std::move(*jobs), .states = selection.states(), .is_overview = is_overview};
   const std::int64_t now_ms = wall_clock_ms(monotonic_now());
-  if (as_json) return print_json(reader, wanted, now_ms).map([] { return 0; });
-  if (as_csv) return print_csv(reader, wanted, now_ms).map([] { return 0; });
+  if (form.is_json) return print_json(reader, wanted, now_ms).map([] { return 0; });
+  if (form.is_csv) return print_csv(reader, wanted, now_ms).map([] { return 0; });
   if (!words->empty() && wanted.jobs.size() == 1 && wanted.jobs[0].count() == 1 && !selection.names_states())
     return print_one(runner, reader, wanted, now_ms).map([] { return 0; });
   return print_table(reader, wanted, count->tally, now_ms)

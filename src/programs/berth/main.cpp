@@ -39,6 +39,8 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"device", "drain a device, or resume one that is drained or fenced", device_command},
     {"events", "follow grants, pressure and faults as they happen", events_command},
     {"gate", "say whether the desktop has left the GPU free, or switch that by hand", gate_command},
+    {"history", "list the jobs that have ended, with their outcomes and use", history_command},
+    {"usage", "add up who reserved and used how much", usage_command},
     {"top", "watch the devices, leases and waiters live", nullptr, "berth-top"},
     {"web", "serve a read-only dashboard, and metrics", nullptr, "berth-web"},
     {"metrics", "print the Prometheus metrics", nullptr, "berth-web"},
@@ -51,27 +53,12 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
 
 // What other tools call the same jobs. Their spelling is often closest to a command that does something else.
 constexpr auto kOtherNames = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"rm", "cancel"},
-    {"remove", "cancel"},
-    {"delete", "cancel"},
-    {"stop", "cancel"},
-    {"kill", "cancel"},
-    {"scancel", "cancel"},
-    {"ls", "jobs"},
-    {"list", "jobs"},
-    {"queue", "jobs"},
-    {"squeue", "jobs"},
-    {"ps", "status"},
-    {"info", "status"},
-    {"sinfo", "status"},
-    {"sbatch", "submit"},
-    {"add", "submit"},
-    {"srun", "run"},
-    {"exec", "run"},
-    {"tail", "logs"},
-    {"drain", "device drain"},
-    {"book", "reserve --at"},
-    {"preempt", "requeue"},
+    {"rm", "cancel"},          {"remove", "cancel"},     {"delete", "cancel"},   {"stop", "cancel"},
+    {"kill", "cancel"},        {"scancel", "cancel"},    {"ls", "jobs"},         {"list", "jobs"},
+    {"queue", "jobs"},         {"squeue", "jobs"},       {"ps", "status"},       {"info", "status"},
+    {"sinfo", "status"},       {"sacct", "history"},     {"sreport", "usage"},   {"sbatch", "submit"},
+    {"add", "submit"},         {"srun", "run"},          {"exec", "run"},        {"tail", "logs"},
+    {"drain", "device drain"}, {"book", "reserve --at"}, {"preempt", "requeue"},
 });
 
 std::optional<std::string> guess_command(std::string_view word, const std::vector<std::string>& names) {

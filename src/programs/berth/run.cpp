@@ -31,6 +31,7 @@ Result<> write_report(const std::string& path, const LeaseRecord& lease, const O
         field("bytes", outcome.shortfall.grown_to.value_or(lease.bytes_on_each()))(
             "peak_bytes", outcome.peak)("overrun", outcome.overran);
         field("peak_is_partial", outcome.peak_is_partial)("refused_bytes", outcome.shortfall.refused_bytes);
+        field("shared", outcome.shared_its_card);
         field("taken_by",
               outcome.shortfall.taken_by.empty() ? std::nullopt : std::optional(outcome.shortfall.taken_by));
       }) +

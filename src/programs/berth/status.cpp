@@ -8,6 +8,7 @@
 #include "programs/berth/commands.hpp"
 #include "protocol/fields.hpp"
 #include "ui/memory.hpp"
+#include "ui/queue_view.hpp"
 #include "ui/status_view.hpp"
 #include "ui/table.hpp"
 
@@ -30,11 +31,6 @@ constexpr std::array<Segment, 4> kSegments{{{"used by leases", "█", "#", Color
                                             {"reserved", "▓", "=", Color::cyan},
                                             {"foreign", "▒", "x", Color::yellow},
                                             {"available", "░", ".", Color::dim}}};
-
-Color color_for(Tone tone) {
-  if (tone == Tone::alarm) return Color::red;
-  return tone == Tone::caution ? Color::yellow : Color::plain;
-}
 
 std::string cells(const Segment& segment, size_t count, const Display& display) {
   std::string text;
@@ -60,11 +56,12 @@ std::string title_of(const DeviceStatus& device) {
   return view_of(device).label + (device.kind == DeviceKind::pool ? "" : "  " + device.name);
 }
 
-std::string device_lines(const std::string& title, const DeviceStatus& device, const Display& display) {
+std::string device_lines(const std::string& title, const DeviceStatus& device, const Status& status,
+                         const Display& display) {
   std::string text = painted(title, Color::bold, display);
   DeviceView view = view_of(device);
   if (device.problem && !view.state.text.empty()) view.state.text += ": " + *device.problem;
-  for (const Phrase& remark : {view.state, view.compute_mode, view.pressure}) {
+  for (const Phrase& remark : {Phrase{view.load}, view.state, view.compute_mode, view.pressure}) {
     if (!remark.text.empty()) text += "  " + painted(remark.text, color_for(remark.tone), display);
   }
   text += '\n';
@@ -72,6 +69,7 @@ std::string device_lines(const std::string& title, const DeviceStatus& device, c
   text += formatted("  [{}] {} of {} available, {} reserved, {} foreign\n", bar(device, display),
                     format_bytes(*device.available_bytes), bytes_or_unknown(device.capacity_bytes),
                     format_bytes(device.reserved_bytes), bytes_or_unknown(device.foreign_bytes));
+  if (device.kept_for != 0) text += formatted("  {}\n", whom_it_is_kept_for(device, status));
   for (const ForeignHolder& holder :
        std::span(device.foreign).first(std::min(device.foreign.size(), kMaxForeignShown))) {
     text += formatted("  foreign: {:>5}  pid {}  {}  {}{}\n", bytes_or_unknown(holder.bytes), holder.pid,
@@ -88,7 +86,7 @@ std::string name_cell(const std::string& name, std::optional<std::uint64_t> job)
 }
 
 std::string lease_table(const Status& status, const Display& display) {
-  Table table({"LEASE", "NAME", "USER", ">PID", "ON", ">SIZE", ">USED", ">PEAK", ">AGE", "STATE"});
+  Table table({"LEASE", "NAME", "USER", ">PID", "ON", ">SIZE", ">USED", ">PEAK", ">LOAD", ">AGE", "STATE"});
   for (const LeaseStatus& lease : status.leases) {
     const LeaseView view = view_of(lease, status);
     table.add_row({{format_lease_id(lease.id)},
@@ -99,26 +97,76 @@ std::string lease_table(const Status& status, const Display& display) {
                    {format_bytes(lease.bytes)},
                    {bytes_or_unknown(lease.used_bytes), view.uses_too_much ? Color::red : Color::plain},
                    {bytes_or_unknown(lease.peak_bytes)},
+                   {percent_or_unknown(lease.load_percent)},
                    {whole_seconds(lease.age)},
                    {view.state.text, color_for(view.state.tone)}});
   }
   return table.render(display);
 }
 
+// One row for waiters that have the reason of the row above.
+std::vector<Table::Cell> folded_row(std::span<const WaiterStatus> alike) {
+  constexpr size_t kMaxIdsShown = 8;
+  const auto if_all_share = [&](const auto& text_of) {
+    const std::string first = text_of(alike[0]);
+    return std::ranges::all_of(alike, [&](const WaiterStatus& waiter) { return text_of(waiter) == first; })
+               ? first
+               : "various";
+  };
+  std::vector<std::string> ids;
+  for (const WaiterStatus& waiter : alike.first(std::min(alike.size(), kMaxIdsShown)))
+    ids.push_back(format_lease_id(waiter.id));
+  if (alike.size() > kMaxIdsShown) ids.emplace_back("...");
+  return {{""},
+          {formatted("and {} more", alike.size())},
+          {if_all_share([](const WaiterStatus& waiter) { return user_name(waiter.uid); })},
+          {if_all_share(size_wanted)},
+          {""},
+          {"the same: " + join(ids, ", "), Color::dim}};
+}
+
 std::string waiter_table(const Status& status, const Display& display) {
   Table table({"WAITING", "NAME", "USER", ">WANTS", ">FOR", "WHY"});
-  for (const WaiterStatus& waiter :
-       std::span(status.waiting).first(std::min(status.waiting.size(), kMaxWaitersShown))) {
+  for (auto rest = std::span(status.waiting).first(std::min(status.waiting.size(), kMaxWaitersShown));
+       !rest.empty();) {
+    const WaiterStatus& waiter = rest[0];
+    rest = rest.subspan(1);
     table.add_row({{format_lease_id(waiter.id)},
                    {name_cell(waiter.name, waiter.job)},
                    {user_name(waiter.uid)},
                    {size_wanted(waiter)},
                    {whole_seconds(waiter.waited)},
                    {why_it_waits(waiter)}});
+    const auto differs = [&](const WaiterStatus& next) {
+      return next.detail != waiter.detail || next.preemptible != waiter.preemptible;
+    };
+    const auto alike = static_cast<size_t>(std::ranges::find_if(rest, differs) - rest.begin());
+    if (alike < 2) continue;
+    table.add_row(folded_row(rest.first(alike)));
+    rest = rest.subspan(alike);
   }
   const size_t hidden = less(status.waiting_count, kMaxWaitersShown);
   return table.render(display) +
          (hidden > 0 ? formatted("and {} more; --json lists them all\n", hidden) : "");
+}
+
+// The sweeps, and the jobs that the table of waiters does not have.
+std::string submitted_table(const Status& status, const Display& display) {
+  constexpr size_t kMaxSubmittedShown = 10;
+  Table table({"SUBMITTED", "NAME", "USER", ">WANTS", "STATE"});
+  size_t count = 0;
+  for (const QueueRow& row : queue_of(status).rows) {
+    if ((row.id != 0 && row.total == 0) || ++count > kMaxSubmittedShown) continue;
+    const std::string why = row.id == 0 ? row.why : "";
+    table.add_row({{row.jobs},
+                   {cut_to_width(row.name, kNameWidth)},
+                   {user_name(row.uid)},
+                   {row.wants},
+                   {row.counts + (row.counts.empty() || why.empty() ? "" : "; ") + why}});
+  }
+  if (count == 0) return "";
+  return '\n' + table.render(display) +
+         (count > kMaxSubmittedShown ? "and more; `berth jobs` lists your own\n" : "");
 }
 
 std::string booking_table(const Status& status, const Display& display) {
@@ -138,11 +186,12 @@ std::string booking_table(const Status& status, const Display& display) {
 
 std::string render(const Status& status, const Display& display) {
   std::string text;
-  for (const DeviceStatus& device : status.devices) text += device_lines(title_of(device), device, display);
+  for (const DeviceStatus& device : status.devices)
+    text += device_lines(title_of(device), device, status, display);
   const bool ram_is_wanted =
       std::ranges::any_of(status.waiting, [](const WaiterStatus& waiter) { return waiter.ram_bytes > 0; });
   if (status.ram && (status.ram->reserved_bytes > 0 || ram_is_wanted))
-    text += device_lines("Host memory", *status.ram, display);
+    text += device_lines("Host memory", *status.ram, status, display);
   if (!status.devices.empty()) {
     for (const Segment& segment : kSegments)
       text += formatted("  {} {}", cells(segment, 1, display), segment.name);
@@ -154,9 +203,12 @@ std::string render(const Status& status, const Display& display) {
   }
   text += status.leases.empty() ? "No leases.\n" : lease_table(status, display);
   if (!status.waiting.empty()) text += '\n' + waiter_table(status, display);
-  for (const UserBacklog& backlog : status.backlog)
-    text += formatted("{} has {} more submitted job{} queued\n", user_name(backlog.uid), backlog.jobs,
-                      backlog.jobs == 1 ? "" : "s");
+  for (const UserBacklog& backlog : status.backlog) {
+    if (backlog.jobs > 0)
+      text += formatted("{} has {} more submitted job{} queued\n", user_name(backlog.uid), backlog.jobs,
+                        backlog.jobs == 1 ? "" : "s");
+  }
+  text += submitted_table(status, display);
   if (!status.bookings.empty()) text += '\n' + booking_table(status, display);
   if (!status.notices.empty()) text += '\n';
   for (const std::string& notice : status.notices) text += formatted("Note: {}\n", notice);

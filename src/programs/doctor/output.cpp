@@ -48,6 +48,45 @@ std::string masked(std::string text) {
   return text;
 }
 
+// What a finding says of one card, after "GPU 0: ".
+struct SaidOfCard {
+  std::string_view index;
+  std::string_view what;
+
+  static std::optional<SaidOfCard> in(std::string_view message) {
+    constexpr std::string_view kPrefix = "GPU ";
+    const size_t colon = message.find(": ");
+    if (!message.starts_with(kPrefix) || colon == std::string_view::npos) return std::nullopt;
+    const std::string_view index = message.substr(kPrefix.size(), colon - kPrefix.size());
+    return to_integer<unsigned>(index) ? std::optional(SaidOfCard{index, message.substr(colon)})
+                                       : std::nullopt;
+  }
+};
+
+// A server's eight cards are alike, and so is nearly all that there is to say of them.
+std::vector<Finding> once_for_all_cards(const std::vector<Finding>& findings) {
+  std::vector<Finding> folded;
+  std::vector<bool> is_told(findings.size());
+  for (size_t first = 0; first < findings.size(); ++first) {
+    if (is_told[first]) continue;
+    Finding& finding = folded.emplace_back(findings[first]);
+    const auto said = SaidOfCard::in(findings[first].message);
+    std::vector<std::string> cards;
+    for (size_t index = first; said && index < findings.size(); ++index) {
+      const Finding& other = findings[index];
+      const auto also_said = SaidOfCard::in(other.message);
+      if (!also_said || also_said->what != said->what ||
+          std::tie(other.topic, other.level, other.remedy) !=
+              std::tie(finding.topic, finding.level, finding.remedy))
+        continue;
+      cards.emplace_back(also_said->index);
+      is_told[index] = true;
+    }
+    if (cards.size() > 1) finding.message = formatted("GPUs {}{}", join(cards, ", "), said->what);
+  }
+  return folded;
+}
+
 }  // namespace
 
 std::vector<Finding> arranged(std::vector<Finding> findings) {
@@ -59,7 +98,7 @@ std::vector<Finding> arranged(std::vector<Finding> findings) {
                          });
     if (!repeats) kept.push_back(std::move(finding));
   }
-  return kept;
+  return once_for_all_cards(kept);
 }
 
 Level worst_of(const std::vector<Finding>& findings) {

@@ -143,7 +143,7 @@ Result<Outcome> run_as_front(const Folder& folder, const Member& member, const R
   // A signal from here on is for the command, and must not leave a start recorded that never happened.
   set_signal_mask(all_signals());
   if (auto recorded = record_start(folder, member, record, admission->granted.lease); !recorded) {
-    admission->link.tell(Finish{admission->granted.lease.id});
+    admission->link.tell(Finish{admission->granted.lease.id, LeaseOutcome::failed});
     return fail(std::move(recorded.error()));
   }
   return front.run(std::move(admission->link), admission->granted, true);

@@ -81,8 +81,8 @@ Line DevicePanel::history(const DeviceStatus& device) const {
   for (const Timeline::Point& point : timeline_.of(device.id)) {
     if (point.step < first) continue;
     line.fit(static_cast<size_t>(point.step - first));
-    Ink ink = (point.marks & (Timeline::gate_closed | Timeline::drained)) != 0 ? Ink::yellow : Ink::green;
-    if ((point.marks & (Timeline::fenced | Timeline::unreachable)) != 0) ink = Ink::red;
+    Ink ink = (point.marks & (DeviceMark::gate_closed | DeviceMark::drained)) != 0 ? Ink::yellow : Ink::green;
+    if ((point.marks & (DeviceMark::fenced | DeviceMark::unreachable)) != 0) ink = Ink::red;
     if (!point.memory) {
       line.add("?", {ink});
       continue;
@@ -101,7 +101,9 @@ Line DevicePanel::title(const DeviceStatus& device) const {
   if (!is_open)
     line.add("  " + view.state.text + (device.problem ? ": " + *device.problem : ""),
              pen_for(view.state.tone));
+  if (device.kept_for != 0) line.add("  kept for " + format_lease_id(device.kept_for), kCaution);
   Line figures;
+  if (!view.load.empty()) figures.add(view.load + "  ");
   if (!view.pressure.text.empty()) figures.add(view.pressure.text + "  ", pen_for(view.pressure.tone));
   if (const auto memory = memory_of(device); memory && !device.problem) {
     const auto add_figure = [&](Bytes bytes, std::string_view kind) {
@@ -127,10 +129,15 @@ Line DevicePanel::one_line(const DeviceStatus& device, size_t label_columns) con
     if (!view.pressure.text.empty())
       verdict.add(device.pressure == Pressure::warning ? " !" : "!!", pen_for(view.pressure.tone));
   }
-  const size_t bar_columns = less(surface_.columns, label_columns + kVerdictColumns + history_columns_ + 2);
+  const auto has_load = [](const DeviceStatus& each) { return each.load_percent.has_value(); };
+  const std::string load = std::ranges::any_of(status_.devices, has_load)
+                               ? formatted("{:>4} ", percent_or_unknown(device.load_percent))
+                               : "";
+  const size_t bar_columns =
+      less(surface_.columns, label_columns + load.size() + kVerdictColumns + history_columns_ + 2);
   return Line(view_of(device).label, kBold)
       .fit(label_columns)
-      .add(" ")
+      .add(" " + load)
       .add(bar(device, bar_columns))
       .add(" ")
       .add(verdict.fit(kVerdictColumns))

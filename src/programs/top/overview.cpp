@@ -52,8 +52,13 @@ Lines Overview::heading(const Surface& surface, Time now) const {
   title.add(formatted("  {}, {}, {} waiting", counted(status_.devices.size(), "device"),
                       counted(status_.leases.size(), "lease"), status_.waiting_count));
   std::uint64_t backlog = 0;
-  for (const UserBacklog& user : status_.backlog) backlog += user.jobs;
+  std::uint64_t held = 0;
+  for (const UserBacklog& user : status_.backlog) {
+    backlog += user.jobs;
+    held += user.held;
+  }
   if (backlog > 0) title.add(formatted(", {} more submitted", backlog));
+  if (held > 0) title.add(formatted(", {} held", held));
   const GateReport& gate = status_.gate;
   Line corner;
   if (status_.ram && status_.ram->available_bytes)
@@ -78,7 +83,9 @@ Lines Overview::heading(const Surface& surface, Time now) const {
 Lines Overview::tables(const Surface& surface, size_t rows) {
   const size_t leases = status_.leases.size();
   const size_t waiters = status_.waiting.size();
-  if (leases + waiters == 0) {
+  const std::string_view no_waiters =
+      status_.backlog.empty() ? " Nothing waits." : " Submitted jobs wait; `berth status` says why.";
+  if (leases + waiters == 0 && status_.backlog.empty()) {
     return {Line(" Nothing is reserved, and nothing waits."), Line(),
             Line(" Start a job with  ", kFaint).add("berth run --vram 8G -- python train.py")};
   }
@@ -99,8 +106,7 @@ Lines Overview::tables(const Surface& surface, size_t rows) {
 
   Lines lines = leases == 0 ? Lines{Line(" No leases.", kFaint)} : lease_rows(status_, leases_, surface);
   lines.resize(lines.size() + gap);
-  append(lines,
-         waiters == 0 ? Lines{Line(" Nothing waits.", kFaint)} : waiter_rows(status_, waiters_, surface));
+  append(lines, waiters == 0 ? Lines{Line(no_waiters, kFaint)} : waiter_rows(status_, waiters_, surface));
   return lines;
 }
 
@@ -143,6 +149,7 @@ Lines Overview::render(const Surface& surface, const std::optional<Remark>& rema
                             {"c", "cancel"},
                             {"p", "priority"},
                             {"l", "log"},
+                            {"u", "usage"},
                             {surface.unicode ? "↑↓" : "jk", "select"},
                             {"Tab", "leases/queue"}},
                            surface.columns));

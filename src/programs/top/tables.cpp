@@ -79,6 +79,8 @@ void RowWindow::scroll(size_t count) {
 }
 
 Lines lease_rows(const Status& status, const RowWindow& window, const Surface& surface) {
+  const bool has_loads = std::ranges::any_of(
+      status.leases, [](const LeaseStatus& lease) { return lease.load_percent.has_value(); });
   std::vector<Row> rows;
   for (const LeaseStatus& lease : std::span(status.leases).subspan(window.first, window.rows)) {
     const LeaseView view = view_of(lease, status);
@@ -89,6 +91,7 @@ Lines lease_rows(const Status& status, const RowWindow& window, const Surface& s
          Line(formatted("{:>5}", bytes_or_unknown(lease.used_bytes)), view.uses_too_much ? kAlarm : Pen{}),
          Line(formatted("{:>5}", bytes_or_unknown(lease.bytes))),
          Line(formatted("{:>5}", bytes_or_unknown(lease.peak_bytes))),
+         Line(has_loads ? percent_or_unknown(lease.load_percent) : ""),
          Line(formatted("{:>6}", whole_seconds(lease.age))),
          Line(view.state.text, pen_for(view.state.tone))});
   }
@@ -101,6 +104,7 @@ Lines lease_rows(const Status& status, const RowWindow& window, const Surface& s
                           {"USED", true},
                           {"SIZE", true},
                           {"PEAK", true, 8, 76},
+                          {"LOAD", true, 8, 66},
                           {"AGE", true, 8, 60},
                           {"STATE"}},
                          std::move(rows), window, surface);
@@ -114,7 +118,7 @@ Lines waiter_rows(const Status& status, const RowWindow& window, const Surface& 
     rows.push_back({Line(format_lease_id(waiter.id)), Line(job_text(waiter.job)), Line(waiter.name),
                     Line(user_name(waiter.uid)), Line(size_wanted(waiter)),
                     Line(std::to_string(waiter.priority), waiter.priority == 0 ? kFaint : Pen{}),
-                    Line(formatted("{:>6}", whole_seconds(waiter.waited))), Line(waiter.detail)});
+                    Line(formatted("{:>6}", whole_seconds(waiter.waited))), Line(why_it_waits(waiter))});
   }
   Lines lines = lined_up({{"QUEUE", false, 20},
                           {"JOB", true, 20, 100},
@@ -140,7 +144,7 @@ std::string details_of(const LeaseStatus& lease) {
 
 std::string details_of(const WaiterStatus& waiter) {
   return formatted("{} {} ({}) waits: {}", format_lease_id(waiter.id), waiter.name,
-                   owner_text(waiter.uid, waiter.pid, waiter.job), waiter.detail);
+                   owner_text(waiter.uid, waiter.pid, waiter.job), why_it_waits(waiter));
 }
 
 }  // namespace berth

@@ -6,10 +6,13 @@
 
 #include "base/text.hpp"
 #include "os/capture.hpp"
+#include "os/clock.hpp"
 #include "os/signals.hpp"
 #include "os/spawn.hpp"
 #include "os/worker.hpp"
+#include "programs/top/usage_screen.hpp"
 #include "ui/console.hpp"
+#include "ui/usage_view.hpp"
 
 namespace berth {
 namespace {
@@ -55,8 +58,10 @@ void Top::on_resize() {
 void Top::advance(Time now) {
   list_enough_waiters();
   feed_.advance(now);
+  usage_line_.advance(now);
   if (!std::exchange(is_stale_, false)) return;
   const Surface surface = terminal_.surface();
+  if (shows_usage_) return terminal_.draw(usage_screen(usage_, overview_.status(), surface));
   terminal_.draw(log_ ? log_->render(surface) : overview_.render(surface, remark(), now));
 }
 
@@ -69,11 +74,28 @@ void Top::list_enough_waiters() {
   feed_.list_waiters(wanted);
 }
 
+void Top::show_usage() {
+  shows_usage_ = true;
+  if (usage_line_.is_busy()) return;
+  const auto take = [this](Result<BrokerMessage> answer) {
+    usage_ = reply_as<UsageSums>(std::move(answer)).map([](UsageSums sums) {
+      name_the_keys(sums.rows, UsageKey::user);
+      return std::move(sums.rows);
+    });
+    is_stale_ = true;
+  };
+  usage_line_.ask(last_week(), take, monotonic_now());
+}
+
 void Top::on_key(Key key) {
   is_stale_ = true;
   if (key == kRedraw) return on_resize();
   if (question_) return on_answer_key(key);
   told_.reset();
+  if (shows_usage_) {
+    shows_usage_ = key != key_of('q') && key != key_of('u') && key != Key::escape;
+    return;
+  }
   if (!log_) return on_overview_key(key);
   if (key == key_of('q') || key == key_of('l') || key == Key::escape) return log_.reset();
   log_->on_key(key, terminal_.surface());
@@ -92,6 +114,7 @@ void Top::on_overview_key(Key key) {
   if (key == Key::home || key == key_of('g')) cursor.move_by(-all, status);
   if (key == Key::end || key == key_of('G')) cursor.move_by(all, status);
   if (key == Key::tab) cursor.switch_table(status);
+  if (key == key_of('u')) show_usage();
   if (key == key_of('d')) overview_.show_next_devices();
   if (key != key_of('c') && key != key_of('p') && key != key_of('l') && key != Key::enter) return;
   if (!overview_.is_live()) return tell("That needs the broker.", kCaution);

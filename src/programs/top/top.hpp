@@ -15,7 +15,9 @@ class Top {
   void on_resize();
   /// Asks and draws, where either is due.
   void advance(Time now);
-  [[nodiscard]] Time next_deadline() const { return feed_.next_deadline(); }
+  [[nodiscard]] Time next_deadline() const {
+    return std::min(feed_.next_deadline(), usage_line_.next_deadline());
+  }
   [[nodiscard]] bool is_done() const { return is_done_; }
 
  private:
@@ -43,6 +45,7 @@ class Top {
   /// `on_success` gets the output; a failure is shown.
   void run_berth(std::vector<std::string> arguments, std::function<void(std::string_view)> on_success);
   void list_enough_waiters();
+  void show_usage();
   [[nodiscard]] std::optional<Subject> selected();
   [[nodiscard]] std::optional<Remark> remark() const;
   void tell(std::string text, Pen pen);
@@ -51,6 +54,9 @@ class Top {
   Terminal& terminal_;
   Overview overview_;
   StatusFeed feed_;
+  BrokerLine usage_line_{loop_};
+  bool shows_usage_ = false;
+  std::optional<Result<std::vector<UsageRow>>> usage_;
   std::optional<Question> question_;
   std::optional<LogView> log_;
   std::optional<Remark> told_;

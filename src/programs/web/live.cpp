@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "os/clock.hpp"
 #include "programs/web/live_events.hpp"
+#include "ui/usage_view.hpp"
 
 namespace berth {
 namespace {
@@ -13,6 +14,8 @@ using namespace std::chrono_literals;
 
 constexpr std::uint32_t kWaitersListed = 100;
 constexpr std::uint32_t kFinishedListed = 100;
+constexpr Duration kUsageInterval = 5s;
+constexpr int kRestPerUsageTime = 100;
 // The rest are kept for /v1/gate and /metrics.
 constexpr size_t kMaxStreams = HttpServer::kMaxConnections / 2;
 
@@ -24,7 +27,7 @@ Live::Live(EventLoop& loop, HttpServer& server)
           loop, 1s, [this](Result<Status> status, Time now) { on_status(std::move(status), now); },
           [this](const Event& event) { on_event(event); }),
       history_line_(loop),
-      spans_{{"5m", Timeline(1s, 300)}, {"1h", Timeline(10s, 360)}, {"1d", Timeline(4min, 360)}} {
+      spans_{{"5m", Timeline(1s, 300)}, {"1h", Timeline(10s, 360)}, {"1d", Timeline(kDayStep, 360)}} {
   feed_.list_waiters(kWaitersListed);
 }
 
@@ -45,36 +48,74 @@ void Live::serve(HttpServer::ExchangeId id, const HttpRequest& request) {
   server_.push(id, whole_timeline_event(span->timeline, status_ ? status_time_ : now));
   if (!status_) return;
   server_.push(id, status_event(*status_));
-  if (finished_) server_.push(id, finished_);
-  ask_for_finished(now);
+  for (const SharedText& last : {finished_, usage_}) {
+    if (last) server_.push(id, last);
+  }
+  ask_the_record(now);
 }
 
 void Live::on_status(Result<Status> status, Time now) {
   // Leases may have ended unseen.
-  if (!status || !status_ || !*status_ || (*status_)->broker.pid != status->broker.pid)
+  if (!status || !status_ || !*status_ || (*status_)->broker.pid != status->broker.pid) {
     finished_is_stale_ = true;
+    has_the_day_ = false;
+  }
   status_ = std::move(status);
   status_time_ = now;
   const bool is_watched = count_streams() > 0;
   for (Span& span : spans_) {
     if (*status_) span.timeline.record(**status_, now);
-    if (span.streams.empty() || !*status_) continue;
+    if (!*status_) span.timeline.note_no_broker(now);
+    if (span.streams.empty()) continue;
     const SharedText latest = latest_points_event(span.timeline, now);
     for (const HttpServer::ExchangeId id : span.streams) server_.push(id, latest);
   }
   if (!is_watched) return;
   push_to_all(status_event(*status_));
-  ask_for_finished(now);
+  ask_the_record(now);
 }
 
 void Live::on_event(const Event& event) {
   if (event.kind == EventKind::released) finished_is_stale_ = true;
   if (event.kind != EventKind::fault) return;
-  for (Span& span : spans_) span.timeline.note_fault(event.device);
+  for (Span& span : spans_) span.timeline.note_fault(event.device, event.message);
+}
+
+void Live::ask_the_record(Time now) {
+  if (!status_ || !*status_ || history_line_.is_busy()) return;
+  if (!std::exchange(has_the_day_, true)) return ask_for_day(now);
+  if (now >= usage_due_) return ask_for_usage(now);
+  if (std::exchange(finished_is_stale_, false)) ask_for_finished(now);
+}
+
+void Live::ask_for_day(Time now) {
+  const auto deliver = [this](Result<BrokerMessage> answer) {
+    const Time then = monotonic_now();
+    if (const auto reply = reply_as<DayReply>(std::move(answer))) {
+      Span& day = spans_.back();
+      day.timeline.add_recorded(reply->points, then, wall_clock_ms(then));
+      const SharedText whole = whole_timeline_event(day.timeline, then);
+      for (const HttpServer::ExchangeId id : day.streams) server_.push(id, whole);
+    }
+    ask_the_record(then);
+  };
+  history_line_.ask(GetDay{}, deliver, now);
+}
+
+void Live::ask_for_usage(Time now) {
+  usage_due_ = now + kUsageInterval;
+  const auto deliver = [this, now](Result<BrokerMessage> answer) {
+    const Time then = monotonic_now();
+    // The sums of a busy week take a while, and must not keep the broker's thread at work.
+    usage_due_ = std::max(usage_due_, then + kRestPerUsageTime * (then - now));
+    if (auto reply = reply_as<UsageSums>(std::move(answer)))
+      push_to_all(usage_ = usage_event(std::move(reply->rows)));
+    ask_the_record(then);
+  };
+  history_line_.ask(last_week(), deliver, now);
 }
 
 void Live::ask_for_finished(Time now) {
-  if (!*status_ || history_line_.is_busy() || !std::exchange(finished_is_stale_, false)) return;
   const auto deliver = [this](Result<BrokerMessage> answer) {
     const auto reply = reply_as<HistoryReply>(std::move(answer));
     if (!reply) finished_is_stale_ = true;

@@ -26,7 +26,11 @@ class Live {
 
   void on_status(Result<Status> status, Time now);
   void on_event(const Event& event);
+  /// Puts the most urgent of these three questions to the record, if any is due.
+  void ask_the_record(Time now);
+  void ask_for_day(Time now);
   void ask_for_finished(Time now);
+  void ask_for_usage(Time now);
   [[nodiscard]] size_t count_streams();
   void push_to_all(const SharedText& text);
 
@@ -39,6 +43,9 @@ class Live {
   Time status_time_;
   SharedText finished_;
   bool finished_is_stale_ = true;
+  SharedText usage_;
+  Time usage_due_ = kLongAgo;
+  bool has_the_day_ = false;
 };
 
 }  // namespace berth

@@ -37,7 +37,8 @@ class Exposition {
                             : formatted("berth_{}{}{{{}}} {}\n", name_, suffix, labels, +value);
   }
   /// Unknown is not zero: it has no sample.
-  void sample(std::optional<Bytes> value, std::string_view labels = "") {
+  template <typename Number>
+  void sample(std::optional<Number> value, std::string_view labels = "") {
     if (value) sample(*value, labels);
   }
   [[nodiscard]] std::string take() { return std::move(text_); }
@@ -72,6 +73,8 @@ void add_devices(Exposition& out, const std::vector<DeviceStatus>& devices) {
   for (const DeviceStatus& device : devices) out.sample(device.capacity_bytes, labels_of(device));
   out.gauge("device_reserved_bytes", "The sum of the leases' sizes.");
   for (const DeviceStatus& device : devices) out.sample(device.reserved_bytes, labels_of(device));
+  out.gauge("device_load_percent", "How busy the device is, where its driver says.");
+  for (const DeviceStatus& device : devices) out.sample(device.load_percent, labels_of(device));
   out.gauge("device_pressure", "1 for the device's level of memory pressure, and 0 for the others.");
   for (const DeviceStatus& device : devices) {
     for (const std::string_view level : kNames<Pressure>) {
@@ -86,7 +89,7 @@ void add_devices(Exposition& out, const std::vector<DeviceStatus>& devices) {
   }
 }
 
-// No label holds a job's name or id: each would be a new series.
+// No label holds a job's name, and only one metric has an id: each is a new series.
 void add_leases(Exposition& out, const Status& status) {
   out.gauge("leases", "Leases by state.");
   for (const std::string_view state : kNames<LeaseState>)
@@ -94,6 +97,12 @@ void add_leases(Exposition& out, const Status& status) {
                label("state", state));
   out.gauge("leases_overrunning", "Leases that use more than they reserved.")
       .sample(std::ranges::count(status.leases, true, &LeaseStatus::overrun));
+  out.gauge("leases_idle", "Leases that have held no memory or had no load for idle_after.")
+      .sample(std::ranges::count(status.leases, true, &LeaseStatus::is_idle));
+  out.gauge("lease_load_percent", "How busy each lease keeps its busiest device, where the driver says.");
+  for (const LeaseStatus& lease : status.leases)
+    out.sample(lease.load_percent,
+               label("lease", format_lease_id(lease.id)) + ',' + label("user", user_name(lease.uid)));
   out.gauge("leases_preemptible", "Leases that make way for others.")
       .sample(std::ranges::count(status.leases, true, &LeaseStatus::preemptible));
   out.gauge("bookings", "Bookings and times of maintenance that have not ended.")
@@ -102,14 +111,60 @@ void add_leases(Exposition& out, const Status& status) {
   for (const std::string_view state : kNames<CapState>)
     out.sample(std::ranges::count(status.leases, value_named<CapState>(state), &LeaseStatus::cap),
                label("cap", state));
-  std::map<std::string, Bytes> by_user;
-  for (const LeaseStatus& lease : status.leases) {
-    if (lease.parent == 0) by_user[user_name(lease.uid)] += lease.bytes * lease.devices.size();
-  }
-  out.gauge("user_reserved_bytes", "What each user's leases reserve, over all devices.");
-  for (const auto& [user, bytes] : by_user) out.sample(bytes, label("user", user));
   out.gauge("ram_reserved_bytes", "Host memory that leases reserve beside their devices.")
       .sample(status.ram ? status.ram->reserved_bytes : 0);
+}
+
+struct UserFigures {
+  Bytes reserved = 0;
+  std::optional<Bytes> used;
+  std::uint64_t leases = 0;
+  std::uint64_t idle = 0;
+  std::uint64_t backlog = 0;
+};
+
+void add_users(Exposition& out, const Status& status) {
+  std::map<std::string, UserFigures> users;
+  const auto labels_for = [](Uid uid) { return label("user", user_name(uid)); };
+  for (const LeaseStatus& lease : status.leases) {
+    if (lease.parent != 0) continue;
+    UserFigures& user = users[labels_for(lease.uid)];
+    user.reserved += lease.bytes * lease.devices.size();
+    ++user.leases;
+    if (lease.is_idle) ++user.idle;
+  }
+  for (const DeviceStatus& device : status.devices) {
+    for (const Slice& slice : slices_of(device, status.leases)) {
+      const auto lease = std::ranges::find(status.leases, slice.lease, &LeaseStatus::id);
+      if (lease == status.leases.end() || !lease->used_bytes) continue;
+      std::optional<Bytes>& used = users[labels_for(lease->uid)].used;
+      used = used.value_or(0) + slice.used;
+    }
+  }
+  for (const UserBacklog& backlog : status.backlog) users[labels_for(backlog.uid)].backlog = backlog.jobs;
+  const auto for_each_user = [&](std::string_view name, std::string_view help, auto figure) {
+    out.gauge(name, help);
+    for (const auto& [labels, user] : users) out.sample(user.*figure, labels);
+  };
+  for_each_user("user_reserved_bytes", "What each user's leases reserve, over all devices.",
+                &UserFigures::reserved);
+  for_each_user("user_used_bytes", "What each user's leases are measured to use, over all devices.",
+                &UserFigures::used);
+  for_each_user("user_leases", "Each user's leases.", &UserFigures::leases);
+  for_each_user("user_idle_leases", "Those of them that are idle.", &UserFigures::idle);
+  for_each_user("user_backlog", "Each user's submitted jobs that wait behind the broker's queue.",
+                &UserFigures::backlog);
+
+  // All of a user's outcomes are there once one is, since increase() cannot see a series being born.
+  std::map<std::string, std::array<std::uint64_t, kNames<LeaseOutcome>.size()>> ended;
+  for (const auto& [labels, user] : users) ended[labels];
+  for (const OutcomeCount& counted : status.counters.outcomes)
+    ended[labels_for(counted.uid)].at(static_cast<size_t>(counted.outcome)) += counted.count;
+  out.metric("user_jobs_total", "counter", "Each user's leases that have ended, by outcome.");
+  for (const auto& [labels, counts] : ended) {
+    for (size_t index = 0; index < counts.size(); ++index)
+      out.sample(counts.at(index), labels + ',' + label("outcome", kNames<LeaseOutcome>.at(index)));
+  }
 }
 
 void add_queue(Exposition& out, const Status& status) {
@@ -155,6 +210,7 @@ std::string metrics_text(const Result<StatusReply>& reply) {
   out.gauge("config_ok", "0 while the config has an error.").sample(status.config_ok);
   add_devices(out, status.devices);
   add_leases(out, status);
+  add_users(out, status);
   add_queue(out, status);
   add_counters(out, status.counters);
   if (status.gate.enabled) {

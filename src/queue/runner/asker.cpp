@@ -175,7 +175,7 @@ void Asker::advance(Time now) {
   if (now >= window_.next_deadline()) window_.fill(now);
   const Backlog backlog{
       less(store_.jobs.count(any_of(JobState::queued, JobState::blocked)), requests_.size()),
-      less(store_.jobs.count(any_of(JobState::queued)), requests_.size())};
+      less(store_.jobs.count(any_of(JobState::queued)), requests_.size()), queue_id_};
   const bool is_news = backlog.jobs != told_backlog_.jobs || backlog.ready != told_backlog_.ready;
   backlog_due_ = is_news ? backlog_told_at_ + kBacklogInterval : kNever;
   if (now < backlog_due_) return;

@@ -104,7 +104,7 @@ class JobKeeper {
     if (facts.attempt > 1) note(formatted("attempt {} of job {} starts", facts.attempt, facts.job));
     if (log_error != 0) end_unstarted(log_error, log_failure);
     if (log_error != 0 || !enter_folder() || !find_the_program() || !check_mps()) {
-      state_.link->tell(Finish{order_.granted.lease.id});
+      state_.link->tell(Finish{order_.granted.lease.id, LeaseOutcome::failed});
       save_in_the_end();
       return record_.phase == Phase::ended;
     }

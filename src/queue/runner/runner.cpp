@@ -50,6 +50,7 @@ void Runner::run() {
     if (!followers_.empty()) followers_.tell(handler_.problem(), dispatcher_.warning(), now);
     if (now >= next_check_) check_purpose(now);
   }
+  if (!store_->has_changes()) attempt([&] { reporter_.report_now(); });
   // Left behind, it would tell keepers that this runner was killed.
   if (own_files_.is_own(paths_.socket)) unlink(paths_.socket.c_str());
 }
@@ -65,13 +66,16 @@ void Runner::take_turn(Time now) {
   dispatcher_.ask_for_more(now);
   if (!store_->has_changes()) slurm_.advance(now, !followers_.empty());
   if (!store_->has_changes()) notifier_.advance(now);
+  if (!store_->has_changes()) reporter_.advance(now);
 }
 
 Time Runner::next_deadline() const {
   // Changes that have no commit due were made after the last turn's commit.
   const Time store_due =
-      store_->has_changes() ? (commit_due_ == kNever ? kLongAgo : commit_due_)
-                            : std::max(std::min(slurm_.next_deadline(), notifier_.next_deadline()), resumes_);
+      store_->has_changes()
+          ? (commit_due_ == kNever ? kLongAgo : commit_due_)
+          : std::max(std::min({slurm_.next_deadline(), notifier_.next_deadline(), reporter_.next_deadline()}),
+                     resumes_);
   return std::min({dispatcher_.next_deadline(), store_due, followers_.next_deadline(), next_check_});
 }
 
@@ -85,6 +89,7 @@ void Runner::on_signals() {
 void Runner::on_committed(const std::vector<JobEvent>& events) {
   commit_due_ = kNever;
   followers_.on_committed(events);
+  reporter_.on_committed(events);
   dispatcher_.on_committed(events);
   for (const JobEvent& event : events) {
     if (is_in(event.to, kFinished)) slurm_.note_ended(event.jobs);

@@ -6,6 +6,7 @@
 #include "queue/runner/followers.hpp"
 #include "queue/runner/notifier.hpp"
 #include "queue/runner/own_config.hpp"
+#include "queue/runner/queue_reporter.hpp"
 #include "queue/runner/request_handler.hpp"
 
 namespace berth {
@@ -48,6 +49,7 @@ class Runner {
   SlurmJobs slurm_;
   RequestHandler handler_{paths_, *store_, dispatcher_, slurm_, problem_};
   Followers followers_{server_};
+  QueueReporter reporter_{loop_, *store_, paths_.id()};
   OwnConfig config_;
   Notifier notifier_{paths_, *store_, config_.get()};
 

@@ -3,7 +3,7 @@
 import {showDevices} from "./devices.js";
 import {setText} from "./dom.js";
 import {clock} from "./format.js";
-import {showFinished, showLeases, showQueue} from "./lists.js";
+import {showBookings, showFinished, showLeases, showQueue, showUsage} from "./lists.js";
 import {showSummary} from "./summary.js";
 import {Timeline} from "./timeline.js";
 
@@ -13,12 +13,13 @@ const RETRY_MS = 2000;
 
 const main = document.querySelector("main");
 const spanButtons = [...document.querySelectorAll("#spans button")];
-let span = "5m";
+// The address keeps the span, so that a reload or a bookmark does too.
+let span = spanButtons.find((button) => `#${button.value}` === location.hash)?.value || "5m";
 let source = null;
 let timer = null;
 let timeline = null;
 let frame = null;
-let finished = {leases: [], users: {}};
+let finished = {leases: [], users: {}, outcomes: []};
 
 function showConnection(state, headline = "", words = "") {
   const trouble = document.getElementById("trouble");
@@ -47,6 +48,7 @@ const handlers = {
     showDevices(frame, timeline);
     showLeases(frame);
     showQueue(frame);
+    showBookings(frame);
     showFinished(finished, frame.time_ms);
     showConnection("Live");
     main.hidden = false;
@@ -54,6 +56,9 @@ const handlers = {
   finished(message) {
     finished = message;
     if (frame) showFinished(finished, frame.time_ms);
+  },
+  usage({rows}) {
+    showUsage(rows);
   },
   gone({message}) {
     showConnection("No broker", "The broker is gone.", asSentence(message));
@@ -98,11 +103,14 @@ function connect() {
 }
 
 for (const button of spanButtons) {
+  button.setAttribute("aria-pressed", button.value === span);
   button.addEventListener("click", () => {
     span = button.value;
+    history.replaceState(null, "", `#${span}`);
     for (const each of spanButtons) each.setAttribute("aria-pressed", each === button);
     connect();
   });
 }
+showUsage([]);
 document.addEventListener("visibilitychange", connect);
 connect();

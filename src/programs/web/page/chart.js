@@ -1,6 +1,6 @@
 // One device's timeline. Use is at the bottom of the stack, since that is what the thresholds are about.
 
-import {setText} from "./dom.js";
+import {element, reconcile, setText} from "./dom.js";
 import {bytes, clock, duration, percent} from "./format.js";
 import {MARKS} from "./timeline.js";
 
@@ -15,9 +15,13 @@ export const PERIODS = {
   gate: MARKS.gateClosed,
   drained: MARKS.drained,
   fault: MARKS.fenced | MARKS.unreachable | MARKS.fault,
+  unwatched: MARKS.noBroker,
 };
+const CAUSES_LISTED = 3;
+const STEPS_BY_KEY = {ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -Infinity,
+  End: Infinity};
 const MARK_WORDS = [[MARKS.gateClosed, "gate closed"], [MARKS.fenced, "fenced"], [MARKS.drained, "drained"],
-  [MARKS.unreachable, "unreachable"], [MARKS.fault, "fault"]];
+  [MARKS.unreachable, "unreachable"], [MARKS.fault, "fault"], [MARKS.noBroker, "no broker was watching"]];
 // Each is drawn from the floor, over the one before.
 const LAYERS = {
   unused: (point) => point.foreign + point.used + point.unused,
@@ -39,6 +43,7 @@ function runsOf(stretches, test) {
 
 function readingOf(stretch, timeline) {
   const words = MARK_WORDS.filter(([mark]) => stretch.marks & mark).map(([, word]) => word);
+  if (stretch.cause) words.push(stretch.cause);
   if (stretch.isKnown) {
     words.push(`${bytes(stretch.used)} used`, `${bytes(stretch.unused)} unused`, `${bytes(stretch.foreign)} foreign`);
   }
@@ -62,6 +67,34 @@ export class Chart {
       if (event.pointerType !== "touch") this.pointedAt = null;
       this.drawPointer();
     });
+    plot.addEventListener("keydown", (event) => this.onKey(event));
+    plot.addEventListener("focus", () => {
+      if (this.pointedAt === null && this.timeline) this.pointAt(Infinity);
+    });
+    plot.addEventListener("blur", () => {
+      this.pointedAt = null;
+      this.drawPointer();
+    });
+  }
+
+  /** `index` counts the steps that are shown. */
+  pointAt(index) {
+    this.pointedAt = (Math.min(Math.max(index, 0), this.steps - 1) + 0.5) / this.steps;
+    this.drawPointer();
+  }
+
+  onKey(event) {
+    if (!(event.key in STEPS_BY_KEY) || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    this.pointAt(Math.floor((this.pointedAt ?? 0.9999) * this.steps) + STEPS_BY_KEY[event.key]);
+  }
+
+  /** The latest causes, each with the time at which it began. */
+  listCauses() {
+    const begun = this.stretches.filter(({cause}, index, all) => cause && cause !== all[index - 1]?.cause);
+    const lines = begun.slice(-CAUSES_LISTED);
+    reconcile(this.root.querySelector(".causes"), lines, ({step}) => String(step), () => element("li", ""),
+      (item, {step, cause}) => setText(item, `${clock(this.timeline.timeOf(step))} ${cause}`));
   }
 
   setPath(selector, path) {
@@ -101,6 +134,7 @@ export class Chart {
     setText(this.root.querySelector(".tick.top"), top ? bytes(top) : "");
     setText(this.root.querySelector(".tick.middle"), top ? bytes(top / 2) : "");
     setText(this.root.querySelector(".from"), `${duration(this.steps * timeline.stepMs)} ago`);
+    this.listCauses();
     this.drawPointer();
   }
 
@@ -110,6 +144,11 @@ export class Chart {
     const stretch = isPointing && this.stretches.find((each) => each.step <= step && step < each.end);
     this.setPath(".pointer", isPointing ? `M${this.pointedAt * WIDTH} 0V${HEIGHT}` : "");
     this.root.classList.toggle("pointing", isPointing);
-    setText(this.root.querySelector(".reading"), stretch ? readingOf(stretch, this.timeline) : "no reading");
+    const reading = stretch ? readingOf(stretch, this.timeline) : "no reading";
+    setText(this.root.querySelector(".reading"), reading);
+    const plot = this.root.querySelector(".plot");
+    plot.setAttribute("aria-valuemax", this.steps - 1);
+    plot.setAttribute("aria-valuenow", isPointing ? Math.floor(this.pointedAt * this.steps) : this.steps - 1);
+    plot.setAttribute("aria-valuetext", isPointing ? reading : "now");
   }
 }

@@ -1,13 +1,14 @@
 // A card for each device: its state, who holds it now, and its timeline.
 
 import {Chart, PERIODS} from "./chart.js";
-import {fromTemplate, paintAs, reconcile, setText} from "./dom.js";
+import {element, fromTemplate, paintAs, reconcile, setText} from "./dom.js";
 import {bytes, deviceLabel, sum} from "./format.js";
 
 const section = document.getElementById("devices");
 const charts = new WeakMap();
 // A narrower slice has no room for a name.
 const NAMED_FROM = 0.09;
+const OUTSIDERS_LISTED = 8;
 
 function createCard() {
   const card = fromTemplate("device");
@@ -27,8 +28,7 @@ function partsOf(device, slices, names) {
     return {key: lease, lease, name, used, size: used + unused, hint: `${name}: ${bytes(used)} of ${bytes(used + unused)}`};
   });
   const size = device.foreign_bytes;
-  const holders = device.foreign.slice(0, 8).map((one) => `\n${one.name || "?"} (pid ${one.pid}): ${bytes(one.bytes)}`);
-  parts.push({key: "foreign", name: "foreign", used: size, size, hint: `Foreign: ${bytes(size)}${holders.join("")}`});
+  parts.push({key: "foreign", name: "foreign", used: size, size, hint: `Foreign: ${bytes(size)}`});
   return parts.filter((part) => part.size > 0);
 }
 
@@ -45,7 +45,14 @@ function drawBar(bar, device, parts) {
   });
 }
 
-export function showDevices({status, slices, device_views: views}, timeline) {
+function listOutsiders(list, holders, users) {
+  const lines = holders.slice(0, OUTSIDERS_LISTED).map(({name, pid, uid, bytes: size, graphics}) => (
+    `Outside berth: ${name || "?"} (pid ${pid}${graphics ? ", graphics" : ""}) of ${users[uid] || "an unknown user"}, ${bytes(size)}`));
+  if (holders.length > lines.length) lines.push(`and ${holders.length - lines.length} smaller`);
+  reconcile(list, lines, (line) => line, () => element("li", ""), setText);
+}
+
+export function showDevices({status, slices, users, kept, device_views: views}, timeline) {
   const names = new Map(status.leases.map((lease) => [lease.id, lease.name]));
   reconcile(section.querySelector(".cards"), status.devices, (device) => device.id, createCard, (card, device) => {
     const part = (selector) => card.querySelector(selector);
@@ -59,12 +66,15 @@ export function showDevices({status, slices, device_views: views}, timeline) {
     setText(part(".free strong"), isRead ? bytes(device.available_bytes) : "");
     setText(part(".free span"), isRead ? `of ${bytes(device.capacity_bytes)} available` : "no reading");
     setText(part(".problem"), device.problem || "");
+    setText(part(".load"), device.kind === "pool" ? "" : view.load || "load ?");
+    setText(part(".kept"), kept[device.id] && `It is ${kept[device.id]}.`);
+    listOutsiders(part(".outsiders"), device.foreign, users);
     drawBar(part(".bar"), device, partsOf(device, slices[device.id], names));
     charts.get(card).draw(device, status, timeline);
   });
   section.querySelector(".empty").hidden = status.devices.length > 0;
   for (const [name, marks] of Object.entries(PERIODS)) {
-    const isShown = status.devices.some((device) => timeline.of(device.id).some((point) => point.marks & marks));
+    const isShown = status.devices.some((device) => timeline.stretches(device.id).some((point) => point.marks & marks));
     section.querySelector(`.legend .${name}`).hidden = !isShown;
   }
 }

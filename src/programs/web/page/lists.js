@@ -1,4 +1,4 @@
-// The three tables: leases, the queue, and finished jobs.
+// The tables: leases, the queue, bookings, finished jobs, and usage.
 
 import {element, fromTemplate, paintAs, reconcile, setText} from "./dom.js";
 import {bytes, counted, deviceLabel, duration, number, percent, sum} from "./format.js";
@@ -7,20 +7,31 @@ const ROWS_AT_FIRST = 10;
 // A job that peaks below this part of its request is pointed out.
 const WASTEFUL_BELOW = 0.5;
 
-function drawGauge(cell, used, size) {
+function drawGauge(cell, used, size, devices) {
   const meter = cell.firstElementChild || cell.appendChild(fromTemplate("gauge"));
   const scale = Math.max(used, size, 1);
   meter.classList.toggle("over", used > size);
   meter.querySelector(".fill").style.width = `${(100 * used) / scale}%`;
   meter.querySelector(".mark").style.left = `${(100 * size) / scale}%`;
-  setText(meter.lastElementChild, `${bytes(used)} of ${bytes(size)}`);
+  setText(meter.lastElementChild, `${bytes(used)} of ${bytes(size)}${devices > 1 ? " each" : ""}`);
 }
 
-/** A row is {key, cells}, and perhaps `tone` and `lease`. A cell is text, or [used, size] for a gauge. */
+function drawSweep(cell, {total, ended, counts, why}) {
+  const [bar, figures, words] = (cell.firstElementChild || cell.appendChild(fromTemplate("sweep"))).children;
+  Object.assign(bar, {max: total, value: ended});
+  bar.setAttribute("aria-label", `${number(ended)} of ${counted(total, "job")} have ended`);
+  setText(figures, counts);
+  setText(words, why);
+}
+
+/**
+ * A row is {key, cells}, and perhaps `tone` and `lease`. A cell is text, {text, tone}, a sweep's row of the queue,
+ * or [used, size, devices] for a gauge.
+ */
 class List {
   constructor(id) {
     this.section = document.getElementById(id);
-    this.classes = [...this.section.querySelectorAll("th")].map((heading) => heading.className);
+    this.headings = [...this.section.querySelectorAll("th")];
     this.more = this.section.querySelector(".more");
     this.isOpen = false;
     this.more.addEventListener("click", () => {
@@ -37,7 +48,10 @@ class List {
 
   createRow() {
     const row = element("tr", "");
-    row.append(...this.classes.map((name) => element("td", name)));
+    for (const heading of this.headings) {
+      // A narrow screen has no headings, and shows this beside a figure instead.
+      row.appendChild(element("td", heading.className)).dataset.label = heading.textContent;
+    }
     return row;
   }
 
@@ -48,8 +62,11 @@ class List {
       paintAs(line, row.lease);
       line.className = row.tone || "";
       row.cells.forEach((cell, index) => {
-        if (Array.isArray(cell)) drawGauge(line.cells[index], ...cell);
-        else setText(line.cells[index], cell);
+        const target = line.cells[index];
+        if (Array.isArray(cell)) drawGauge(target, ...cell);
+        else if (cell.total) drawSweep(target, cell);
+        else setText(target, cell.text ?? cell);
+        if (cell.tone) target.dataset.tone = cell.tone;
       });
     });
     section.querySelector("table").hidden = items.length === 0;
@@ -61,7 +78,9 @@ class List {
 
 const leases = new List("leases");
 const queue = new List("queue");
+const bookings = new List("bookings");
 const finished = new List("finished");
+const usage = new List("usage");
 
 const ownerOf = (item, users) => users[item.uid] + (item.job ? `, job ${item.job}` : "");
 
@@ -74,22 +93,35 @@ export function showLeases({status, users, lease_views: views}) {
     key: lease.id,
     lease: lease.id,
     tone: TONES[views[lease.id].state.tone],
-    cells: [lease.id, lease.name, ownerOf(lease, users), placeOf(lease), [lease.used_bytes, lease.bytes],
-      duration(lease.age_ms), views[lease.id].state.text],
+    cells: [lease.id, lease.name, ownerOf(lease, users), placeOf(lease), [lease.used_bytes, lease.bytes, lease.devices.length],
+      lease.load_percent === null ? "?" : `${lease.load_percent}%`, duration(lease.age_ms), views[lease.id].state.text],
   }), number(status.leases.length));
 }
 
-export function showQueue({status, users, sizes_wanted: wanted}) {
-  const isCut = status.waiting_count > status.waiting.length;
-  const count = `${isCut ? `the first ${status.waiting.length} of ` : ""}${number(status.waiting_count)}`;
-  queue.show(status.waiting, (waiter) => ({
-    key: waiter.id,
-    cells: [waiter.id, waiter.name, ownerOf(waiter, users), wanted[waiter.id],
-      waiter.priority ? String(waiter.priority) : "", duration(waiter.waited_ms), waiter.detail],
-  }), `${count}, in the order of service`);
+export function showQueue({queue: {rows, waiting, unlisted}, users}) {
+  const rest = unlisted > 0 ? `; ${number(unlisted)} of them are not listed here, but are in \`berth jobs\`` : "";
+  queue.show(rows, (row) => ({
+    key: row.jobs ? `${row.uid} ${row.jobs} ${row.total}` : row.id,
+    cells: [row.place ? String(row.place) : "", row.id || "", row.name, users[row.uid] + (row.jobs ? `, ${row.jobs}` : ""),
+      row.wants, row.priority ? String(row.priority) : "", row.id ? duration(row.waited_ms) : "", row.total ? row : row.why],
+  }), `${counted(waiting, "job")} yet to start, in the order of service${rest}`);
+}
+
+export function showBookings({status, users, booking_views: views}) {
+  bookings.section.hidden = status.bookings.length === 0;
+  bookings.show(status.bookings, ({id, name, uid}) => ({
+    key: id,
+    cells: [id, name, users[uid], views[id].devices, views[id].size, `from ${views[id].starts} to ${views[id].ends}`],
+  }), number(status.bookings.length));
+}
+
+export function showUsage(rows) {
+  usage.show(rows, (cells) => ({key: cells[0], cells}), "the last 7 days; one G-h is a gigabyte for an hour");
 }
 
 function verdictOn(lease) {
+  // Its peak alone does not show that it used a card that it was not given.
+  if (lease.overrun_cause) return {words: `overrun: ${lease.overrun_cause}`, tone: "bad"};
   if (lease.peak_bytes === null) return {words: "not measured", tone: "unknown"};
   const excess = lease.peak_bytes - lease.bytes;
   if (excess > 0) return {words: `${bytes(excess)} over its request`, tone: "bad"};
@@ -107,14 +139,14 @@ function wasteOf(ended) {
   return reserved > 0 ? `; ${percent(spare / reserved)} of the memory they held was never used` : "";
 }
 
-export function showFinished({leases: ended, users}, nowMs) {
-  finished.show([...ended].reverse(), (lease) => {
+export function showFinished({leases: ended, users, outcomes}, nowMs) {
+  finished.show(ended.map((lease, index) => ({...lease, outcome: outcomes[index]})).reverse(), (lease) => {
     const {words, tone} = verdictOn(lease);
     return {
       key: `${lease.id} ${lease.ended_ms}`,
       tone,
       cells: [lease.id, lease.name, ownerOf(lease, users), `${duration(nowMs - lease.ended_ms)} ago`,
-        [lease.peak_bytes, lease.bytes], duration(lease.ended_ms - lease.started_ms), words],
+        [lease.peak_bytes, lease.bytes, lease.devices.length], duration(lease.ended_ms - lease.started_ms), lease.outcome, words],
     };
   }, `the last ${counted(ended.length, "job")}${wasteOf(ended)}`);
 }

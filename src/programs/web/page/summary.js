@@ -9,31 +9,39 @@ function setTile(id, figure, words) {
   setText(second, words);
 }
 
-function showNotices({gate, notices}, bookingLines) {
+function showNotices({gate, notices}) {
   const closed = gate.enabled && gate.in_use ? [`New work waits: ${gate.message}.`] : [];
-  const all = [...closed, ...bookingLines.map((line) => `${line}.`), ...notices];
+  const all = [...closed, ...notices];
   reconcile(document.getElementById("notices"), all, (text) => text, () => element("p", "banner mild"), setText);
 }
 
-export function showSummary({host, status, slices, booking_lines: bookingLines}) {
-  const {devices, leases, waiting} = status;
+function aboutWaiting({rows, waiting, held}) {
+  if (waiting === 0) return "the queue is empty";
+  const [first] = rows;
+  const words = first?.id ? `the first has waited ${duration(first.waited_ms)}` : "none of them for memory";
+  return held > 0 ? `${words}; ${number(held)} held` : words;
+}
+
+export function showSummary({host, status, slices, queue, caps}) {
+  const {devices, leases} = status;
   const parts = Object.values(slices).flat();
   const used = sum(parts, (part) => part.used);
   const unused = sum(parts, (part) => part.unused);
-  const backlog = sum(status.backlog, (user) => user.jobs);
+  const kept = sum(devices.filter((device) => device.kept_for), (device) => device.available_bytes);
   const largest = Math.max(0, ...devices.map((device) => device.available_bytes));
   const capacity = sum(devices, (device) => device.capacity_bytes);
   const ram = status.ram ? `; ${bytes(status.ram.available_bytes)} RAM` : "";
+  const ofIt = kept > 0 ? `; ${bytes(kept)} kept for a waiter` : "";
 
   document.title = `berth on ${host}`;
   setText(document.getElementById("host"), host);
   setText(document.getElementById("version"), `berth ${status.broker.version}`);
   setTile("available", bytes(sum(devices, (device) => device.available_bytes)),
-    `of ${bytes(capacity)}${devices.length > 1 ? `; ${bytes(largest)} in one piece` : ""}${ram}`);
+    `of ${bytes(capacity)}${devices.length > 1 ? `; ${bytes(largest)} in one piece` : ""}${ofIt}${ram}`);
   setTile("used", bytes(used), `by ${counted(leases.length, "lease")}`);
   setTile("unused", bytes(unused),
     used + unused > 0 ? `${percent(unused / (used + unused))} of what they hold` : "nothing is held");
-  setTile("waiting", number(status.waiting_count + backlog),
-    waiting.length > 0 ? `the next for ${duration(waiting[0].waited_ms)}` : "the queue is empty");
-  showNotices(status, bookingLines);
+  setTile("waiting", number(queue.waiting), aboutWaiting(queue));
+  setText(document.getElementById("caps"), caps);
+  showNotices(status);
 }

@@ -1,7 +1,7 @@
 // The points that the server has sent, by device. They count time in steps.
 
-/** The bits of Timeline::Mark. */
-export const MARKS = {gateClosed: 1, fenced: 2, drained: 4, unreachable: 8, fault: 16};
+/** The bits of DeviceMark. */
+export const MARKS = {gateClosed: 1, fenced: 2, drained: 4, unreachable: 8, fault: 16, noBroker: 32};
 
 // The broker can take this long to answer, with nothing amiss.
 const LONGEST_SILENCE_MS = 3000;
@@ -22,7 +22,7 @@ export class Timeline {
     this.step = message.step;
     this.timeMs = message.time_ms;
     for (const [id, rows] of Object.entries(message.devices)) {
-      const fresh = rows.map(toPoint);
+      const fresh = rows.map(toPoint).map((point) => ({...point, cause: message.causes[id]?.[point.step] || ""}));
       const kept = this.of(id).filter(({step}) => step > this.step - this.length && step < fresh[0].step);
       this.points.set(id, kept.concat(fresh));
     }
@@ -38,12 +38,12 @@ export class Timeline {
     return Math.min(Math.max(this.step - oldest + 1, FEWEST_STEPS), this.length);
   }
 
-  /** Each point with the step at which it ends: the next one's, unless there is a gap. */
+  /** Each point with the step at which it ends. A gap between two is a stretch too, in which no broker watched. */
   stretches(id) {
-    return this.of(id).map((point, index, points) => {
-      const next = points[index + 1];
-      const joins = next && (next.step - point.step) * this.stepMs <= LONGEST_SILENCE_MS;
-      return {...point, end: joins ? next.step : point.step + 1};
+    return this.of(id).flatMap((point, index, points) => {
+      const next = points[index + 1]?.step ?? point.step + 1;
+      if (next === point.step + 1 || (next - point.step) * this.stepMs <= LONGEST_SILENCE_MS) return [{...point, end: next}];
+      return [{...point, end: point.step + 1}, {step: point.step + 1, end: next, marks: MARKS.noBroker, isKnown: false, cause: ""}];
     });
   }
 

@@ -1,0 +1,77 @@
+#include "broker/handlers/history_desk.hpp"
+
+#include "broker/record/ended_lease.hpp"
+
+namespace berth {
+
+Result<> HistoryDesk::handle(const Client& client, const GetHistory& request, Time /*now*/) {
+  return queue(client, request);
+}
+
+Result<> HistoryDesk::handle(const Client& client, const GetUsageSums& request, Time /*now*/) {
+  const std::vector<std::int64_t>& starts = request.day_starts_ms;
+  if (starts.size() > UsageAdder::kMaxDays || !std::ranges::is_sorted(starts) ||
+      (request.by == UsageKey::day && starts.empty())) {
+    return fail(ErrorCode::invalid,
+                "day_starts_ms has {} times; for the sums by day, give 1 to {} of them, in order",
+                starts.size(), UsageAdder::kMaxDays);
+  }
+  return queue(client, request);
+}
+
+Result<> HistoryDesk::handle(const Client& client, const GetDay& request, Time /*now*/) {
+  return queue(client, request);
+}
+
+Result<> HistoryDesk::queue(const Client& client, Question question) {
+  constexpr size_t kMaxHistoryQuestions = 1024;
+  if (parts_.server.is_congested() || parts_.server.has_unread(client.id) ||
+      questions_.size() >= kMaxHistoryQuestions)
+    return fail(ErrorCode::queue_full, "the broker has too many unread answers; try again later");
+  questions_.emplace_back(client.id, std::move(question));
+  answer_next();
+  return {};
+}
+
+History::Reading HistoryDesk::reading_for(const Question& question, Time now) {
+  if (const auto* wanted = std::get_if<GetHistory>(&question))
+    return [wanted = *wanted](HistoryStore& store) { return HistoryReply{store.list(wanted)}; };
+  if (const auto* sums = std::get_if<GetUsageSums>(&question)) {
+    // A lease that has been held for days is what an administrator most wants to see.
+    UsageAdder adder(*sums);
+    for (const auto& [id, holding] : parts_.leases.all()) {
+      if (const auto so_far = as_ended(holding, now)) adder.add(UsageAdder::Lease::of(*so_far, sums->by));
+    }
+    return [adder = std::move(adder)](HistoryStore& store) mutable {
+      store.add_up(adder);
+      return UsageSums{std::move(adder).rows()};
+    };
+  }
+  return [since_ms = wall_clock_ms(now) - std::chrono::hours(24) / std::chrono::milliseconds(1)](
+             HistoryStore& store) { return DayReply{store.points_since(since_ms)}; };
+}
+
+void HistoryDesk::answer_next() {
+  while (!is_reading_ && !questions_.empty()) {
+    const ClientId client = questions_.front().first;
+    const Question question = std::move(questions_.front().second);
+    questions_.pop_front();
+    if (!parts_.server.is_connected(client)) continue;
+    const Time now = monotonic_now();
+    // The ended leases are about to be written, so the lease store has to forget them first. If it cannot,
+    // the broker says so in its next turn.
+    std::ignore = parts_.leases.commit(now, true);
+    const auto deliver = [this, client, mailbox = parts_.loop.mailbox()](std::string line) {
+      mailbox->post([this, client, line = std::move(line)] {
+        parts_.server.send_line(client, line);
+        is_reading_ = false;
+        answer_next();
+      });
+    };
+    auto begun = parts_.history.read(reading_for(question, now), deliver);
+    is_reading_ = begun.has_value();
+    if (!begun) parts_.server.send(client, Refused{0, std::move(begun.error())});
+  }
+}
+
+}  // namespace berth

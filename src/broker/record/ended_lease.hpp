@@ -1,0 +1,15 @@
+#pragma once
+
+#include "broker/leases/holding.hpp"
+
+namespace berth {
+
+/// What the history says of a lease that ends now. It is empty for those that the history leaves out: parts
+/// of other leases, and a library's leases of under a second.
+[[nodiscard]] std::optional<EndedLease> as_ended(const Holding& holding, Time now);
+
+[[nodiscard]] inline double seconds_held(const EndedLease& lease) {
+  return static_cast<double>(std::max<std::int64_t>(lease.ended_ms - lease.started_ms, 0)) / 1000;
+}
+
+}  // namespace berth
