@@ -9,13 +9,14 @@ import json
 import os
 import shutil
 import socket
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -228,6 +229,27 @@ def cap() -> Iterator[Row]:
                           f"{bare_ns:.1f} / {capped_ns:.1f} ns", must)
 
 
+def year_of_usage() -> Iterator[Row]:
+    """A million leases of 20 users and 2,000 names on 8 cards, written straight into the broker's table."""
+    with fresh() as bench:
+        bench.output(BERTH, "history")
+        bench.output(BERTH, "broker", "stop")
+        with closing(sqlite3.connect(bench.folder / "history.db", timeout=30)) as store, store:
+            store.execute("""
+                WITH RECURSIVE jobs(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM jobs WHERE n < 1000000)
+                INSERT INTO leases SELECT ?1 + n * 31000, n, ?1 + n * 31000 - 900000, ?1 + n * 31000 - 960000, 1 + n % 2,
+                    8e9, 5e9, 1000 + n % 20, 'experiment-' || (n / 500) || '[' || (n % 500) || ']', ?2 || (n % 8), 8e9, n,
+                    0, 0, NULL, 6e9, 0, 0, n % 2, '', ?3 FROM jobs""",
+                          (int(time.time() - 360 * 86400) * 1000, UUID[:-1], ",".join(["5722"] * 28)))
+        for words in (*(["usage", "--since", "366d", "--by", by] for by in ("user", "name", "device", "day")), ["history"]):
+            times = []
+            for _ in range(5):
+                began = time.perf_counter()
+                bench.output(BERTH, *words)
+                times.append(time.perf_counter() - began)
+            yield Row(f"`{' '.join(words)}` of a million", f"{statistics.median(times):.2f} s", statistics.median(times) < 1)
+
+
 def one_preemption(bench: Bench, client: socket.socket) -> tuple[int, int]:
     """From a request to the victim's signal, and from the victim's exit to the start of a waiting job."""
     with bench.start("preemptible", STAMP, "preempt") as victim:
@@ -250,13 +272,15 @@ def preemption() -> Iterator[Row]:
         bench.wrappers["preemptible"] = ["sh", "-c", 'exec "$@" 2>/dev/null', "sh", BERTH, "run", "--preemptible",
                                          "--preempt-signal", "USR1", "--"]
         samples = [one_preemption(bench, client) for _ in range(200)]
-    for measure, times in zip(("a request to the victim's signal", "the victim's exit to the waiter's start"), zip(*samples)):
+    measures = ("a request to the victim's signal", "the victim's exit to the waiter's start")
+    for measure, times in zip(measures, zip(*samples)):
         median, p99 = statistics.median(times) / 1e6, statistics.quantiles(times, n=100)[-1] / 1e6
         yield Row(f"{measure} (median / p99 of 200)", f"{median:.2f} / {p99:.2f} ms", median < 10)
 
 
 MEASURES: list[Callable[[], Iterator[Row]]] = [start_up, hand_over, throughput, release_cost, idle_memory, waiting_cpu,
-                                               pressure_check, fault_to_refusal, controller, cap, preemption]
+                                               pressure_check, fault_to_refusal, controller, cap, preemption,
+                                               year_of_usage]
 
 
 def report(measures: list[Callable[[], Iterator[Row]]]) -> int:

@@ -14,11 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
+from browsers import Chromium
 from conftest import PR_SET_CHILD_SUBREAPER
 from fake_driver import GIB
 from harness import Berth, until
 from PIL import Image, ImageGrab
-from views import Browser, Top, Web
+from views import Top, Web
 
 SECONDS = 90
 # Name, request in GiB, GPUs, first second, last second, and GiB in use once it has loaded.
@@ -30,6 +31,7 @@ JOBS = [
     ("comfyui", 6, "2", 68, None, 4.4),
     ("pretrain", 20, "0", 66, None, 0), ("sweep-lr-5", 8, "1", 72, None, 0), ("ablation", 8, "1,2", 84, None, 0),
 ]
+FAILURES = {"eval": 1}
 
 
 class Studio:
@@ -41,9 +43,9 @@ class Studio:
         berth.with_gpus(24, 24, 24, 24).configure(
             f'[gate]\nenabled = true\nprobe = {json.dumps(probe)}\nsample_interval = "1s"\nclear_hold = "0s"\n')
         until(lambda: berth("gate").returncode == 0)
-        self.browser = Browser(berth)
+        self.browser = Chromium(berth)
         self.web = Web(berth)
-        self.browser.driver.get(self.web.url)
+        self.browser.open(self.web.url)
         self.tops = {"top": Top(berth, 110, 33, "1s"), "top-small": Top(berth, 80, 24, "1s"),
                      "top-plain": Top(berth, 80, 24, "1s", NO_COLOR="1")}
         xvfb = subprocess.Popen(["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", "1400x900x24"],
@@ -61,6 +63,8 @@ class Studio:
         for second in range(SECONDS):
             time.sleep(max(began + second - time.monotonic(), 0))
             self.set_desktop(quns=2 if 39 <= second < 45 else 5)
+            if second == 74:
+                self.berth.ok("submit", "--name", "seeds", "--vram", "12G", "--device", "1", "--array", "1-30", "--", "true")
             if second == 78:
                 self.berth.driver.raise_xid(3, 48)
             for name, size, gpus, first, last, use in JOBS:
@@ -68,11 +72,12 @@ class Studio:
                     where = ["--device", gpus, "--gpus", str(len(gpus.split(",")))]
                     jobs[name] = self.berth.job("--vram", f"{size}G", *where, name=name)
                 elif second == last:
-                    jobs.pop(name).finish()
+                    jobs.pop(name).do(f"exit {FAILURES.get(name, 0)}")
                 elif name in jobs and jobs[name].has_started:
                     loaded = 1 - math.exp((first - second) / 2.5)
                     for gpu in jobs[name].gpus:
                         jobs[name].allocate(use * GIB * loaded * (0.97 + 0.03 * math.sin(second / 2 + size)), gpu)
+                        self.berth.driver.load(jobs[name].pid, gpu, 0 if name == "notebook" else int(2.4 * use) + 14)
 
     def page(self, width=1280, scheme="light", scale=1):
         self.browser.emulate(width, 300, scheme, scale)

@@ -25,7 +25,7 @@ def one_gpu(berth):
     (["--vram"], ["--vram has no value"]),
     (["--timeout", "soon"], ["--timeout", '"soon"', "90s"]),
     (["--time-limit", "0"], ["at once"]),
-    (["--gpus", "0"], ['"0"', "from 1"]),
+    (["--gpus", "-1"], ['"-1"', "from 0"]),
     (["--priority", "high"], ['"high"', "whole number"]),
     (["--device", "0,,1"], ["empty"]),
     (["--visible-as", "name"], ["index or uuid"]),

@@ -32,7 +32,8 @@ def test_a_booking_shows_in_the_status_and_can_be_given_back(card):
     assert row["ends_ms"] - row["starts_ms"] == 3600_000 and abs(row["starts_ms"] / 1000 - time.time() - 7200) < 60
     assert "BOOKING" in card.ok("status") and "berth_bookings 1" in card.ok("metrics")
     card.ok("release", "L1")
-    assert card.status()["bookings"] == [] and [event["to"] for event in events.wait_for("booking", 2)] == ["made", "cancelled"]
+    assert card.status()["bookings"] == []
+    assert [event["to"] for event in events.wait_for("booking", 2)] == ["made", "cancelled"]
 
 
 def test_before_a_booking_only_jobs_that_will_be_gone_start_on_its_memory(card):

@@ -5,6 +5,7 @@ import socket
 import pytest
 from fake_driver import GIB
 from harness import refusal, until
+from history_rows import add_rows
 from submitted import Submitted, jobs, states, submit
 from test_users import ONE, TWO, shared, user  # noqa: F401
 from test_host_faults import needs_root
@@ -86,9 +87,8 @@ def test_an_invented_lease_is_refused(berth):
 
 
 def test_requests_for_the_history_that_hang_up_cost_nothing(berth):
-    berth.with_gpus(24).ok("run", "--", "true")
-    history = berth.home / "history"
-    history.write_text(until(lambda: history.exists() and history.read_text()) * 50_000)
+    add_rows(berth.with_gpus(24), [{"name": "old", "ended_ms": 10**12 + index} for index in range(50_000)])
+    history = berth.home / "history.db"
 
     def bytes_read():
         return int(open(f"/proc/{pid}/io").read().split()[1])

@@ -11,7 +11,8 @@ from harness import refusal, stays, until
 from submitted import Submitted, jobs, kill_runner, lines_of, states, submit
 
 GRID = ["--param", "lr=0.1,0.01", "--param", "model=s,m", "--param", "seed=1..3"]
-HOSTILE = ["a b", "$(touch pwned)", "`touch pwned`", "x; touch pwned", "it's", 'say "hi"', "*", "{other}", "", "a\\", "-n", "é"]
+HOSTILE = ["a b", "$(touch pwned)", "`touch pwned`", "x; touch pwned", "it's", 'say "hi"', "*", "{other}",
+           "", "a\\", "-n", "é"]
 
 
 @pytest.fixture
@@ -34,7 +35,8 @@ def dry_run(berth, *words):
 
 
 def test_a_grid_is_the_product_with_the_last_varying_fastest(card):
-    rows = finished(card, *GRID, "--vram", "1G", "--name", "{model}-lr{lr}", "--output", "logs/{model}/{lr}-{seed}.txt", "--",
+    rows = finished(card, *GRID, "--vram", "1G", "--name", "{model}-lr{lr}", "--output",
+                    "logs/{model}/{lr}-{seed}.txt", "--",
                     "sh", "-c", 'echo {lr} "$BERTH_PARAM_MODEL" $BERTH_PARAM_seed {other} ${lr}')
     expected = [(lr, model, seed) for lr in ("0.1", "0.01") for model in "sm" for seed in "123"]
     assert [tuple(row["params"].values()) for row in rows] == expected
@@ -138,10 +140,12 @@ def test_a_step_without_a_gpu_runs_while_the_cards_are_taken(card):
     steps[-1].finish()
     assert card("run", "--gpus", "0", "--", "sh", "-c", "exit 3").returncode == 3
     assert card("run", "--gpus", "0", "--time-limit", "100ms", "--", "sleep", "60").returncode == 124
-    assert finished(card, "--vram", "1G", "--gpus", "1", "--after", steps[0].number, "--", "true")[0]["reason"] == "dependency"
+    [row] = finished(card, "--vram", "1G", "--gpus", "1", "--after", steps[0].number, "--", "true")
+    assert row["reason"] == "dependency"
 
 
-FAILS = 'echo start; [ {seed} = 1 ] && exit; [ {seed} = 4 ] && echo "KeyError: x" || echo "ValueError: NaN at step {seed}"; exit 1'
+FAILS = ('echo start; [ {seed} = 1 ] && exit; '
+         '[ {seed} = 4 ] && echo "KeyError: x" || echo "ValueError: NaN at step {seed}"; exit 1')
 
 
 def test_failures_show_their_error_and_equal_ones_are_grouped(card):
@@ -150,8 +154,10 @@ def test_failures_show_their_error_and_equal_ones_are_grouped(card):
     listing = card.ok("jobs")
     assert "exit status 1: KeyError: x" in listing and "3 failed (2-3,5): ValueError: NaN at step 2\n" in listing
     assert "KeyError: x" in card("wait", "4").stderr
-    assert card.ok("logs", "--tail", "1", "1,4") == "==> job 1 (sh[1]) seed=1 <==\nstart\n\n==> job 4 (sh[4]) seed=4 <==\nKeyError: x\n"
-    assert card.ok("logs", "--state", "failed", "--tail", "0") == "" and card.ok("logs", "-n", "9", "4") == "start\nKeyError: x\n"
+    assert card.ok("logs", "--tail", "1", "1,4") == \
+        "==> job 1 (sh[1]) seed=1 <==\nstart\n\n==> job 4 (sh[4]) seed=4 <==\nKeyError: x\n"
+    assert card.ok("logs", "--state", "failed", "--tail", "0") == ""
+    assert card.ok("logs", "-n", "9", "4") == "start\nKeyError: x\n"
 
 
 def test_the_lines_of_a_file_are_shown(card):
@@ -236,7 +242,8 @@ def test_on_done_runs_once_when_the_whole_sweep_has_ended(card):
 
 
 def test_no_notice_is_lost_or_repeated_when_the_runner_is_killed(card):
-    card.configure('[[on_event]]\nevents = ["job_ended"]\ncommand = \'echo $BERTH_EVENT_JOB $BERTH_EVENT_TO >> ends; sleep 0.01\'')
+    card.configure('[[on_event]]\nevents = ["job_ended"]\n'
+                   'command = \'echo $BERTH_EVENT_JOB $BERTH_EVENT_TO >> ends; sleep 0.01\'')
     for number in range(1, 41):
         submit(card, "--vram", "1G", "--on-done", f"echo {number} >> done", "--", "true")
         if number % 3 == 0:
@@ -244,7 +251,8 @@ def test_no_notice_is_lost_or_repeated_when_the_runner_is_killed(card):
     card.ok("cancel", held_back(card, "--array", "1-1000", "--", "true"))
     until(lambda: min(len(lines_of(card.folder / "done")) - 40, len(lines_of(card.folder / "ends")) - 41) >= 0)
     assert sorted(map(int, lines_of(card.folder / "done"))) == list(range(1, 41))
-    assert sorted(lines_of(card.folder / "ends")) == sorted(["41-1040 cancelled", *(f"{job} succeeded" for job in range(1, 41))])
+    assert sorted(lines_of(card.folder / "ends")) == \
+        sorted(["41-1040 cancelled", *(f"{job} succeeded" for job in range(1, 41))])
 
 
 def test_estimates_come_from_time_limits_and_there_is_none_without(card):
@@ -260,5 +268,6 @@ def test_a_sweeps_estimates_come_from_its_finished_members(card):
     submit(card, "--param", "time=2,600,600,600", "--", "sleep", "{time}")
     assert all(row["eta_ms"] is None for row in jobs(card))
     first, *rest = until(lambda: (rows := jobs(card))[1]["state"] == "running" and rows)
-    assert [row["eta_ms"] - rest[0]["eta_ms"] for row in rest] == pytest.approx([0, first["run_ms"], 2 * first["run_ms"]], abs=5)
+    assert [row["eta_ms"] - rest[0]["eta_ms"] for row in rest] == \
+        pytest.approx([0, first["run_ms"], 2 * first["run_ms"]], abs=5)
     until(lambda: jobs(card)[1]["eta_ms"] is None)

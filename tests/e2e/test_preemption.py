@@ -250,7 +250,8 @@ def server(berth, size_in_gib, unloads=True):
     """A service that uses all of its lease until it is asked, and 300M afterwards."""
     holders = berth.driver.folder / "holders"
     command = f'echo >> asked; echo "$(cat server.pid) 0 {300 * MIB} C" >> {holders}' if unloads else "echo >> asked; false"
-    return berth.job("--service", "--on-demand", command, "--vram", f"{size_in_gib}G", name="server").allocate(size_in_gib * GIB)
+    job = berth.job("--service", "--on-demand", command, "--vram", f"{size_in_gib}G", name="server")
+    return job.allocate(size_in_gib * GIB)
 
 
 @pytest.mark.parametrize("wanted, unloads, is_preempted", [("8G", True, False), ("8G", False, True), ("22G", True, True)])

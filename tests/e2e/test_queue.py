@@ -332,7 +332,6 @@ def test_names_and_commands_stay_text(queue):
     ("wait", "invalid", "--all"),
     ("wait 1 2", "not_found", "no job 2"),
     ("wait one", "invalid", "one"),
-    ("logs 1-2", "invalid", "several"),
     ("logs 0", "invalid", "0"),
     ("jobs 7", "not_found", "7"),
     ("jobs --state done", "invalid", "succeeded"),

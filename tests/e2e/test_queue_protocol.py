@@ -3,7 +3,7 @@
 import os
 import time
 
-from harness import GIB, kill_and_wait, until
+from harness import GIB, until
 
 HOUR_NS = 3600 * 10**9
 
@@ -137,25 +137,3 @@ def test_usage_counters_and_history_remember_an_overrun(berth):
                 "time_limit_ms": 3_600_000, "job": None, "devices": [berth.driver.gpus[0]["uuid"]]}
     assert {key: ended[key] for key in expected} == expected
     assert ended["arrived_ms"] <= ended["started_ms"] <= ended["ended_ms"] <= time.time() * 1000
-
-
-def test_the_history_survives_a_kill_damage_and_its_own_size(berth):
-    berth.with_pools(a="1G")
-
-    def run_and_list(name, limit):
-        berth.ok("run", "--name", name, "--vram", "1M", "--", "true")
-        until(lambda: berth.status()["leases"] == [])
-        return [row["name"] for row in berth.connect().ask("history", limit=limit)["leases"]]
-
-    assert run_and_list("a", 9) == ["a"]
-    kill_and_wait(berth.broker_pid)
-    path = berth.home / "history"
-    line = path.read_bytes()
-    path.write_bytes(line + line.replace(b'"a"', b'"x"') + bytes(100_000) + line[:40])
-    assert run_and_list("b", 9) == ["a", "b"]
-
-    kill_and_wait(berth.broker_pid)
-    path.write_bytes(line * (2**24 // len(line) + 1))
-    assert run_and_list("c", 2) == ["a", "c"]
-    assert run_and_list("d", 10**6) == ["a"] * 49_998 + ["c", "d"]
-    assert path.stat().st_size < 1000

@@ -153,7 +153,8 @@ def test_another_users_folder_is_not_used_for_a_broker(shared):
 
 
 def test_only_an_administrator_books_for_another_or_switches_the_gate(shared):
-    for words in (["reserve", "--for", "1h", "--user", str(TWO)], ["device", "drain", "a", "--for", "1h"], ["gate", "close"]):
+    for words in (["reserve", "--for", "1h", "--user", str(TWO)], ["device", "drain", "a", "--for", "1h"],
+                  ["gate", "close"]):
         refusal(shared(*words, **user(ONE)), 125, "denied")
     booking = shared.ok("reserve", "--for", "1h", "--user", str(ONE), **user(TWO, ["staff"])).strip()
     refusal(shared("release", booking, **user(TWO)), 125, "denied")

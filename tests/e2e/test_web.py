@@ -38,7 +38,7 @@ def test_the_status_is_the_command_s_with_every_waiter(berth):
     web = Web(berth)
 
     def steady(status):
-        return re.sub(r'"(age|remaining|waited|since)_ms": \d+', "", json.dumps(status))
+        return re.sub(r'"(age|remaining|waited|since|eta|starts_in|idle)_ms": \d+', "", json.dumps(status))
     assert steady(web.json("/v1/status")) == steady(berth.status())
     assert len(web.json("/v1/status")["waiting"]) == 150
     berth.ok("device", "drain", "0")

@@ -1,11 +1,9 @@
-"""Drives the views: `berth top` in tmux, and `berth web` over HTTP and in Chromium."""
+"""Drives the views: `berth top` in tmux, and `berth web` over HTTP."""
 
 import http.client
 import json
-import os
 import re
 import shlex
-import shutil
 import socket
 import subprocess
 import time
@@ -105,57 +103,6 @@ class Stream:
                 if test(data):
                     return data
         raise AssertionError(f"no such {name} event came")
-
-
-class Browser:
-    """Headless Chromium."""
-
-    def __init__(self, berth):
-        # Here, so that the other tests do not wait for it.
-        from selenium import webdriver
-        from selenium.webdriver.chrome.service import Service
-
-        options = webdriver.ChromeOptions()
-        options.binary_location = shutil.which("chromium") or shutil.which("chromium-browser")
-        for flag in ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking",
-                     "disable-component-update", "disable-sync", "disable-dev-shm-usage", "hide-scrollbars",
-                     "no-proxy-server", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-                     f"user-data-dir={berth.folder}/chromium", *(["no-sandbox"] if os.geteuid() == 0 else [])]:
-            options.add_argument(f"--{flag}")
-        options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-        options.ignore_local_proxy_environment_variables()
-        scratch = {name: str(berth.folder) for name in ("HOME", "TMPDIR")}
-        service = Service(shutil.which("chromedriver"), env={**os.environ, **scratch})
-        self.driver = webdriver.Chrome(service=service, options=options)
-        self.emulate()
-
-    def emulate(self, width=1280, height=900, scheme="light", scale=1):
-        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride",
-                                    {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": width < 500})
-        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia",
-                                    {"features": [{"name": "prefers-color-scheme", "value": scheme}]})
-
-    def each(self, selector, expression="node.innerText"):
-        """The expression's value for each element that matches and is shown."""
-        return self.driver.execute_script(
-            f"return [...document.querySelectorAll(arguments[0])].filter((node) => node.checkVisibility())"
-            f".map((node) => {expression})", selector)
-
-    def shows(self, selector, text):
-        try:
-            until(lambda: any(text in shown for shown in self.each(selector)), f"{text!r} in {selector}")
-        except AssertionError as error:
-            raise AssertionError(f"{error}, on this page:\n{self.each('body')[0]}\n{self.complaints()}") from None
-
-    def rows(self, section):
-        return self.each(f"#{section} tbody tr", "[...node.cells].map((cell) => cell.innerText.trim())")
-
-    def click(self, selector):
-        self.driver.find_element("css selector", selector).click()
-
-    def complaints(self):
-        """Script errors and violations of the page's policy, since the last call."""
-        return [entry["message"] for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"]
 
 
 def queue_up(berth, count, size, name="queued"):

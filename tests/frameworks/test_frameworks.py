@@ -106,7 +106,8 @@ def test_a_training_run_that_is_preempted_three_times_ends_with_the_same_weights
 
 def test_the_tutorials_grid_trains_on_a_pool(berth):
     berth.with_pools(host="3G")
-    ids = submit(berth, "--cap", "--vram", "auto", "--param", "lr=0.1,0.01", "--param", "model=s,m,l", "--param", "seed=1..5",
+    ids = submit(berth, "--cap", "--vram", "auto", "--param", "lr=0.1,0.01", "--param", "model=s,m,l",
+                 "--param", "seed=1..5",
                  "--name", "{model}-lr{lr}", "--", PYTHON, str(Path(__file__).parents[2] / "examples/train.py"),
                  "--lr", "{lr}", "--model", "{model}", "--seed", "{seed}")
     berth.ok("wait", ids, **SLOW)
@@ -137,5 +138,6 @@ def test_optuna_uses_every_card_through_an_executor(berth):
     (berth.with_gpus(24, 24).folder / "study.py").write_text(STUDY)
     env = {**berth.env, "PYTHONPATH": str(Path(__file__).parents[2] / "python"),
            "BERTH_LIBRARY": str(BUILD / "python/libberth.so")}
-    printed = subprocess.run([PYTHON, "-B", "study.py"], env=env, cwd=berth.folder, check=True, stdout=subprocess.PIPE, **SLOW)
+    printed = subprocess.run([PYTHON, "-B", "study.py"], env=env, cwd=berth.folder, check=True,
+                             stdout=subprocess.PIPE, **SLOW)
     assert printed.stdout == b"['0', '1'] 12\n"

@@ -37,6 +37,40 @@ TEST(Slices, UseOfADeviceThatWasNotReservedIsStillShown) {
   EXPECT_TRUE(slices_of({.id = "a", .state = DeviceState::unreachable}, {}).empty());
 }
 
+TEST(Slices, TheLeasesOfAnUnreachableDeviceStillCount) {
+  const std::vector<LeaseStatus> leases{{.id = 1, .devices = {"a"}, .bytes = 10, .used_bytes = 4}};
+  EXPECT_EQ(slices_of({.id = "a", .state = DeviceState::unreachable}, leases),
+            (std::vector<Slice>{{1, 4, 6}}));
+}
+
+TEST(UseOverTime, AWeekKeepsItsSumsAndItsOneSpikeInFewSteps) {
+  UseOverTime use;
+  constexpr int kMinutes = 7 * 24 * 60;
+  for (int minute = 1; minute <= kMinutes; ++minute) {
+    const Bytes used = minute == kMinutes / 4 ? 9 : 2;
+    use.note(minute * 1min, {10, used, used});
+  }
+  EXPECT_EQ(use.reserved_byte_seconds, 10 * 60 * kMinutes);
+  EXPECT_EQ(use.used_byte_seconds, (2 * kMinutes + 7) * 60);
+  EXPECT_LE(use.peaks.size(), UseOverTime::kMaxSteps);
+  EXPECT_EQ(std::ranges::count(use.peaks, 9), 1);
+  EXPECT_EQ(use.peaks.at(kMinutes / 4 * 1min / use.step), 9);
+}
+
+TEST(Timeline, TwoDaysOfUptimeLeaveOneDayAndItsOutage) {
+  Timeline day(kDayStep, 360);
+  const Status status{.devices = {card_with(5, 0, 9)}};
+  for (Duration age{}; age < 48h; age += 10s) {
+    if (age >= 30h && age < 31h) {
+      day.note_no_broker(Time(age));
+    } else {
+      day.record(status, Time(age));
+    }
+  }
+  EXPECT_EQ(day.of("a").size(), 360);
+  EXPECT_EQ(std::ranges::count(day.of("a"), DeviceMark::no_broker, &Timeline::Point::marks), 15);
+}
+
 TEST(Timeline, AStepKeepsItsPeakAndEveryMark) {
   Timeline timeline(10s, 3);
   Status status{.devices = {card_with(80, 0, 80)}};

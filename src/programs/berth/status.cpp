@@ -137,9 +137,7 @@ std::string waiter_table(const Status& status, const Display& display) {
                    {size_wanted(waiter)},
                    {whole_seconds(waiter.waited)},
                    {why_it_waits(waiter)}});
-    const auto differs = [&](const WaiterStatus& next) {
-      return next.detail != waiter.detail || next.preemptible != waiter.preemptible;
-    };
+    const auto differs = [&](const WaiterStatus& next) { return why_it_waits(next) != why_it_waits(waiter); };
     const auto alike = static_cast<size_t>(std::ranges::find_if(rest, differs) - rest.begin());
     if (alike < 2) continue;
     table.add_row(folded_row(rest.first(alike)));

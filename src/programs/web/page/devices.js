@@ -46,8 +46,10 @@ function drawBar(bar, device, parts) {
 }
 
 function listOutsiders(list, holders, users) {
-  const lines = holders.slice(0, OUTSIDERS_LISTED).map(({name, pid, uid, bytes: size, graphics}) => (
-    `Outside berth: ${name || "?"} (pid ${pid}${graphics ? ", graphics" : ""}) of ${users[uid] || "an unknown user"}, ${bytes(size)}`));
+  const lines = holders.slice(0, OUTSIDERS_LISTED).map(({name, pid, uid, bytes: size, graphics}) => {
+    const program = `${name || "?"} (pid ${pid}${graphics ? ", graphics" : ""})`;
+    return `Outside berth: ${program} of ${users[uid] || "an unknown user"}, ${bytes(size)}`;
+  });
   if (holders.length > lines.length) lines.push(`and ${holders.length - lines.length} smaller`);
   reconcile(list, lines, (line) => line, () => element("li", ""), setText);
 }

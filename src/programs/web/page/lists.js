@@ -93,7 +93,8 @@ export function showLeases({status, users, lease_views: views}) {
     key: lease.id,
     lease: lease.id,
     tone: TONES[views[lease.id].state.tone],
-    cells: [lease.id, lease.name, ownerOf(lease, users), placeOf(lease), [lease.used_bytes, lease.bytes, lease.devices.length],
+    cells: [lease.id, lease.name, ownerOf(lease, users), placeOf(lease),
+      [lease.used_bytes, lease.bytes, lease.devices.length],
       lease.load_percent === null ? "?" : `${lease.load_percent}%`, duration(lease.age_ms), views[lease.id].state.text],
   }), number(status.leases.length));
 }
@@ -146,7 +147,8 @@ export function showFinished({leases: ended, users, outcomes}, nowMs) {
       key: `${lease.id} ${lease.ended_ms}`,
       tone,
       cells: [lease.id, lease.name, ownerOf(lease, users), `${duration(nowMs - lease.ended_ms)} ago`,
-        [lease.peak_bytes, lease.bytes, lease.devices.length], duration(lease.ended_ms - lease.started_ms), lease.outcome, words],
+        [lease.peak_bytes, lease.bytes, lease.devices.length], duration(lease.ended_ms - lease.started_ms),
+        lease.outcome, words],
     };
   }, `the last ${counted(ended.length, "job")}${wasteOf(ended)}`);
 }

@@ -43,7 +43,8 @@ export class Timeline {
     return this.of(id).flatMap((point, index, points) => {
       const next = points[index + 1]?.step ?? point.step + 1;
       if (next === point.step + 1 || (next - point.step) * this.stepMs <= LONGEST_SILENCE_MS) return [{...point, end: next}];
-      return [{...point, end: point.step + 1}, {step: point.step + 1, end: next, marks: MARKS.noBroker, isKnown: false, cause: ""}];
+      const gap = {step: point.step + 1, end: next, marks: MARKS.noBroker, isKnown: false, cause: ""};
+      return [{...point, end: gap.step}, gap];
     });
   }
 
