@@ -211,7 +211,8 @@ def cap() -> Iterator[Row]:
         state = bench.folder / "state"
         state.write_text(state.read_text().replace("driver ", "driver cuda_fast=1 "))
         bench.env["LD_LIBRARY_PATH"] = str(BUILD / "tests/nvml")
-        bare, capped = ([BERTH, "run", "--quiet", "--vram", "16G", *option, "--"] for option in ([], ["--cap"]))
+        bare = [BERTH, "run", "--quiet", "--vram", "16G", "--"]
+        capped = [*bare[:-1], "--cap", "--"]
         without, with_cap = bench.probe("spawn", "1000", *bare, "true", "::", *capped, "true")
         yield Row("`run -- true`, with no cap and with one", f"{without / 1e6:.2f} / {with_cap / 1e6:.2f} ms",
                   with_cap - without <= 1e6)

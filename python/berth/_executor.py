@@ -51,7 +51,9 @@ class Executor(concurrent.futures.Executor):
         if not main and getattr(function, "__module__", None) == "__main__":
             raise InvalidError(f"{function!r} was defined in a notebook or a prompt, so another process cannot import it; "
                                "put it in a .py file")
-        order = pickle.dumps(({"sys_path": sys.path, "sys_argv": sys.argv, **main}, call))
+        setting: dict[str, object] = {"sys_path": sys.path, "sys_argv": sys.argv}
+        setting.update(main)
+        order = pickle.dumps((setting, call))
         name = getattr(getattr(function, "func", function), "__name__", "call")
         return self._threads.submit(self._run, name, order, os.getcwd(), dict(os.environ))
 

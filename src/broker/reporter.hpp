@@ -30,8 +30,7 @@ class Reporter {
   [[nodiscard]] DeviceStatus device_status(DeviceSlot slot) const;
 
  private:
-  [[nodiscard]] std::string booked(const Ledger& ledger, const Acquire& asked, LeaseId booking,
-                                   Time now) const;
+  [[nodiscard]] std::string booked(const Ledger& ledger, const Acquire& asked, LeaseId id, Time now) const;
   [[nodiscard]] std::string making_way(LeaseId parent, LeaseId waiter) const;
   void note_who_is_kept_for(Status& status, Time now) const;
   void add_waiters(Status& status, size_t max_waiting, Time now);

@@ -32,7 +32,7 @@ std::string for_the_shell(const Param& param, char quote) {
            std::string_view("_./:+,@%-").find(static_cast<char>(letter)) != std::string::npos;
   };
   if (!param.value.empty() && std::ranges::all_of(param.value, is_plain)) return param.value;
-  const std::string variable = "${" + variable_of(param.name, true) + "}";
+  std::string variable = "${" + variable_of(param.name, true) + "}";
   if (quote == '"') return variable;
   return quote == '\'' ? "'\"" + variable + "\"'" : '"' + variable + '"';
 }
@@ -75,7 +75,7 @@ const Param* find_param(const Params& params, std::string_view name) {
 
 std::string describe(const Params& params) {
   std::vector<std::string> pairs;
-  for (const auto& [name, value] : params) pairs.push_back(name + '=' + value);
+  for (const auto& [name, value] : params) pairs.push_back(formatted("{}={}", name, value));
   return join(pairs, " ");
 }
 

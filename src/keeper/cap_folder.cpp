@@ -42,7 +42,7 @@ std::shared_ptr<cap::LedgerHeader> map_ledger(int file, size_t bytes) {
 // The links to the cap's libraries go first, since a program that found one without the rest would not start.
 void remove_cap_folder(const std::string& path) {
   std::vector<std::string> names = list_folder(path);
-  std::ranges::partition(names, [](const std::string& name) { return name.starts_with("lib"); });
+  std::partition(names.begin(), names.end(), [](const std::string& name) { return name.starts_with("lib"); });
   for (const std::string& name : names) unlink(formatted("{}/{}", path, name).c_str());
   rmdir(path.c_str());
 }

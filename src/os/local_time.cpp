@@ -115,7 +115,7 @@ std::string local_time_with_zone(std::int64_t time_ms) {
 
 Result<std::int64_t> parse_future_time(std::string_view text, std::int64_t now_ms) {
   if (lowercase(trim(text)) == "now") return now_ms;
-  const Result<std::int64_t> time_ms =
+  Result<std::int64_t> time_ms =
       trim(text).starts_with('+')
           ? parse_duration(trim(text).substr(1)).map([&](Duration ahead) -> std::int64_t {
               return now_ms + ahead / std::chrono::milliseconds(1);

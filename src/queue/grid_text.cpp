@@ -193,7 +193,7 @@ class ParamRows {
     const Result<std::string> number = numbers_.standard(cell.substr(sign.size()));
     // Between commas, `"64,128"` is more likely a list than a number.
     const bool stays = has_commas_between_cells_ || (!number && std::ranges::count(cell, ',') > 1);
-    if (!stays && !number) return number;
+    if (!stays && !number) return fail(number.error());
     std::string value = stays ? std::string(cell) : std::string(sign) + *number;
     if (file.notes.empty()) {
       file.notes.push_back(stays ? formatted("{} is passed on as it is, with its comma", quote(cell))

@@ -65,7 +65,7 @@ std::vector<Hold> Chooser::place(const Lane::Entry& entry, Time now) {
   }
   if (!state_.bookings.empty() || request.has_claim) {
     // What is kept for it anyway is used first.
-    std::ranges::stable_partition(rooms_, [&](const Room& room) {
+    std::stable_partition(rooms_.begin(), rooms_.end(), [&](const Room& room) {
       return state_.ledgers[room.device].account(request.id) != nullptr ||
              bookings_.left_of_own(room.device, entry.lane->key(), now) > 0;
     });

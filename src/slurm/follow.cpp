@@ -246,7 +246,8 @@ class Look {
   }
 
   void help_along(const Batch& batch, const Member& member, const QueueRow& row) {
-    if (is_overdue(batch, member, row)) update(row, "StartTime=now");
+    // A node refuses a job that comes back in the second in which it was requeued: "Job credential revoked".
+    if (is_overdue(batch, member, row)) update(row, "StartTime=now+2");
     if (!has_avoided_node_enough(batch, member, row)) return;
     const std::string lifted = formatted("{}.any-node-{}.{}", member.index, batch.number, row.restarts);
     if (!folder_.marked_ms(lifted) && update(row, "ExcNodeList=")) note(folder_.mark(lifted));

@@ -239,14 +239,14 @@ def test_the_peak_is_counted_and_a_failure_after_a_refusal_says_what_to_ask_for(
     assert (row["reason"], row["peak_bytes"]) == ("out_of_memory", 3372 * MIB) and "--vram 6G" in row["detail"]
 
 
-def test_an_automatic_size_is_raised_to_what_was_refused(card):
+def test_an_automatic_size_that_is_too_small_grows_with_no_rerun(card):
     grows = python("sys.exit(0 if Cuda().allocate(int(open('size').read())) else 1)")
-    for size, attempts in ((GIB, 1), (9 * GIB, 2)):
+    for size in (GIB, 9 * GIB):
         (card.folder / "size").write_text(str(size))
         number = submit(card, "--cap", "--vram", "auto", "--", *grows)
         card.ok("wait", number)
-        assert jobs(card, number)[0]["attempts"] == attempts
-    assert jobs(card, number)[0]["bytes"] == 10944 * MIB
+        assert jobs(card, number)[0]["attempts"] == 1
+    assert 9 * GIB < jobs(card, number)[0]["bytes"] < 12 * GIB
 
 
 def test_a_job_that_fails_inside_its_lease_is_told_who_took_it(card):

@@ -170,7 +170,7 @@ def test_a_bad_config_is_shown_but_kept_out_of_the_json(berth, kernel, broker_ru
     berth.write_config(f'headroom = "1G"\n[[on_event]]\ncommand = "curl -H {SECRET}\n')
     report = Report(berth)
     assert report.troubles == [("config", "problem")] + [("broker", "problem")] * (not broker_runs)
-    assert "config.toml:3 has an error" in report.on("config", "problem") and "GPU 1" in report.on("devices", "ok")
+    assert "config.toml:3 has an error" in report.on("config", "problem") and "0, 1: " in report.on("devices", "ok")
     assert SECRET not in report.text and SECRET in berth("doctor").stdout
 
 
@@ -361,9 +361,9 @@ def test_gpu_runs_a_real_job_on_each_card_and_leaves_no_lease(berth, kernel):
         for words in ("the job ran on the card that it was granted", "CUDA took",
                       "the job allocated and freed 256M, and the card's use rose by 256M and fell by 256M",
                       "the job's lease was credited with that, and with 300M for its context"):
-            assert f"GPU {card}: {words}" in report.on("gpu", "ok")
+            assert re.search(f"(GPU {card}|GPUs 0, 1): {re.escape(words)}", report.on("gpu", "ok"))
     for kind in ("plain", "mapped", "pooled"):
-        assert f"GPU 0: the cap on {kind} memory holds: a job with a lease of 2G got 1.5G," in report.on("gpu", "ok")
+        assert f": the cap on {kind} memory holds: a job with a lease of 2G got 1.5G," in report.on("gpu", "ok")
     assert "the cap on PyTorch's cudaMallocAsync was not tested: python3 has no PyTorch" in report.on("gpu", "ok")
     assert [lease["name"] for lease in berth.status()["leases"]] == [neighbour.name]
     neighbour.finish()

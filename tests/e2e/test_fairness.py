@@ -21,7 +21,7 @@ def test_a_job_for_an_idle_gpu_starts_behind_any_number_for_a_busy_one(berth):
 def test_a_waiter_is_told_its_true_place_behind_submitted_jobs(berth):
     berth.with_gpus(24).job().started()
     submit(berth, "--array", "1-96", "--", "true")
-    until(lambda: berth.status()["backlog"] == [{"uid": berth.status()["broker"]["uid"], "jobs": 88}])
+    until(lambda: berth.status()["backlog"] == [{"uid": berth.status()["broker"]["uid"], "jobs": 88, "held": 0}])
     said = berth.job().waiting().stderr
     assert "place 97 of 97" in said and "--priority" in said and "gives up in 1h" in said
 

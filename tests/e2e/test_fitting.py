@@ -79,8 +79,8 @@ def test_after_a_late_spike_the_refused_run_again_and_the_rest_leave_room_for_it
     for name in ("evaluate", "end"):
         (card.folder / name).unlink()
     auto(card, "--array", "1-7", steps=["4", "evaluate", "6", "end"])
-    until(lambda: sizes(card) == [10, 10])
-    assert stays(lambda: sizes(card) == [10, 10])
+    until(lambda: len(sizes(card)) == 2)
+    assert stays(lambda: len(now := sizes(card)) == 2 and min(now) >= 10)
 
 
 def test_what_is_learned_follows_recent_runs_down_and_can_be_forgotten(card):

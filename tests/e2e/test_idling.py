@@ -95,9 +95,13 @@ def test_an_idle_lease_is_ended_after_its_warning_and_only_for_a_waiter_that_can
     assert json.loads(berth.ok("history", "--json"))[0]["outcome"] == "cancelled"
 
 
-def test_a_forgotten_reservation_of_a_whole_card_is_ended_for_a_whole_card(berth):
+def test_a_forgotten_reservation_of_a_whole_card_is_ended_once_no_process_could_be_its_own(berth):
     berth.with_gpus(24).configure(SOON + 'on_idle = "end"').ok("reserve")
-    assert berth.job().started().gpus == [0]
+    container = berth.foreign(GIB // 4)
+    waiter = berth.job().waiting()
+    assert stays(lambda: not waiter.has_started, 2)
+    container.kill()
+    assert waiter.started().gpus == [0]
 
 
 def test_the_idle_time_outlasts_the_broker(berth):
@@ -141,7 +145,7 @@ def test_the_report_says_whether_a_job_shared_its_card(berth, company, shared):
 def test_status_folds_waiters_with_one_reason_and_names_who_drained(berth):
     berth.with_gpus(24, 24).ok("device", "drain", "1")
     berth.ok("broker", "stop")
-    berth.ok("reserve", "--name", "demo")
+    berth.job(name="demo").started()
     queue_up(berth, 12, 8 * GIB)
     text = until(lambda: "and 11 more" in (shown := berth.ok("status")) and shown)
     assert text.count("is held by demo") == 1 and "the same: L" in text and "drained by root" in text
@@ -174,7 +178,7 @@ def test_top_shows_usage_bookings_and_preemptions(berth):
     berth.with_gpus(24).ok("reserve", "--vram", "4G", "--at", "+3h", "--for", "1h", "--name", "demo")
     assert berth("run", "--vram", "1G", "--", "false").returncode == 1
     top = Top(berth, 110, 30)
-    top.shows("u usage")
+    top.shows("u  usage")
     top.press("u")
     top.shows(r"root +1 +1 ")
     top.shows(r"preemptions: 0[\s\S]*Bookings\n.*demo")

@@ -70,7 +70,7 @@ def test_jobs_start_by_priority_and_then_by_age_whatever_they_ask_for(queue):
     submit(queue, "--vram", "21G", *note("later"))
     submit(queue, "--vram", "22G", "--priority", "1", *note("urgent"))
     until(lambda: len(queue.status()["waiting"]) == 10)
-    until(lambda: queue.status()["backlog"] == [{"uid": os.getuid(), "jobs": 12}])
+    until(lambda: queue.status()["backlog"] == [{"uid": os.getuid(), "jobs": 12, "held": 0}])
     blocker.finish()
     queue.ok("wait", "--all")
     assert lines_of(queue.folder / "order") == ["urgent", *(f"a{index}" for index in range(1, 21)), "later"]

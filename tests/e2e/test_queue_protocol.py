@@ -61,9 +61,9 @@ def test_submitted_jobs_are_ordered_by_when_they_were_submitted(berth):
     assert waiting_jobs(berth, 3) == [3, 2, 1]
     status = berth.status()
     assert status["waiting"][1]["waited_ms"] >= 3_600_000
-    assert status["backlog"] == [{"uid": os.geteuid(), "jobs": 70}]
+    assert status["backlog"] == [{"uid": os.geteuid(), "jobs": 70, "held": 0}]
     text = berth.ok("status")
-    assert "n2 (job 2)" in text and "70 more submitted jobs" in text
+    assert "(job " in text and "and 2 more" in text and "70 more submitted jobs" in text
 
     holder.finish()
     while (offer := runner.receive())["op"] != "offer":

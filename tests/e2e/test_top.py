@@ -22,7 +22,7 @@ def test_a_booking_and_a_preemptible_job_show(berth):
 def test_the_bar_stacks_each_lease_s_use_and_reservation_then_foreign_and_free(berth):
     top = Top(berth.with_gpus(21), NO_COLOR="1")
     top.shows("Nothing is reserved, and nothing waits")
-    top.shows(r"GPU 0  Fake GPU +21G of 21G available\n·{63}  ")
+    top.shows(r"GPU 0  Fake GPU +load 0%  21G of 21G available\n·{63}  ")
     berth.job("--vram", "6G", name="train").allocate(4 * GIB)
     berth.job("--vram", "2G", name="full").allocate(2 * GIB)
     berth.job("--vram", "3G", name="next").allocate(1 * GIB)
@@ -59,9 +59,10 @@ def test_eight_devices_fit_80_by_24_and_it_follows_resizes(berth):
     berth.with_gpus(*[24] * 8).ok("reserve", "--gpus", "8", "--vram", "20G", "--name", "wide")
     queue_up(berth, 450, 8 * GIB)
     top = Top(berth)
-    top.shows(r"(^GPU \d ░+·+ +4G available.*\n){8}(.*\n)+>L1 +wide(.*\n)+ QUEUE .* 1-\d+ of 450\n(.*\n)+ q  quit.*\n\Z")
+    top.shows(r"(^GPU \d +0% ░+·+ +4G available.*\n){8}(.*\n)+>L1 +wide(.*\n)+ QUEUE .* 1-\d+ of 450\n"
+              r"(.*\n)+ q  quit.*\n\Z")
     top.resize(140, 50)
-    top.shows(r"^GPU 7  Fake GPU {106}4G of 24G available$")
+    top.shows(r"^GPU 7  Fake GPU {97}load 0%  4G of 24G available$")
     top.resize(50, 14)
     top.shows("devices 1-4 of 8")
     top.press("d")

@@ -101,7 +101,7 @@ def test_a_page_gets_the_head_of_a_long_queue_and_the_timeline_so_far(berth):
     web = Web(berth)
     uuid = berth.device()["id"]
     frame = web.live().next("status", lambda frame: frame["status"]["devices"][0]["used_bytes"] == 7 * GIB)
-    assert (len(frame["status"]["waiting"]), frame["status"]["waiting_count"]) == (100, 150)
+    assert (len(frame["queue"]["rows"]), frame["queue"]["waiting"]) == (100, 150)
     assert frame["slices"] == {uuid: [{"lease": job.id, "used": 6 * GIB, "unused": 14 * GIB}]}
     assert web.live("1d").next("timeline")["devices"][uuid][-1][1:] == [0, GIB, 6 * GIB, 14 * GIB]
     # A fault that does not fence the card is marked too.

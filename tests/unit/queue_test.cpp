@@ -43,8 +43,8 @@ TEST(Sizing, KnowsOutOfMemoryErrorsFromOthers) {
                            "XlaRuntimeError: RESOURCE_EXHAUSTED", "CUBLAS_STATUS_ALLOC_FAILED", "MemoryError",
                            "what():  std::bad_alloc", "hipErrorOutOfMemory",
                            "ValueError: No available memory for the cache blocks.",
-                           "ValueError: Free memory on device (3.27/15.98 GiB) on startup is less than "
-                           "desired GPU memory utilization"}) {
+                           ("ValueError: Free memory on device (3.27/15.98 GiB) on startup is less than "
+                            "desired GPU memory utilization")}) {
     EXPECT_TRUE(tells_of_out_of_memory(line)) << line;
   }
   for (const char* line :

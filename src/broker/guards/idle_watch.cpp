@@ -8,15 +8,27 @@ constexpr Duration kTimeToLeave = std::chrono::seconds(30);
 
 std::string how_it_rests(const Holding& holding, Time now) {
   const Duration rested = now - holding.record.findings.idle_since.value_or(now);
-  return formatted("has {} for {}", holding.used() == 0 ? "held no memory" : "had no load",
+  return formatted("has {} for {}", holding.used().value_or(0) == 0 ? "held no memory" : "had no load",
                    format_duration(std::chrono::round<std::chrono::seconds>(rested)));
 }
 
 }  // namespace
 
+// An untracked lease's processes are not known, but a GPU can still show that it has none.
+bool IdleWatch::has_nobody_at_work(const Holding& holding) const {
+  return holding.parts == 0 && std::ranges::all_of(holding.uses, [&](const Holding::Use& use) {
+           const Device& device = devices_[use.device];
+           const Ledger& ledger = leases_.scheduler_for(0).ledgers()[use.device];
+           return !device.info.is_pool() && use.observed == 0 && ledger.untracked_credit() == 0 &&
+                  ledger.is_idle() && std::ranges::all_of(device.foreign, &ForeignHolder::graphics);
+         });
+}
+
 std::optional<bool> IdleWatch::is_at_rest(const Holding& holding) const {
   const auto is_unread = [&](const Holding::Use& use) { return !devices_[use.device].problem.empty(); };
-  if (!holding.used() || !holding.peak || std::ranges::any_of(holding.uses, is_unread)) return std::nullopt;
+  if (std::ranges::any_of(holding.uses, is_unread)) return std::nullopt;
+  if (holding.record.terms.untracked) return has_nobody_at_work(holding) ? std::optional(true) : std::nullopt;
+  if (!holding.used() || !holding.peak) return std::nullopt;
   if (holding.used() == 0) return true;
   const auto load = holding.load_percent();
   return load ? std::optional(*load == 0) : std::nullopt;

@@ -22,6 +22,7 @@ class IdleWatch {
  private:
   /// Empty if that is not known.
   [[nodiscard]] std::optional<bool> is_at_rest(const Holding& holding) const;
+  [[nodiscard]] bool has_nobody_at_work(const Holding& holding) const;
   void follow(Holding& holding, Time now);
   void warn(Holding& holding, Time now);
   [[nodiscard]] Duration warning_time() const;

@@ -26,6 +26,7 @@ class DeviceFuture {
     // Those that stay longest are kept for as long as the request still fits beside them.
     Bytes staying = 0;
     size_t jobs = 1;
+    // NOLINTNEXTLINE(modernize-loop-convert): clang 14 cannot compile std::views
     for (auto stay = stays_.rbegin(); stay != stays_.rend(); ++stay) {
       staying += stay->second;
       if (terms.exclusive || staying + wanted > ledger_->for_leases() ||

@@ -121,7 +121,9 @@ bool OnDemand::ask_for_the_gate(Time now) {
 
 void OnDemand::ask(Ticket* ticket, const Giver& source, Time now) {
   const LeaseId waiter = ticket == nullptr ? 0 : ticket->request.id;
-  const ClientId client = source.lease == 0 ? ticket->client : leases_.find(source.lease)->client;
+  // The command for a foreign server is run by the waiter who has it.
+  const ClientId client =
+      source.lease == 0 && ticket != nullptr ? ticket->client : leases_.find(source.lease)->client;
   if (ticket != nullptr)
     ticket->on_demand = {WaitReason::on_demand,
                          formatted("the on-demand command of {} is running", source.name)};

@@ -13,12 +13,12 @@ class Pools {
   struct Request {
     /// The driver's function, which takes a pool only if `pool` is set.
     Symbol symbol;
-    Address* address;
-    size_t bytes;
+    Address* address = nullptr;
+    size_t bytes = 0;
     std::optional<Handle> pool;
-    Handle stream;
+    Handle stream{};
     /// The same stream, as calls other than `_ptsz` ones name it.
-    Handle plain_stream;
+    Handle plain_stream{};
 
     [[nodiscard]] Code forward() const {
       return pool ? call(symbol, address, bytes, *pool, stream) : call(symbol, address, bytes, stream);

@@ -78,7 +78,7 @@ struct Remarks {
 
 Result<std::string> read_commands(const std::string& file, Remarks& remarks) {
   const std::string source = source_name(file);
-  const auto bytes = read_users_file(file, "a text file with one command a line");
+  auto bytes = read_users_file(file, "a text file with one command a line");
   if (!bytes) return bytes;
   auto parsed = parse_command_file(*bytes, source);
   if (!parsed) return fail(std::move(parsed.error()));

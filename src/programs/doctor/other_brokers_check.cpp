@@ -3,7 +3,6 @@
 
 #include "base/text.hpp"
 #include "os/file.hpp"
-#include "os/users.hpp"
 #include "programs/doctor/checks.hpp"
 
 namespace berth {
@@ -44,7 +43,7 @@ void check_other_brokers(const Site& site, const Chart& chart) {
     if (folder == "/run/berth") {
       has_system = true;
     } else if (folder.starts_with(kUserFolder) && to_integer<Uid>(folder.substr(kUserFolder.size()))) {
-      users.push_back(user_in_words(to_integer<Uid>(folder.substr(kUserFolder.size())).value_or(0)));
+      users.push_back(folder.substr(kUserFolder.size()));
     } else if (exists(folder + "/broker.lock")) {
       ++homes;
     }
@@ -56,7 +55,7 @@ void check_other_brokers(const Site& site, const Chart& chart) {
   };
   if (has_system) warn("this host also has a system broker", "unset BERTH_HOME and BERTH_SOCKET to use it");
   if (!users.empty()) {
-    warn(formatted("another broker runs for {}", join(users, ", ")),
+    warn(formatted("another broker runs for uid {}", join(users, ", ")),
          has_system || site.paths.scope == Paths::Scope::system
              ? "it dates from before the system broker, and ends by itself once its jobs have, unless its "
                "gate is on"

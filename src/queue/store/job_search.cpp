@@ -105,6 +105,7 @@ std::vector<ErrorGroup> JobSearch::group_errors(const JobRanges& jobs) {
     group.jobs.resize(std::min(group.jobs.size(), kMaxRangesShown));
   }
   std::vector<ErrorGroup> groups;
+  groups.reserve(by_key.size());
   for (auto& [key, group] : by_key) groups.push_back(std::move(group));
   std::ranges::stable_sort(groups, std::greater{}, &ErrorGroup::count);
   groups.resize(std::min(groups.size(), kMaxGroups));
