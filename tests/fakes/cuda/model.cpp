@@ -32,6 +32,7 @@ void count_independently(size_t gpu, Bytes bytes) {
       ftruncate(file, sizeof(Count)) != 0
           ? nullptr
           : static_cast<Count*>(mmap(nullptr, sizeof(Count), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+  if (count == nullptr) return;
   flock(file, LOCK_EX);
   const auto line = static_cast<std::int64_t>(gpu);
   *std::ranges::find_if(count->parts, [&, pid = getpid()](const Count::Part& part) {
