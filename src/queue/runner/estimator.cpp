@@ -21,10 +21,10 @@ const Estimator::Sweep& Estimator::sweep_of(JobId submission) {
 std::optional<Estimate> Estimator::estimate(const Job& job, Duration time_limit) {
   if (job.state != JobState::running && job.state != JobState::queued) return std::nullopt;
   const Sweep& sweep = sweep_of(job.submission);
-  const auto limit_ms =
-      time_limit == kForever ? std::nullopt : std::optional(time_limit / std::chrono::milliseconds(1));
-  std::optional<std::int64_t> length_ms =
-      sweep.typical_ms ? std::min(sweep.typical_ms, limit_ms ? limit_ms : sweep.typical_ms) : limit_ms;
+  std::optional<std::int64_t> limit_ms;
+  if (time_limit != kForever) limit_ms = time_limit / std::chrono::milliseconds(1);
+  std::optional<std::int64_t> length_ms = limit_ms;
+  if (sweep.typical_ms) length_ms = std::min(*sweep.typical_ms, limit_ms.value_or(INT64_MAX));
   if (job.state == JobState::running) {
     const std::int64_t age_ms = now_ms_ - job.started_ms.value_or(now_ms_);
     // Once it has run for longer than its fellows did, they say nothing more about it.
