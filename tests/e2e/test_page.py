@@ -231,9 +231,11 @@ def record_a_day(berth):
     """A day in which use grows by the hour, with a fault at its start and two hours with no broker in its middle."""
     now = int(time.time() * 1000) // STEP_MS * STEP_MS
     with history_store(berth) as store:
-        for step in [*range(-30, 150), *range(180, 360)]:
+        # The record goes on past the present, so that it has no second gap before the test's broker starts.
+        for step in [*range(-30, 150), *range(180, 363)]:
+            used = min(max(step, 0) // 15, 23) * GIB
             store.execute("REPLACE INTO day VALUES (?, ?, ?, 0, 0, ?, ?)",
-                          (now - DAY_MS + step * STEP_MS, berth.driver.gpus[0]["uuid"], max(step, 0) // 15 * GIB,
+                          (now - DAY_MS + step * STEP_MS, berth.driver.gpus[0]["uuid"], used,
                            16 if step == 6 else 0, "Xid 48 (a double-bit ECC error)" if step == 6 else ""))
 
 
