@@ -167,8 +167,10 @@ void Round::grant(LeaseId id, std::vector<Hold> holds) {
       state_.claims.empty() ? nullptr : state_.ledgers[holds[0].device].account(id);
   const std::uint64_t admission = claim != nullptr ? claim->admission : state_.next_admission++;
   const Request request = books_.withdraw(id);
-  state_.queue.note_grant(request, chosen,
-                          state_.policy.max_overtakes == kAnyOvertakes ? 0 : state_.policy.max_overtakes,
+  // A capped job grows in many small steps, which would use up a waiter's passes at once and so have the job
+  // refused half way. They delay nobody for ever, since each job had to pass the waiter to start.
+  const bool counts_as_pass = !request.is_optional && state_.policy.max_overtakes != kAnyOvertakes;
+  state_.queue.note_grant(request, chosen, counts_as_pass ? state_.policy.max_overtakes : 0,
                           state_.book.is_active());
   // A head start is charged twice until the next reading, which errs on the safe side.
   if (request.grows == 0)

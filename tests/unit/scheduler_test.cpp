@@ -152,6 +152,18 @@ TEST_F(SchedulerTest, ALeaseNeverWaitsToGrowPastItsQuota) {
   EXPECT_EQ(scheduler.lease(lease)->holds.at(0).bytes, 6 * kGiB);
 }
 
+TEST_F(SchedulerTest, ACappedJobThatGrowsInStepsDoesNotUseUpAWaitersPasses) {
+  with_cards({24});
+  const LeaseId lease = start(4);
+  const LeaseId waiter = submit(22);
+  for (Bytes gib = 5; gib <= 20; ++gib) {
+    submit(gib, {.grows = lease, .is_optional = true});
+    schedule();
+    ASSERT_EQ(scheduler.lease(lease)->holds.at(0).bytes, gib * kGiB);
+  }
+  EXPECT_EQ(release(lease), Ids{waiter});
+}
+
 TEST_F(SchedulerTest, HostMemoryIsGrantedWithTheDeviceAndIsProtectedLikeOne) {
   with_cards({24, 24, 64});
   scheduler.set_ram_device(2);
