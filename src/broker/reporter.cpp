@@ -49,7 +49,7 @@ Duration time_until_start(const std::map<LeaseId, Time>& starts, const Waiting& 
   return waits_for_leases && start != starts.end() && start->second > now ? start->second - now : kForever;
 }
 
-LeaseStatus lease_status(const Holding& holding, Time now) {
+LeaseStatus lease_status(const Holding& holding, const SubmittedWork& submitted, Time now) {
   const LeaseRecord& record = holding.record;
   LeaseStatus status{record.id, record.name, record.terms.uid};
   if (record.holder != Holder::manual)
@@ -83,7 +83,7 @@ LeaseStatus lease_status(const Holding& holding, Time now) {
   status.age = now - record.started;
   const Time ends = std::min(holding.expires(), record.time_limit_ends());
   if (ends != kNever) status.remaining = ends - now;
-  if (const Time end = expected_end(holding, now); end != kNever) status.ends_in = end - now;
+  if (const Time end = expected_end(holding, submitted, now); end != kNever) status.ends_in = end - now;
   return status;
 }
 
@@ -253,7 +253,7 @@ Waiting Reporter::waiting(const Ticket& ticket, Time now) {
     places_made_ = now;
     const std::vector<LeaseId> order = order_of_service(length);
     starts_ = ticket.request.extras.job == 0 || length > kExactPlaces
-                  ? forecast_starts(leases_, room_, order, now)
+                  ? forecast_starts(leases_, room_, submitted_, order, now)
                   : std::map<LeaseId, Time>();
     note_places(order);
   }
@@ -333,7 +333,7 @@ Status Reporter::status(Time now, size_t max_waiting) {
   std::ranges::stable_sort(status.devices, {}, &DeviceStatus::index);
   for (const auto& [id, holding] : leases_.all()) {
     const Ledger& ledger = leases_.scheduler_for(holding.record.parent).ledgers()[holding.uses.at(0).device];
-    status.leases.push_back(lease_status(holding, now));
+    status.leases.push_back(lease_status(holding, submitted_, now));
     status.leases.back().idle_for = idling_.idle_for(holding, now);
     status.leases.back().yielded = holding.record.extras.has_on_demand_command && ledger.account(id)->yielded;
   }
@@ -381,7 +381,7 @@ void Reporter::add_waiters(Status& status, size_t max_waiting, Time now) {
   HolderTexts texts;
   status.waiting_count = room_.all().size();
   const std::vector<LeaseId> order = order_of_service(max_waiting);
-  const std::map<LeaseId, Time> starts = forecast_starts(leases_, room_, order, now);
+  const std::map<LeaseId, Time> starts = forecast_starts(leases_, room_, submitted_, order, now);
   if (order.size() == room_.all().size()) note_places(order);
   for (const LeaseId id : order) {
     const Ticket& ticket = room_.all().at(id);
@@ -396,8 +396,8 @@ void Reporter::add_waiters(Status& status, size_t max_waiting, Time now) {
     WaiterStatus& shown = status.waiting.back();
     shown.place = counted.place;
     shown.starts_in = time_until_start(starts, why, now);
-    if (shown.starts_in != kForever && expected_length(asked) != kForever)
-      shown.ends_in = shown.starts_in + expected_length(asked);
+    if (shown.starts_in != kForever && expected_length(asked, submitted_) != kForever)
+      shown.ends_in = shown.starts_in + expected_length(asked, submitted_);
   }
 }
 

@@ -68,7 +68,7 @@ void fields(auto& field, HolderTraits& extras) {
   }
   if (std::is_same_v<decltype(field), FieldReader&> || extras.fits_itself)
     field("fits_itself", extras.fits_itself);
-  field("expected_length_ms", extras.expected_length)("due_after_ms", extras.due_after);
+  field("due_after_ms", extras.due_after);
 }
 void fields(auto& field, GateSample& sample) {
   field("quns", sample.quns)("freeMiB", sample.free_mib)("util3d", sample.util3d);
@@ -266,7 +266,7 @@ void fields(auto& field, QueuedWork& work) {
   field("uid", work.uid)("queue", work.queue)("first_job", work.first_job)("last_job", work.last_job);
   field("name", work.name)("bytes", work.bytes)("gpus", work.gpus)("running", work.running);
   field("queued", work.queued)("held", work.held)("succeeded", work.succeeded)("failed", work.failed);
-  field("cancelled", work.cancelled)("detail", work.detail);
+  field("cancelled", work.cancelled)("detail", work.detail)("typical_run_ms", work.typical_run);
 }
 void fields(auto& field, RefusalCount& refusals) { field("code", refusals.code)("count", refusals.count); }
 void fields(auto& field, WaitBucket& bucket) { field("le_s", bucket.le_s)("count", bucket.count); }

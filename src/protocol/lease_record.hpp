@@ -81,8 +81,6 @@ struct HolderTraits {
   bool has_leftovers = false;
   /// Its size is a guess, so under a cap it may grow as far as its devices allow, and may shrink.
   bool fits_itself = false;
-  /// How long it will probably last, where that is known. It serves only for estimates.
-  std::optional<Duration> expected_length;
   /// For a program's own lease, which nobody can end: it is overdue after this long.
   std::optional<Duration> due_after;
 

@@ -213,6 +213,8 @@ struct QueuedWork {
   std::uint64_t cancelled = 0;
   /// For a person: what besides memory keeps its jobs from starting. It is empty if nothing does.
   std::string detail;
+  /// How long its jobs that succeeded took, if any has.
+  std::optional<Duration> typical_run;
 
   bool operator==(const QueuedWork&) const = default;
 };

@@ -259,9 +259,15 @@ def test_estimates_come_from_time_limits_and_there_is_none_without(card):
     card.job("--vram", "20G", "--time-limit", "1h").started()
     waiter = card.job("--vram", "20G", "--time-limit", "2h").waiting()
     later, unknown = (Submitted(card, "--vram", "20G").waiting() for _ in range(2))
-    assert "starts in ~1h and ends in ~3h" in waiter.stderr and "starts in ~3h" in card.ok("status")
+    assert "starts in ~1h and ends in ~3h" in waiter.stderr and "starts in ~1h" in card.ok("status")
     assert round(later.row["start_eta_ms"] / 60_000) == 180 and later.row["eta_ms"] is None
     assert unknown.row["start_eta_ms"] is None and "STARTS IN" in card.ok("jobs")
+
+
+def test_the_status_has_estimates_for_members_that_were_waiting_before_the_first_one_ended(card):
+    submit(card, "--vram", "20G", "--param", "time=3,600,600,600", "--", "sleep", "{time}")
+    waiting = until(lambda: len(rows := card.status()["waiting"]) == 2 and all(row["eta_ms"] for row in rows) and rows)
+    assert waiting[1]["eta_ms"] - waiting[0]["eta_ms"] == pytest.approx(jobs(card)[0]["run_ms"], abs=5)
 
 
 def test_a_sweeps_estimates_come_from_its_finished_members(card):

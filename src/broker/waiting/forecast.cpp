@@ -44,25 +44,26 @@ class DeviceFuture {
 
 }  // namespace
 
-Time expected_end(const Holding& holding, Time now) {
+Time expected_end(const Holding& holding, const SubmittedWork& submitted, Time now) {
   const LeaseRecord& record = holding.record;
   Time end = std::min(holding.expires(), record.time_limit_ends());
-  for (const auto& length : {record.extras.expected_length, record.extras.due_after}) {
+  for (const Duration length :
+       {submitted.typical_run(record.terms.uid, record.extras), record.extras.due_after.value_or(kForever)}) {
     // Once it has lasted longer than that, the figure says nothing more.
-    if (const Time by_then = after(record.started, length.value_or(kForever)); by_then > now)
-      end = std::min(end, by_then);
+    if (const Time by_then = after(record.started, length); by_then > now) end = std::min(end, by_then);
   }
   return std::max(end, now);
 }
 
-Duration expected_length(const Acquire& request) {
-  return std::min({request.terms.time_limit, request.extras.expected_length.value_or(kForever),
+Duration expected_length(const Acquire& request, const SubmittedWork& submitted) {
+  return std::min({request.terms.time_limit, submitted.typical_run(request.terms.uid, request.extras),
                    request.extras.due_after.value_or(kForever),
                    request.holder == Holder::manual ? request.ttl : kForever});
 }
 
 std::map<LeaseId, Time> forecast_starts(LeaseTable& leases, const WaitingRoom& room,
-                                        std::span<const LeaseId> order, Time now) {
+                                        const SubmittedWork& submitted, std::span<const LeaseId> order,
+                                        Time now) {
   const Scheduler& scheduler = leases.scheduler_for(0);
   std::vector<DeviceFuture> devices;
   bool knows_an_end = false;
@@ -70,7 +71,7 @@ std::map<LeaseId, Time> forecast_starts(LeaseTable& leases, const WaitingRoom& r
     DeviceFuture& future = devices.emplace_back(ledger);
     for (const Ledger::Account& account : ledger.accounts()) {
       const Holding* holding = leases.find(account.lease);
-      const Time ends = holding == nullptr ? kNever : expected_end(*holding, now);
+      const Time ends = holding == nullptr ? kNever : expected_end(*holding, submitted, now);
       if (!account.is_claim) future.add(account.terms, account.charge(), ends);
       knows_an_end = knows_an_end || ends != kNever;
     }
@@ -88,7 +89,7 @@ std::map<LeaseId, Time> forecast_starts(LeaseTable& leases, const WaitingRoom& r
     if (choices.size() < asked.gpus || choices[asked.gpus - 1].first == kNever) continue;
     const Time start = starts[id] = choices[asked.gpus - 1].first;
     for (const auto& [time, slot] : std::span(choices).first(asked.gpus))
-      devices[slot].add_waiter(asked.terms, start, expected_length(asked));
+      devices[slot].add_waiter(asked.terms, start, expected_length(asked, submitted));
   }
   return starts;
 }

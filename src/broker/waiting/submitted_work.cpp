@@ -34,6 +34,15 @@ void SubmittedWork::note(const Client& runner, QueueReport report) {
   queues_[{uid, queue}] = {runner.id, std::move(report)};
 }
 
+Duration SubmittedWork::typical_run(Uid uid, const HolderTraits& job) const {
+  const auto queue = queues_.find({uid, job.queue});
+  if (job.job == 0 || queue == queues_.end()) return kForever;
+  const std::vector<QueuedWork>& work = queue->second.report.work;
+  const auto sweep = std::ranges::lower_bound(work, job.job, {}, &QueuedWork::last_job);
+  return sweep != work.end() && sweep->first_job <= job.job ? sweep->typical_run.value_or(kForever)
+                                                            : kForever;
+}
+
 void SubmittedWork::on_client_closed(ClientId client) {
   backlogs_.erase(client);
   for (auto& [key, queue] : queues_) {

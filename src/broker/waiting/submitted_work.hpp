@@ -17,6 +17,8 @@ class SubmittedWork {
   [[nodiscard]] const std::map<ClientId, std::pair<Uid, Backlog>>& backlogs() const { return backlogs_; }
   [[nodiscard]] std::vector<UserBacklog> backlog_by_user() const;
   [[nodiscard]] std::vector<QueuedWork> rows(size_t limit) const;
+  /// How long the finished jobs of this job's sweep took, or kForever if that is not known.
+  [[nodiscard]] Duration typical_run(Uid uid, const HolderTraits& job) const;
 
  private:
   struct Queue {

@@ -253,9 +253,6 @@ Acquire Asker::request_for(const StoredJob& stored, const Submission& submission
     const CommandReading reading = read_command(spec.command.arguments);
     reading.limit_to_named_cards(request);
     if (reading.handover.kind == Handover::Kind::attached && !job.auto_size) request.terms.untracked = true;
-    if (const auto run_ms =
-            store_.jobs.typical_run_ms({job.submission, job.submission + submission.job_count() - 1}))
-      request.extras.expected_length = std::chrono::milliseconds(*run_ms);
   }
   request.extras.fits_itself = job.auto_size;
   request.avoid = avoided_;

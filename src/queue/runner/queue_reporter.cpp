@@ -55,6 +55,8 @@ std::string QueueReporter::why_held_back(JobRange jobs, const Tally& tally) {
 QueuedWork QueueReporter::row_of(JobRange jobs, const Tally& tally, JobId unfinished) {
   const Job job = store_.jobs.get(unfinished).job;
   const bool has_bytes = job.size && job.size->unit == Size::Unit::bytes;
+  const bool has_succeeded = tally.of(any_of(JobState::succeeded)) > 0;
+  const auto run_ms = has_succeeded ? store_.jobs.typical_run_ms(jobs) : std::nullopt;
   return {.first_job = jobs.first,
           .last_job = jobs.last,
           .name = job.name,
@@ -66,7 +68,8 @@ QueuedWork QueueReporter::row_of(JobRange jobs, const Tally& tally, JobId unfini
           .succeeded = tally.of(any_of(JobState::succeeded)),
           .failed = tally.of(any_of(JobState::failed, JobState::lost)),
           .cancelled = tally.of(any_of(JobState::cancelled)),
-          .detail = why_held_back(jobs, tally)};
+          .detail = why_held_back(jobs, tally),
+          .typical_run = run_ms ? std::optional<Duration>(std::chrono::milliseconds(*run_ms)) : std::nullopt};
 }
 
 QueueReport QueueReporter::make_report() {
