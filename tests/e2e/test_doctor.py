@@ -142,6 +142,10 @@ def test_fenced_and_drained_cards(berth, kernel):
     report = Report(berth)
     assert "`berth device resume 0`" in report.on("devices", "warning")
     assert "GPU 1 is fenced" in report.on("devices", "problem") and "79" in report.on("devices", "problem")
+    berth.ok("device", "resume", "1")
+    berth.ok("device", "drain", "1")
+    assert "GPU 0, GPU 1 are drained, and take no new jobs -> run `berth device resume 0 1`" in \
+        Report(berth).on("devices", "warning")
 
 
 @pytest.mark.parametrize("settings, words", [({"hide_sizes": 1}, "no figure for each process"),

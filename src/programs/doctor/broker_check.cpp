@@ -120,19 +120,42 @@ void check_identity(const Site& site, const BrokerStatus& broker, pid_t pid_here
   }
 }
 
+// Devices that were taken out of service for one reason are named together, with one command for them all.
+void check_devices_out_of_service(const Status& status, const Chart& chart) {
+  std::map<std::pair<DeviceState, std::string>, std::vector<const DeviceStatus*>> by_reason;
+  for (const DeviceStatus& device : status.devices) {
+    if (device.state == DeviceState::drained) by_reason[{device.state, ""}].push_back(&device);
+    if (device.state == DeviceState::fenced)
+      by_reason[{device.state, device.problem.value_or("a fault")}].push_back(&device);
+  }
+  for (const auto& [reason, devices] : by_reason) {
+    std::vector<std::string> titles;
+    std::vector<std::string> words;
+    for (const DeviceStatus* device : devices) {
+      titles.push_back(label_of(*device));
+      words.push_back(short_label(*device));
+    }
+    const bool is_one = devices.size() == 1;
+    const std::string subject = join(titles, ", ") + (is_one ? " is" : " are");
+    const std::string resume = formatted("`berth device resume {}`", join(words, " "));
+    if (reason.first == DeviceState::fenced) {
+      chart.problem(Topic::devices, formatted("{} fenced: {}", subject, reason.second),
+                    formatted("reset {} or reboot, then run {}", is_one ? "it" : "them", resume));
+    } else {
+      chart.warning(Topic::devices,
+                    formatted("{} drained, and {} no new jobs", subject, is_one ? "takes" : "take"),
+                    "run " + resume);
+    }
+  }
+}
+
 void check_device_state(const DeviceStatus& device, const Chart& chart) {
   const std::string title = label_of(device);
-  const std::string resume = formatted("`berth device resume {}`", short_label(device));
-  if (device.state == DeviceState::fenced) {
-    chart.problem(Topic::devices, formatted("{} is fenced: {}", title, device.problem.value_or("a fault")),
-                  "reset it or reboot, then run " + resume);
-  } else if (device.state == DeviceState::drained) {
-    chart.warning(Topic::devices, title + " is drained, and takes no new jobs", "run " + resume);
-  } else if (device.state == DeviceState::unreachable) {
+  if (device.state == DeviceState::unreachable) {
     Finding finding = unreadable_device(title, device.problem.value_or("the driver does not answer"));
     finding.message.insert(0, "to the broker, ");
     chart.add(finding);
-  } else if (device.capacity_bytes == Bytes{0}) {
+  } else if (device.state == DeviceState::open && device.capacity_bytes == Bytes{0}) {
     chart.problem(Topic::devices, title + " has no capacity left for jobs", "lower headroom in the config");
   }
 }
@@ -195,6 +218,7 @@ void check_broker(const Site& site, const Chart& chart) {
   if (!status) return report_failure(status.error());
   chart.ok(Topic::broker, formatted("devices: {}, leases: {}, waiting: {}", status->devices.size(),
                                     status->leases.size(), status->waiting_count));
+  check_devices_out_of_service(*status, chart);
   for (const DeviceStatus& device : status->devices) check_device_state(device, chart);
   check_notices(site, *status, chart);
   check_gate(site, status->gate, chart);
