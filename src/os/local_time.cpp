@@ -136,7 +136,10 @@ Result<std::int64_t> parse_past_time(std::string_view text, std::int64_t now_ms)
   const std::int64_t today_ms = start_of_day(parts_of(now_ms / 1000));
   if (words == "today") return today_ms;
   if (words == "yesterday") return start_of_day(parts_of(today_ms / 1000 - 1));
-  if (const auto ago = parse_duration(words)) return now_ms - *ago / std::chrono::milliseconds(1);
+  // A bare number is more likely a year or a count of days than the seconds that it is elsewhere.
+  const bool has_unit = words.find_first_not_of("0123456789.") != std::string::npos;
+  if (const auto ago = parse_duration(words); ago && has_unit)
+    return now_ms - *ago / std::chrono::milliseconds(1);
   const bool has_date = words.size() >= 8 && words[4] == '-';
   const auto seconds = read_time_of_day(words.size() > 10 ? words : words + " 12:00", now_ms / 1000);
   if (!has_date || !seconds) {

@@ -147,8 +147,11 @@ Result<int> history_command(Arguments arguments) {
             : leases.empty() ? (is_chosen ? "No such lease has ended.\n" : "No lease has ended yet.\n")
                              : history_table(leases, status_if_any(), Display::of(STDOUT_FILENO)));
   if (!has_own_limit && leases.size() == wanted.limit) {
-    say(formatted("these are the last {}; --until '{}' shows earlier ones", leases.size(),
-                  local_time(leases[0].ended_ms + 1000)));
+    // More leases than a table holds can end in one second, so --until alone might never get past them.
+    say(leases.size() < kMaxHistory
+            ? formatted("these are the last {}; --limit or --since shows more", leases.size())
+            : formatted("these are the last {}; --until '{}' shows earlier ones", leases.size(),
+                        local_time(leases[0].ended_ms + 1000)));
   }
   return printed.map([] { return 0; });
 }
