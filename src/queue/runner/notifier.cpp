@@ -146,6 +146,7 @@ bool Notifier::start(const DueCommand& due, const std::string& marker, Time now)
              cannot_run(due.arguments[0], pid.error()).message);
   running_ = pid.value_or(0);
   is_on_done_ = due.is_on_done;
+  running_for_ = command.environment.get(due.is_on_done ? "BERTH_JOBS" : "BERTH_EVENT_JOB").value_or("");
   turn_ends_ = now + kLongestTurn;
   return true;
 }
@@ -154,8 +155,8 @@ void Notifier::note_exit(pid_t pid, int wait_status) {
   if (pid != running_) return;
   running_ = 0;
   if (wait_status != 0)
-    log_line(formatted("an {} command failed with {}", is_on_done_ ? "--on-done" : "on_event",
-                       describe_wait_status(wait_status)));
+    log_line(formatted("an {} command for job {} failed with {}", is_on_done_ ? "--on-done" : "on_event",
+                       running_for_, describe_wait_status(wait_status)));
 }
 
 }  // namespace berth

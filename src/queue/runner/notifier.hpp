@@ -39,6 +39,8 @@ class Notifier {
   /// An unreaped child, or zero.
   pid_t running_ = 0;
   bool is_on_done_ = false;
+  /// The jobs of which the running command tells.
+  std::string running_for_;
   Time turn_ends_ = kNever;
   bool has_told_of_backlog_ = false;
 };
