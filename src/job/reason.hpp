@@ -22,6 +22,7 @@ enum class Cause : std::uint8_t {
   host,
   // What is odd about one that runs or has succeeded.
   lingering,
+  idle,
   overrun,
   // Why it did not succeed.
   exit,
@@ -38,8 +39,8 @@ enum class Cause : std::uint8_t {
 };
 constexpr auto names_of(Cause /*cause*/) {
   return names("", "order", "at_once", "not_before", "no_broker", "store", "dependency", "slurm", "node",
-               "host", "lingering", "overrun", "exit", "signal", "time_limit", "out_of_memory", "out_of_ram",
-               "gpu_in_use", "terminated", "no_folder", "cannot_run", "cancelled", "unseen");
+               "host", "lingering", "idle", "overrun", "exit", "signal", "time_limit", "out_of_memory",
+               "out_of_ram", "gpu_in_use", "terminated", "no_folder", "cannot_run", "cancelled", "unseen");
 }
 
 /// Why a job waits or did not succeed: a cause of its own, the broker's reason for a wait, or the broker's

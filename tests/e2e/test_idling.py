@@ -70,6 +70,13 @@ def test_an_idle_lease_is_marked_and_told_once_until_it_works_again(berth):
     until(lambda: not resting.lease()["idle"])
 
 
+def test_the_owner_sees_in_the_list_of_jobs_that_one_is_idle(berth):
+    job = Submitted(berth.with_gpus(24).configure(SOON), "--vram", "2G").started()
+    until(lambda: job.row["reason"] == "idle")
+    assert "IDLE" in berth.ok("jobs")
+    assert berth.ok("jobs", "--state", "failed") == "No job matches. In other states: 1 running\n"
+
+
 @pytest.mark.parametrize("why", ["the driver does not say", "the load is nobody's", "mps", "untracked"])
 def test_unknown_load_is_never_idle(berth, why):
     settings = {"the driver does not say": {"no_load": 1}, "the load is nobody's": {"load": 90}}.get(why, {})
@@ -150,6 +157,12 @@ def test_status_folds_waiters_with_one_reason_and_names_who_drained(berth):
     text = until(lambda: "and 11 more" in (shown := berth.ok("status")) and shown)
     assert text.count("is held by demo") == 1 and "the same: L" in text and "drained by root" in text
     assert [waiter["place"] for waiter in berth.status()["waiting"]] == list(range(1, 13))
+
+
+def test_status_folds_waiters_that_differ_only_in_when_they_start(berth):
+    submit(berth.with_gpus(24), "--vram", "20G", "--time-limit", "1h", "--array", "1-5", "--", "sleep", "600")
+    text = until(lambda: "and 3 more" in (shown := berth.ok("status")) and shown)
+    assert "starts in ~1h; " in text and "the last starts in ~4h" in text
 
 
 def test_status_shows_every_submitted_job_also_once_its_runner_has_stopped(berth):

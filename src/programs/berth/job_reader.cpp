@@ -41,6 +41,7 @@ void JobReader::add_live_figures(Job& job) const {
     if (lease.max_bytes) job.granted_bytes = lease.bytes;
     job.peak_is_partial = lease.peak_is_partial;
     if (!job.estimate && known_ms(lease.ends_in)) job.estimate = {0, 0, known_ms(lease.ends_in)};
+    if (lease.is_idle) job.explain(Cause::idle, "it is IDLE: it holds no memory, or has no load");
     if (lease.state == LeaseState::lingering)
       job.explain(Cause::lingering, "its command has exited, but left processes behind");
   }

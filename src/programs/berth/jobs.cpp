@@ -72,8 +72,9 @@ Result<> print_table(JobReader& reader, const ListJobs& wanted, Tally tally, std
     if (auto kept = unfolds ? reader.for_each_member(std::move(row), keep) : keep(row); !kept) return kept;
   }
   const std::uint64_t hidden = wanted.is_overview ? less(tally.of(kAnyState), shown) : 0;
+  const std::string none = wanted.states == kAnyState ? "" : "No job matches. In other states: ";
   return print(formatted("{}{}{}\n",
-                         rows->empty() ? "" : jobs_table(*rows, now_ms, Display::of(STDOUT_FILENO)) + "\n",
+                         rows->empty() ? none : jobs_table(*rows, now_ms, Display::of(STDOUT_FILENO)) + "\n",
                          tally.describe(), hidden == 0 ? "" : formatted("; --all shows {} more", hidden)));
 }
 

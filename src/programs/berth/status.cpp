@@ -117,12 +117,15 @@ std::vector<Table::Cell> folded_row(std::span<const WaiterStatus> alike) {
   for (const WaiterStatus& waiter : alike.first(std::min(alike.size(), kMaxIdsShown)))
     ids.push_back(format_lease_id(waiter.id));
   if (alike.size() > kMaxIdsShown) ids.emplace_back("...");
+  const Duration last_starts_in = alike.back().starts_in;
+  const std::string last =
+      last_starts_in == kForever ? "" : "; the last starts in " + roughly(last_starts_in);
   return {{""},
           {formatted("and {} more", alike.size())},
           {if_all_share([](const WaiterStatus& waiter) { return user_name(waiter.uid); })},
           {if_all_share(size_wanted)},
           {""},
-          {"the same: " + join(ids, ", "), Color::dim}};
+          {"the same: " + join(ids, ", ") + last, Color::dim}};
 }
 
 std::string waiter_table(const Status& status, const Display& display) {
@@ -137,7 +140,9 @@ std::string waiter_table(const Status& status, const Display& display) {
                    {size_wanted(waiter)},
                    {whole_seconds(waiter.waited)},
                    {why_it_waits(waiter)}});
-    const auto differs = [&](const WaiterStatus& next) { return why_it_waits(next) != why_it_waits(waiter); };
+    const auto differs = [&](const WaiterStatus& next) {
+      return next.detail != waiter.detail || next.preemptible != waiter.preemptible;
+    };
     const auto alike = static_cast<size_t>(std::ranges::find_if(rest, differs) - rest.begin());
     if (alike < 2) continue;
     table.add_row(folded_row(rest.first(alike)));
