@@ -49,7 +49,8 @@ Measurement Outcome::measurement(Bytes granted, bool had_whole_device) const {
           .succeeded = succeeded(),
           .ran_out_of_memory = was_too_small || ended_by == EndedBy::overrun,
           .refused_bytes = was_too_small ? shortfall.refused_bytes : std::nullopt,
-          .can_grow = shortfall.ceiling != 0};
+          .can_grow = shortfall.ceiling != 0,
+          .likely_need = was_too_small ? shortfall.likely_need : 0};
 }
 
 std::string explain_refusal(const Shortfall& shortfall, Bytes lease_bytes) {

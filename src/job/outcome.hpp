@@ -36,6 +36,8 @@ struct Shortfall {
   /// These two are set with `refused_bytes`: its --vram-max or zero, and the size of its GPU.
   Bytes ceiling = 0;
   Bytes gpu_bytes = 0;
+  /// What it probably needs, if it was refused in a late spike, of which a refusal shows only the start.
+  Bytes likely_need = 0;
 
   /// If the cap refused it and the driver never did, it would have failed whatever the others did.
   [[nodiscard]] bool is_anothers_doing() const {

@@ -76,7 +76,7 @@ std::optional<Size> larger_size(const Measurement& run, std::uint32_t enlargemen
   // A refusal shows how much was needed so far. If that has been too little once, more allocations follow it.
   const bool shows_need = run.refused_bytes && !only_filled_cap(*run.refused_bytes, run.granted);
   const Bytes least = shows_need && enlargements == 0 ? 0 : 2 * run.granted;
-  const Bytes need = std::max(run.peak.value_or(0), run.refused_bytes.value_or(0));
+  const Bytes need = std::max({run.peak.value_or(0), run.refused_bytes.value_or(0), run.likely_need});
   return Size::of_bytes(
       std::clamp(least, run.can_grow ? with_small_margin(need) : with_margin(need), kMaxBytes));
 }

@@ -70,6 +70,8 @@ struct Measurement {
   std::optional<Bytes> refused_bytes;
   /// Its lease could have grown, had the memory been free.
   bool can_grow = false;
+  /// What its keeper expects it to need, or zero.
+  Bytes likely_need = 0;
 };
 
 /// The command's new peak, if this run shows one. A run that failed may have ended before it had allocated,

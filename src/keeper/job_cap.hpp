@@ -35,8 +35,10 @@ class JobCap {
   [[nodiscard]] Bytes ceiling() const { return lease_.extras.max_bytes; }
   /// Lowers the cap and then the lease, unless that is not safe just now.
   void shrink_to(Bytes bytes);
-  /// Has the lease grown to that size, if it is smaller and the memory is free.
-  void ask_for(Bytes bytes) { callers_.push_back({Fd(), bytes}); }
+  /// Has the lease grown to that size, if it is smaller, the memory is free, and no other request is open.
+  void ask_for(Bytes bytes) {
+    if (callers_.empty()) callers_.push_back({Fd(), bytes});
+  }
   /// Call it once the job's last process is gone.
   void remove() const;
 

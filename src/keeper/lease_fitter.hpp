@@ -14,11 +14,14 @@ class LeaseFitter {
 
   [[nodiscard]] Time next_deadline() const { return next_look_; }
   void advance(Time now);
-  /// Call it before the lease is given back, since the next job is sized at that moment.
-  void note_end(bool has_succeeded, const Shortfall& shortfall);
+  /// Call it before the lease is given back, since the next job is sized at that moment. It adds what the job
+  /// probably needs to `shortfall`.
+  void note_end(bool has_succeeded, Shortfall& shortfall);
 
  private:
+  [[nodiscard]] Bytes expected_peak() const;
   void settle();
+  void make_room_for_surge(Time now);
   void note_need(Bytes need);
 
   JobCap& cap_;
@@ -33,6 +36,9 @@ class LeaseFitter {
   std::optional<Bytes> settled_peak_;
   /// What the other jobs were last told that this one needs.
   Bytes noted_ = 0;
+  /// After each piece of news from other jobs, the lease asks to grow for a while.
+  std::int64_t peaks_changed_ms_ = 0;
+  Time asks_until_ = kLongAgo;
 };
 
 }  // namespace berth

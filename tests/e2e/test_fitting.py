@@ -83,6 +83,13 @@ def test_after_a_late_spike_the_refused_run_again_and_the_rest_leave_room_for_it
     assert stays(lambda: len(now := sizes(card)) == 2 and min(now) >= 10)
 
 
+def test_a_running_job_makes_room_for_the_spike_that_its_fellow_has_met(card):
+    auto(card, "--array", "1-2", steps=["4", "evaluate{array_index}", "6", "end"])
+    until(lambda: sizes(card) == [4, 4])
+    let(card, "evaluate1")
+    until(lambda: sizes(card) == [10, 10])
+
+
 def test_what_is_learned_follows_recent_runs_down_and_can_be_forgotten(card):
     (card.folder / "size").write_text("16")
     command = ["sh", "-c", 'exec "$@" $(cat size)', "sh", *card.in_steps]
