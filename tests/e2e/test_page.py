@@ -6,7 +6,7 @@ import time
 import pytest
 from browsers import Chromium, Firefox
 from fake_driver import GIB
-from harness import kill_and_wait, until
+from harness import kill_and_wait, stays, until
 from history_rows import DAY_MS, history_store
 from submitted import submit
 from test_gate import Desktop
@@ -108,6 +108,8 @@ def see_the_gate_and_a_fault_marked(browser, berth, desktop):
     browser.shows("#notices", "full-screen")
     browser.shows(".device .problem", "Xid 79")
     assert is_marked(browser, "gate") and is_marked(browser, "fault")
+    browser.shows(".causes", "Xid 79")
+    assert stays(lambda: len(browser.each(".causes li")) == 1, 2)
     browser.click("#spans [value='1h']")
     browser.shows(".axis .from", "10m ago")
     assert is_marked(browser, "gate") and heights(browser, ".unused") == pytest.approx(21 / 24, abs=0.01)

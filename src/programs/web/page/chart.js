@@ -91,7 +91,9 @@ export class Chart {
 
   /** The latest causes, each with the time at which it began. */
   listCauses() {
-    const begun = this.stretches.filter(({cause}, index, all) => cause && cause !== all[index - 1]?.cause);
+    // A fault's event says what the fence after it says, and names the card too.
+    const goesOn = (cause, before) => before && (before.includes(cause) || cause.includes(before));
+    const begun = this.stretches.filter(({cause}, index, all) => cause && !goesOn(cause, all[index - 1]?.cause));
     const lines = begun.slice(-CAUSES_LISTED);
     reconcile(this.root.querySelector(".causes"), lines, ({step}) => String(step), () => element("li", ""),
       (item, {step, cause}) => setText(item, `${clock(this.timeline.timeOf(step))} ${cause}`));
