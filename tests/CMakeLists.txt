@@ -44,6 +44,11 @@ add_executable(fuzz_seeds fuzz/targets.cpp fuzz/replay.cpp)
 target_link_libraries(fuzz_seeds PRIVATE berth_programs_replay)
 target_compile_options(fuzz_seeds PRIVATE -O0)
 add_test(NAME fuzz-seeds COMMAND fuzz_seeds ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/seeds)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # scripts/fuzz builds this one, in which libFuzzer takes the place of replay.cpp.
+  add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/targets.cpp)
+  target_link_libraries(fuzzer PRIVATE berth_programs_replay -fsanitize=fuzzer)
+endif()
 
 add_test(NAME end-to-end COMMAND ${BERTH_PYTHON} -B -m pytest -q -n 3 --dist loadgroup
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
