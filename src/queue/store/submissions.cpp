@@ -29,7 +29,8 @@ std::shared_ptr<const Submission> Submissions::get(JobId first_job) {
   auto rows = database_.query("SELECT packed FROM submissions WHERE id = ?", {first_job});
   auto unpacked = rows.next() ? unpack<Submission>(rows.bytes()) : std::nullopt;
   if (!unpacked || unpacked->folder.empty()) unpacked.emplace().is_damaged = true;
-  if (unpacked_.size() >= kMaxUnpacked) unpacked_.erase(unpacked_.begin());
+  // Dropping only the lowest number would keep the latest submissions, and drop those that are about to run.
+  if (unpacked_.size() >= kMaxUnpacked) unpacked_.clear();
   return unpacked_[first_job] = std::make_shared<const Submission>(std::move(*unpacked));
 }
 
