@@ -6,21 +6,6 @@
 #include <cstring>
 #include <ctime>
 
-// glibc 2.34 gave these functions new versions. Asking for the first ones lets a cap that was built on a new
-// system load in an old one, such as a container's.
-#if defined(__x86_64__)
-#define BERTH_FIRST_GLIBC "GLIBC_2.2.5"
-#elif defined(__aarch64__) || defined(__powerpc64__)
-#define BERTH_FIRST_GLIBC "GLIBC_2.17"
-#endif
-#if defined(BERTH_FIRST_GLIBC) && defined(__GLIBC__)
-asm(".symver dlopen,dlopen@" BERTH_FIRST_GLIBC);
-asm(".symver dlsym,dlsym@" BERTH_FIRST_GLIBC);
-asm(".symver dladdr,dladdr@" BERTH_FIRST_GLIBC);
-asm(".symver dlerror,dlerror@" BERTH_FIRST_GLIBC);
-asm(".symver pthread_mutex_trylock,pthread_mutex_trylock@" BERTH_FIRST_GLIBC);
-#endif
-
 namespace berth::cap {
 
 bool Mutex::try_lock() { return pthread_mutex_trylock(&mutex_) == 0; }
