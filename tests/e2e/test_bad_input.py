@@ -162,9 +162,13 @@ def test_a_client_that_never_reads_is_dropped_and_delays_nobody(berth):
 def test_a_full_queue_refuses_at_once_and_empties_with_its_client(berth):
     berth.job("--vram", "20G").started()
     crowd = berth.connect()
-    for token in range(1, 10_002):
-        crowd.send("acquire", token=token, bytes=8 * GIB)
-    replies = [crowd.receive() for _ in range(10_001)]
+    replies = []
+    # The broker hangs up on a client that reads nothing for five seconds, so the replies are read in between.
+    for first in range(1, 10_002, 200):
+        tokens = range(first, min(first + 200, 10_002))
+        for token in tokens:
+            crowd.send("acquire", token=token, bytes=8 * GIB)
+        replies += [crowd.receive() for _ in tokens]
     assert [reply.get("code") for reply in replies if reply["op"] != "waiting"] == ["queue_full"]
     assert "max_waiting" in refusal(berth("run", "--vram", "8G", "--", "true"), 75, "queue_full")
     berth.ok("run", "--vram", "4G", "--", "true")
