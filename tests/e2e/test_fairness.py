@@ -27,10 +27,10 @@ def test_a_waiter_is_told_its_true_place_behind_submitted_jobs(berth):
 
 
 def test_a_time_out_names_the_holders_also_while_a_card_is_being_read(berth):
-    berth.with_gpus(24).job(name="hog").started()
-    berth.driver.set_driver(delay_ms=60)
-    for _ in range(3):
-        assert "held by hog" in berth("run", "-q", "--timeout", "1s", "--", "true").stderr
+    berth.with_gpus(24, 24).job("--gpus", "2", name="hog").started()
+    berth.driver.set_driver(delay_ms=100)
+    for timeout in ("1s", "1300ms", "1600ms"):
+        assert "held by hog" in berth("run", "-q", "--timeout", timeout, "--", "true").stderr
 
 
 def test_the_rows_and_the_count_agree_after_the_runner_was_stopped(berth):

@@ -231,8 +231,9 @@ def test_a_stopped_broker_does_not_block_the_runner(queue):
     queue.job().started()
     Submitted(queue).waiting()
     os.kill(queue.broker_pid, signal.SIGSTOP)
-    for size in range(1, 65):
-        submit_to_runner = queue.start("hold" if size % 2 else "resume", "1", stderr=subprocess.DEVNULL)
+    # Each turn sends the broker a message, and this many fill its socket.
+    for turn in range(1, 601):
+        submit_to_runner = queue.start("hold" if turn % 2 else "resume", "1", stderr=subprocess.DEVNULL)
         assert submit_to_runner.wait(PATIENCE) == 0
 
 
