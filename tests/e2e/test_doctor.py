@@ -272,13 +272,14 @@ def test_a_broker_that_cannot_see_other_users(berth, options, hides):
 def test_several_brokers(berth, kernel):
     (berth.folder / "other").mkdir()
     (berth.folder / "other/broker.lock").touch()
-    sockets = [("00010000", path) for path in (berth.socket, "/tmp/berth-1001/broker.sock", "/run/berth/broker.sock",
+    sockets = [("00010000", path) for path in (berth.socket, "/tmp/berth-1/broker.sock", "/run/berth/broker.sock",
                                                berth.folder / "other/broker.sock", berth.folder / "broker.sock")]
     sockets.append(("00000000", "/tmp/berth-1002/broker.sock"))
     write(kernel.proc / "net/unix", "\n".join(f"0: 00000002 00000000 {flags} 0001 01 7 {path}" for flags, path in sockets))
     warnings = Report(berth).on("broker", "warning").splitlines()
     assert [line.split(";")[0] for line in warnings] == [
-        "this host also has a system broker", "another broker runs for uid 1001", "1 other broker runs in a BERTH_HOME"]
+        "this host also has a system broker", f"another broker runs for {pwd.getpwuid(1).pw_name}",
+        "1 other broker runs in a BERTH_HOME"]
 
 
 def test_a_broken_installation(berth, kernel, monkeypatch):

@@ -10,6 +10,7 @@
 #include "os/clock.hpp"
 #include "os/process.hpp"
 #include "os/socket.hpp"
+#include "os/users.hpp"
 #include "programs/doctor/checks.hpp"
 #include "programs/doctor/gate_check.hpp"
 
@@ -196,7 +197,8 @@ void check_broker(const Site& site, const Chart& chart) {
   auto link = reach_broker(site, chart);
   if (!link) return check_gate_without_broker(site, chart);
   const Credentials peer = peer_of(link->descriptor()).value_or(Credentials{});
-  const std::string name = formatted("{} (pid {}, uid {})", which_broker(site.paths), peer.pid, peer.uid);
+  const std::string name =
+      formatted("{} (pid {}, run by {})", which_broker(site.paths), peer.pid, user_in_words(peer.uid));
   const std::string restart = how_to_restart(site.paths, peer.pid);
   if (read_process(peer.pid).value_or(Process{}).stopped) {
     return chart.problem(Topic::broker, name + " has been stopped by a signal",

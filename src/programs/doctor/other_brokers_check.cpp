@@ -3,6 +3,7 @@
 
 #include "base/text.hpp"
 #include "os/file.hpp"
+#include "os/users.hpp"
 #include "programs/doctor/checks.hpp"
 
 namespace berth {
@@ -40,10 +41,12 @@ void check_other_brokers(const Site& site, const Chart& chart) {
   for (const std::string& socket : listening_broker_sockets(site.config.devices.roots)) {
     if (socket == site.paths.socket || is_of_slurm_job(socket)) continue;
     const std::string folder = socket.substr(0, socket.rfind('/'));
+    const auto owner =
+        folder.starts_with(kUserFolder) ? to_integer<Uid>(folder.substr(kUserFolder.size())) : std::nullopt;
     if (folder == "/run/berth") {
       has_system = true;
-    } else if (folder.starts_with(kUserFolder) && to_integer<Uid>(folder.substr(kUserFolder.size()))) {
-      users.push_back(folder.substr(kUserFolder.size()));
+    } else if (owner) {
+      users.push_back(user_in_words(*owner));
     } else if (exists(folder + "/broker.lock")) {
       ++homes;
     }
@@ -55,7 +58,7 @@ void check_other_brokers(const Site& site, const Chart& chart) {
   };
   if (has_system) warn("this host also has a system broker", "unset BERTH_HOME and BERTH_SOCKET to use it");
   if (!users.empty()) {
-    warn(formatted("another broker runs for uid {}", join(users, ", ")),
+    warn(formatted("another broker runs for {}", join(users, ", ")),
          has_system || site.paths.scope == Paths::Scope::system
              ? "it dates from before the system broker, and ends by itself once its jobs have, unless its "
                "gate is on"
