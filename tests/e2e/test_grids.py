@@ -197,6 +197,16 @@ def test_a_queued_sweep_can_get_another_limit_on_jobs_at_once_and_another_device
     assert [lease["job"] for lease in cards.status()["leases"] if lease["remaining_ms"]] == [3]
 
 
+def test_a_change_that_one_of_the_jobs_could_never_run_with_changes_none(berth):
+    cards = berth.with_gpus(24, 8)
+    for device in "01":
+        submit(cards, "--vram", "1G", "--device", device, "--at", "+1h", "--", "true")
+    before = [row["bytes"] for row in jobs(cards)]
+    assert "job 2: " in refusal(cards("change", "--all", "--vram", "12G"), 125, "never_fits")
+    assert [row["bytes"] for row in jobs(cards)] == before
+    cards.ok("change", "1", "--vram", "12G")
+
+
 def test_a_job_whose_script_has_changed_says_so(card):
     script = card.folder / "train.sh"
     script.write_text("echo old\n")

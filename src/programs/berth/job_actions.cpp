@@ -1,9 +1,11 @@
 // The commands that change submitted jobs.
 #include <algorithm>
+#include <set>
 #include <thread>
 
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
+#include "job/fields.hpp"
 #include "job/learned_peaks.hpp"
 #include "os/clock.hpp"
 #include "programs/berth/commands.hpp"
@@ -21,6 +23,7 @@ using Action = ActOnJobs::Action;
 
 // Far past any kill_grace that is likely, and what a driver needs to let go.
 constexpr Duration kCancelPatience = std::chrono::minutes(5);
+constexpr std::uint32_t kMaxRowsChecked = 1000;
 
 void add_change_options(Options& options, ActOnJobs& act) {
   options.option("priority", "N", "higher goes first among your own requests", [&](std::string_view text) {
@@ -43,21 +46,36 @@ void add_change_options(Options& options, ActOnJobs& act) {
                  });
 }
 
+// What the job would ask for once changed. Its name is left out, so that equal requests compare equal.
+Result<Acquire> request_after(RunnerLink& runner, const Job& job, const ActOnJobs& act) {
+  return runner.ask<JobDetails>(DescribeJob{job.ids.first}).map([&](JobDetails details) {
+    JobSpec spec{std::move(details.request)};
+    act.amendment.apply_to(spec);
+    spec.request.terms.resize(act.size.value_or(job.size.value_or(Size())));
+    spec.request.name = "job";
+    return std::move(spec.request);
+  });
+}
+
 // As at submit, so that a slip of the finger does not fail the jobs.
 Result<> check_new_request(RunnerLink& runner, const ActOnJobs& act) {
   if (auto known = act.amendment.empty() && !act.at_once ? Result<>() : check_runner_is_current(runner);
       !known)
     return known;
   if (!act.size && !act.amendment.time_limit && !act.amendment.devices) return {};
-  const auto first = runner.ask<JobList>(ListJobs{act.jobs, act.states & states_for(act.action), 1});
-  if (!first || first->jobs.empty() || first->jobs[0].in_slurm || first->jobs[0].gpus == 0)
-    return first.map([](const JobList&) {});
-  return runner.ask<JobDetails>(DescribeJob{first->jobs[0].ids.first}).and_then([&](JobDetails details) {
-    JobSpec spec{std::move(details.request)};
-    act.amendment.apply_to(spec);
-    spec.request.terms.resize(act.size.value_or(first->jobs[0].size.value_or(Size())));
-    return check_could_be_granted(std::move(spec.request));
-  });
+  const auto rows =
+      runner.ask<JobList>(ListJobs{act.jobs, act.states & states_for(act.action), kMaxRowsChecked});
+  if (!rows) return fail(rows.error());
+  std::set<std::string> checked;
+  for (const Job& job : rows->jobs) {
+    if (job.in_slurm || job.gpus == 0) continue;
+    auto request = request_after(runner, job, act);
+    if (!request) return fail(std::move(request.error()));
+    if (!checked.insert(pack(*request)).second) continue;
+    if (auto possible = check_could_be_granted(std::move(*request)); !possible)
+      return fail(possible.error().code, "job {}: {}", job.ids.first, possible.error().message);
+  }
+  return {};
 }
 
 void warn_of_failed_dependencies(RunnerLink& runner, const JobRanges& jobs) {
