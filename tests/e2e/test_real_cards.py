@@ -45,6 +45,16 @@ def test_where_all_use_shows_under_one_unrelated_pid_no_lease_is_counted_twice(b
     berth.job("--vram", "8G", "--no-wait").finish()
 
 
+def test_a_program_outside_berth_that_renames_itself_shows_under_its_new_name(berth):
+    berth.with_gpus(24)
+    script = "read -r name; printf $name > /proc/self/comm; read -r _"
+    with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, bufsize=0) as server:
+        berth.driver.hold(server.pid, 0, GIB)
+        assert [row["name"] for row in berth.device()["foreign"]] == ["sh"]
+        server.stdin.write(b"engine\n")
+        until(lambda: berth.device()["foreign"][0]["name"] == "engine")
+
+
 def test_an_exclusive_process_card_takes_one_job_at_a_time(berth):
     berth.with_gpus(24, compute_mode=3)
     first = berth.job("--vram", "1G").started()

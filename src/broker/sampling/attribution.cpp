@@ -55,7 +55,12 @@ std::optional<Attribution::Origin> Attribution::origin_of(pid_t pid, const Cache
     // A process that has just exited is still whose it was, for this one reading.
     if (!process)
       return cached->second.id.pid == 0 ? std::nullopt : std::optional(Origin{{}, cached->second.lease});
-    if (cached->second.id == process->id && cache.generation == leases_.generation()) return cached->second;
+    if (cached->second.id == process->id && cache.generation == leases_.generation()) {
+      Origin origin = cached->second;
+      // A server may rename itself once it has started.
+      if (origin.lease == 0) origin.name = printable(process->name);
+      return origin;
+    }
   }
   if (!process) return std::nullopt;
   Origin origin{process->id};
