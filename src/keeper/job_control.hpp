@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "job/outcome.hpp"
 #include "protocol/messages.hpp"

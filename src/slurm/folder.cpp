@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/file.hpp"
 #include "os/mark.hpp"

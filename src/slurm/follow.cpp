@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/text.hpp"
 #include "slurm/sbatch.hpp"
 #include "slurm/verdict.hpp"
 

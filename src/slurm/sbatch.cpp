@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.hpp"
 #include "job/job_environment.hpp"
 #include "job/learned_peaks.hpp"
 #include "os/paths.hpp"

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "base/text.hpp"
 #include "job/outcome.hpp"
 
 namespace berth::slurm {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/paths.hpp"
 #include "programs/berth/request_options.hpp"

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/text.hpp"
 #include "job/command.hpp"
 #include "job/learned_peaks.hpp"
 #include "job/verdict.hpp"
