@@ -98,7 +98,10 @@ def test_freed_memory_is_kept_for_the_waiter_and_the_job_is_queued_again_with_it
     assert "is making way for it" in waiter.waiter()["detail"] and card.device()["reserved_bytes"] == 16 * GIB
     small = card.job("--vram", "6G").waiting()
     let_leave(card)
-    waiter.started().finish()
+    waiter.started()
+    # Until the runner has asked for the job again, the later one is the only one that could take the memory.
+    until(lambda: int(number) in [row["job"] for row in card.status()["waiting"]])
+    waiter.finish()
     small.started()
     assert runs(card, 2)[1][1] == 1 and jobs(card, later)[0]["state"] == "queued"
     let_leave(card)
