@@ -230,6 +230,11 @@ class Cluster:
         # After a resume it is marked as not responding, until it has.
         return state.rstrip("*"), reason
 
+    def undrain_nodes(self):
+        """A drain that a failed test left behind would make every later test wait in vain for idle nodes."""
+        for node in set(self.ok("sinfo", "-h", "-N", "-t", "drain", "-o", "%N").split()):
+            self.ok("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
     def wait_until_idle(self):
         until(
             lambda: self.run("sinfo", "-h", "-p", "main,whole", "-N", "-o", "%T").stdout.split() == ["idle"] * 3,

@@ -54,6 +54,7 @@ def user(cluster):
     for log in someone.home.rglob("*.log"):
         print(log, log.read_text(errors="replace"), sep="\n")
     cluster.ok("scancel", "--user", someone.name)
+    cluster.undrain_nodes()
 
 
 @contextlib.contextmanager
