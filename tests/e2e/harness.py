@@ -74,12 +74,16 @@ def name_of(pid):
 
 
 def running(*names):
-    """The living processes with those names that this test started."""
-    found, pending = [], children_of(os.getpid())
+    """The living processes with those names that this test started.
+
+    A child that still has its parent's name is left out, since it is about to become another program.
+    """
+    found, pending = [], [(pid, "") for pid in children_of(os.getpid())]
     while pending:
-        pid = pending.pop()
-        pending += children_of(pid)
-        if name_of(pid) in names and alive(pid):
+        pid, parents_name = pending.pop()
+        name = name_of(pid)
+        pending += [(child, name) for child in children_of(pid)]
+        if name in names and name != parents_name and alive(pid):
             found.append(pid)
     return found
 
@@ -94,6 +98,12 @@ def kill(pid):
 def kill_and_wait(pid):
     kill(pid)
     until(lambda: not alive(pid), f"pid {pid} to die")
+
+
+def stop_and_wait(pid):
+    """A process stops only when it next gets a core, which on a busy host can be after the test has gone on."""
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: state_of(pid) == "T", f"pid {pid} to stop")
 
 
 def end_all_descendants():

@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 from fake_driver import GIB
-from harness import BERTH, PATIENCE, alive, children_of, kill_and_wait, name_of, refusal, running, state_of, stays, until
+from harness import (BERTH, PATIENCE, alive, children_of, kill_and_wait, name_of, refusal, running, stays,
+                     stop_and_wait, until)
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +67,7 @@ def test_waiters_are_served_in_order_when_memory_came_free_while_the_broker_was_
     first, second = berth.job().waiting(), berth.job().waiting()
     broker = berth.broker_pid
     for pid in (broker, first.front.pid):
-        os.kill(pid, signal.SIGSTOP)
+        stop_and_wait(pid)
     holder.finish()
     kill_and_wait(broker)
     until(second.waiter)
@@ -119,9 +120,8 @@ def test_a_damaged_store_never_reads_as_nothing_reserved(berth, how):
     job = berth.job("--vram", "20G").started()
     keeper, broker = job.keeper, berth.broker_pid
     # A running front would wake its keeper, which would start a broker before the store is damaged.
-    os.kill(job.front.pid, signal.SIGSTOP)
-    until(lambda: state_of(job.front.pid) == "T")
-    os.kill(keeper, signal.SIGSTOP)
+    stop_and_wait(job.front.pid)
+    stop_and_wait(keeper)
     kill_and_wait(broker)
     damage(berth, how)
     following = berth.job("--vram", "20G")

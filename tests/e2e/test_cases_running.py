@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from fake_driver import GIB, MIB
-from harness import alive, kill_and_wait, refusal, state_of, stays, until
+from harness import alive, kill_and_wait, refusal, stays, stop_and_wait, until
 from terminal import PROMPT, interactive_shell, output_of
 
 
@@ -182,8 +182,7 @@ def test_a_stopped_waiter_blocks_nobody_and_keeps_its_place(berth):
     berth.with_gpus(24)
     holder = berth.job("--vram", "20G").started()
     stopped, second, third = [berth.job("--vram", "20G").waiting() for _ in range(3)]
-    os.kill(stopped.front.pid, signal.SIGSTOP)
-    until(lambda: state_of(stopped.front.pid) == "T")
+    stop_and_wait(stopped.front.pid)
     holder.finish()
     second.started()
     assert stopped.waiter()["reason"] == "paused"
@@ -202,7 +201,7 @@ def test_a_stopped_waiter_protects_nothing(berth, max_overtakes):
     for _ in range(max_overtakes):
         berth.ok("run", "--vram", "1G", "--", "true")
     small = berth.job("--vram", "8G").waiting()
-    os.kill(large.front.pid, signal.SIGSTOP)
+    stop_and_wait(large.front.pid)
     small.started()
 
 

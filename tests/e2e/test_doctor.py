@@ -16,7 +16,7 @@ import harness
 import pytest
 from fake_driver import GIB
 from fake_kernel import FakeKernel, fake_machine, write
-from harness import refusal, running, until
+from harness import refusal, running, stop_and_wait, until
 
 FAKES = Path(__file__).parents[1] / "fakes"
 SECRET = "hunter2-token"
@@ -209,8 +209,7 @@ def test_a_broker_that_is_down(berth, kernel):
 
 def test_a_broker_that_is_stopped(berth, kernel):
     pid = berth.broker_pid
-    os.kill(pid, signal.SIGSTOP)
-    until(lambda: harness.state_of(pid) == "T")
+    stop_and_wait(pid)
     assert f"`kill -CONT {pid}`" in Report(berth).on("broker", "problem")
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import harness
 import pytest
 from fake_driver import GIB
-from harness import PATIENCE, alive, kill, kill_and_wait, refusal, running, stays, until
+from harness import PATIENCE, alive, kill, kill_and_wait, refusal, running, stays, stop_and_wait, until
 from submitted import Submitted, edit_store, jobs, kill_runner, lines_of, states, store_of, submit
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
@@ -199,7 +199,7 @@ def test_a_stopped_keeper_with_no_front_does_not_keep_its_card(queue, end):
     job = queue.job().started()
     following, keeper = queue.job().waiting(), job.keeper
     kill_and_wait(job.front.pid)
-    os.kill(keeper, signal.SIGSTOP)
+    stop_and_wait(keeper)
     if end == "cancel":
         queue.ok("cancel", job.id)
     else:
@@ -378,7 +378,7 @@ def test_a_keeper_that_comes_back_late_gets_its_whole_lease_again(queue):
     job = queue.configure('settle_time = "100ms"').job("--vram", "20G").started().allocate(6 * GIB)
     broker, keeper = queue.broker_pid, job.keeper
     kill_and_wait(job.front.pid)
-    os.kill(keeper, signal.SIGSTOP)
+    stop_and_wait(keeper)
     kill_and_wait(broker)
     for path in queue.home.glob("leases.db*"):
         path.unlink()

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from fake_driver import GIB, MIB
-from harness import alive, kill_and_wait, refusal, stays, until
+from harness import alive, kill_and_wait, refusal, stays, stop_and_wait, until
 from submitted import Submitted, jobs, kill_runner, lines_of, submit
 
 # It notes the signal, and ends when the test says so.
@@ -241,7 +241,7 @@ def test_nobody_is_preempted_for_a_stopped_waiter(card):
     in_the_way = card.job("--vram", "10G").started()
     victim = preemptible(card, "10G")
     waiter = card.job("--vram", "20G").waiting()
-    os.kill(waiter.front.pid, signal.SIGSTOP)
+    stop_and_wait(waiter.front.pid)
     in_the_way.finish()
     until(lambda: waiter.waiter()["reason"] == "paused")
     assert victim.lease()["state"] == "running"

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from fake_driver import GIB
-from harness import alive, refusal, state_of, until
+from harness import alive, refusal, stop_and_wait, until
 from views import Top, queue_up
 
 
@@ -190,8 +190,7 @@ def test_however_it_ends_the_terminal_is_restored(berth, way, status):
     top.shows("1 device")
     # A broker that is stuck does not hold it up.
     broker = berth.broker_pid
-    os.kill(broker, signal.SIGSTOP)
-    until(lambda: state_of(broker) == "T")
+    stop_and_wait(broker)
     top.press(way) if isinstance(way, str) else os.kill(top.pid, way)
     top.shows(f"ended with {status}\nterminal restored")
     assert "GPU" not in top.screen()
