@@ -32,7 +32,7 @@ def test_the_bar_stacks_each_lease_s_use_and_reservation_then_foreign_and_free(b
     # Three columns for each GiB; and the history has risen from nothing to 12 of 21.
     top.shows("^ L1 train █{2}░{6} L2█{3} L3░{6}▚{15}·{15}  .*▅ ?$")
     top.shows(r"1 device, 3 leases, 1 waiting")
-    top.shows(r"^>L1 +train +\S+ +0 +4G +6G +4G +\S+ +running")
+    top.shows(r"^>L1 +train +\S+ +0 +4G +6G +4G +0% +\S+ +running")
     top.shows(r"^ L4 +big +\S+ +9G +0 +\S+ +GPU 0 is held by")
     assert not re.search(r"\x1b\[(\d+;)*(3[0-8]|9\d)[;m]", top.screen("-e")), "NO_COLOR was not honoured"
 
