@@ -197,10 +197,10 @@ def test_a_queued_sweep_can_get_another_limit_on_jobs_at_once_and_another_device
     assert [lease["job"] for lease in cards.status()["leases"] if lease["remaining_ms"]] == [3]
 
 
-def test_a_change_that_one_of_the_jobs_could_never_run_with_changes_none(berth):
+def test_no_job_is_changed_if_one_of_them_would_never_fit(berth):
     cards = berth.with_gpus(24, 8)
     for device in "01":
-        submit(cards, "--vram", "1G", "--device", device, "--at", "+1h", "--", "true")
+        held_back(cards, "--vram", "1G", "--device", device, "--", "true")
     before = [row["bytes"] for row in jobs(cards)]
     assert "job 2: " in refusal(cards("change", "--all", "--vram", "12G"), 125, "never_fits")
     assert [row["bytes"] for row in jobs(cards)] == before

@@ -99,7 +99,7 @@ def test_freed_memory_is_kept_for_the_waiter_and_the_job_is_queued_again_with_it
     small = card.job("--vram", "6G").waiting()
     let_leave(card)
     waiter.started()
-    # Until the runner has asked for the job again, the later one is the only one that could take the memory.
+    # If the waiter ended before the runner had asked for the preempted job again, `later` would get the memory.
     until(lambda: int(number) in [row["job"] for row in card.status()["waiting"]])
     waiter.finish()
     small.started()

@@ -145,7 +145,6 @@ def test_health_drains_for_a_fenced_gpu_and_resumes_only_its_own_drain(cluster, 
         eventually(lambda: cluster.drivers["n1"].raise_xid(0, 79) or status()["devices"][0]["state"] == "fenced")
         assert "left as it is" in health(cluster, "n1")
         assert cluster.node_state("n1") == ("drained", "new fans")
-        cluster.ok("scontrol", "update", "NodeName=n1", "State=UNDRAIN")
 
 
 def test_health_tells_leaked_memory_from_that_of_a_job_without_berth(cluster, user):

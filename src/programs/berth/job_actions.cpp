@@ -46,8 +46,8 @@ void add_change_options(Options& options, ActOnJobs& act) {
                  });
 }
 
-// What the job would ask for once changed. Its name is left out, so that equal requests compare equal.
-Result<Acquire> request_after(RunnerLink& runner, const Job& job, const ActOnJobs& act) {
+// Every job gets the same name here, so that jobs which ask for the same thing are checked only once.
+Result<Acquire> request_after_change(RunnerLink& runner, const Job& job, const ActOnJobs& act) {
   return runner.ask<JobDetails>(DescribeJob{job.ids.first}).map([&](JobDetails details) {
     JobSpec spec{std::move(details.request)};
     act.amendment.apply_to(spec);
@@ -69,7 +69,7 @@ Result<> check_new_request(RunnerLink& runner, const ActOnJobs& act) {
   std::set<std::string> checked;
   for (const Job& job : rows->jobs) {
     if (job.in_slurm || job.gpus == 0) continue;
-    auto request = request_after(runner, job, act);
+    auto request = request_after_change(runner, job, act);
     if (!request) return fail(std::move(request.error()));
     if (!checked.insert(pack(*request)).second) continue;
     if (auto possible = check_could_be_granted(std::move(*request)); !possible)
