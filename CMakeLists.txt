@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(berth VERSION 0.1.0 LANGUAGES CXX
+project(berth VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Lets jobs share GPUs without running out of memory")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

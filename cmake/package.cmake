@@ -20,7 +20,7 @@ install(FILES ${BERTH_EXPECTED_HEADER} DESTINATION ${third_party}/tl)
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/berth)
 install(TARGETS berth EXPORT berth INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} ${third_party})
 install(EXPORT berth NAMESPACE berth:: FILE berth-targets.cmake DESTINATION ${config_folder})
-write_basic_package_version_file(berth-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(berth-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/berth-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/berth-config-version.cmake
         DESTINATION ${config_folder})
 

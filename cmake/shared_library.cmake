@@ -20,7 +20,9 @@ endfunction()
 
 berth_shared_library(berth SHARED lib exports.map)
 add_library(berth::berth ALIAS berth)
-set_target_properties(berth PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Before 1.0, a program has to be rebuilt for each minor version.
+set_target_properties(berth PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(berth INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(berth INTERFACE $<BUILD_INTERFACE:tl::expected>)
 # A project in plain C knows no C++ features, and fails if it is asked for one.

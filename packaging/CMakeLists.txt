@@ -7,7 +7,7 @@ install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE
         PATTERN __pycache__ EXCLUDE)
 # systemd looks here under /usr, /usr/local and ~/.local alike.
-install(FILES systemd/berth-runner.service systemd/berth-web.service
+install(FILES systemd/berth-runner.service systemd/berth-serve.service systemd/berth-web.service
         DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
 # Not berth.tmpfiles: it makes /run/berth at each boot, and so would turn the system broker on for every client.
 install(FILES systemd/berthd.service DESTINATION lib/systemd/system)
@@ -41,7 +41,8 @@ file(MAKE_DIRECTORY "${stand_ins}/$ORIGIN/driver" "${stand_ins}/$ORIGIN/nvml")
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/src/libberth_cap_cuda_stub.so "${stand_ins}/$ORIGIN/driver/libcuda.so.1" SYMBOLIC)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/src/libberth_cap_nvml_stub.so "${stand_ins}/$ORIGIN/nvml/libnvidia-ml.so.1" SYMBOLIC)
 # CPack's own list would say that this package provides libcuda, since the cap's library has that soname.
-file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/shlibs "libberth ${PROJECT_VERSION_MAJOR} berth (= ${PROJECT_VERSION})\n")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/shlibs
+     "libberth ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} berth (= ${PROJECT_VERSION})\n")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_BINARY_DIR}/shlibs)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 foreach(file postinst prerm postrm triggers)

@@ -14,8 +14,8 @@ find_path(DBUS_ARCH_INCLUDE_DIR dbus/dbus-arch-deps.h PATHS ${CMAKE_PREFIX_PATH}
 # Most of the time to compile a file goes on the standard headers, so compiling a folder as one file is three times
 # as fast. The price is that private names must be unique within a folder.
 option(BERTH_UNITY "Compile each folder as one translation unit" ON)
-# These three set a macro that changes a header which their neighbours include too.
-set_source_files_properties(base/format.cpp config/section.cpp programs/top/terminal.cpp
+# These set a macro that changes a header which their neighbours include too.
+set_source_files_properties(base/format.cpp config/section.cpp programs/serve/http_parser.cpp programs/top/terminal.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # One library for each folder: `queue/store` becomes berth_queue_store. MORE_FOLDERS names subfolders that belong
@@ -53,8 +53,9 @@ berth_part(client berth_protocol)
 berth_part(job berth_client)
 berth_part(keeper berth_job berth_config)
 target_sources(berth_keeper PRIVATE cap/library_search.cpp)
-berth_part(broker berth_config berth_devices berth_job berth_os_sqlite
-           MORE_FOLDERS broker/handlers broker/leases broker/record broker/waiting broker/sampling broker/guards)
+berth_part(broker berth_config berth_devices berth_job
+           MORE_FOLDERS broker/board broker/handlers broker/leases broker/waiting broker/readings broker/guards broker/views)
+berth_part(broker/shell berth_broker berth_os_sqlite MORE_FOLDERS broker/record)
 berth_part(slurm berth_keeper)
 berth_part(queue berth_keeper berth_config MORE_FOLDERS queue/client)
 berth_part(queue/store berth_queue berth_slurm berth_os_sqlite)
@@ -76,8 +77,13 @@ function(berth_program name folder)
 endfunction()
 
 berth_part(programs/berth berth_ui)
+# The command writes this file into each snapshot, so it has the text built in.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS programs/berth/snapshot_hook.py)
+file(READ programs/berth/snapshot_hook.py snapshot_hook)
+file(CONFIGURE OUTPUT generated/snapshot_hook.inc CONTENT "R\"python(@snapshot_hook@)python\"\n" @ONLY)
+target_include_directories(berth_programs_berth PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 berth_program(berth programs/berth)
-berth_program(berthd broker)
+berth_program(berthd broker/shell)
 berth_program(berth-runner queue/runner)
 
 # The dynamic loader is a fifth of what `berth run` costs. The probe fails without a static libc, and under
@@ -99,7 +105,8 @@ berth_program(berth-replay programs/replay)
 berth_part(programs/slurm berth_ui)
 berth_program(berth-slurm programs/slurm)
 include(cap/libraries.cmake)
-# These two need libraries that nothing else does.
+# These three need libraries that nothing else does.
+include(programs/serve/program.cmake)
 include(programs/top/program.cmake)
 include(programs/web/program.cmake)
 

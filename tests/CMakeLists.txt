@@ -23,11 +23,12 @@ target_link_libraries(cap_stress PRIVATE fake_nvml_cuda)
 set_target_properties(cap_stress PROPERTIES SKIP_BUILD_RPATH ON)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
-add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE berth_broker berth_queue_runner berth_programs_top berth_programs_web
+add_executable(unit_tests ${unit_sources} broker_sim/machine.cpp)
+target_link_libraries(unit_tests PRIVATE berth_broker_shell berth_queue_runner berth_programs_serve berth_programs_top berth_programs_web
                       GTest::gtest_main rapidcheck)
 # They check results, not speed, and compile in half the time.
 target_compile_options(unit_tests PRIVATE -O0)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD ${BERTH_UNITY} UNITY_BUILD_BATCH_SIZE 12)
 add_dependencies(unit_tests fake_nvml)
 add_test(NAME unit COMMAND unit_tests --gtest_brief=1)
 
@@ -37,8 +38,15 @@ target_compile_options(library_tests PRIVATE -O0)
 
 file(GLOB simulation_sources CONFIGURE_DEPENDS sim/*.cpp)
 add_executable(simulation ${simulation_sources})
+set_target_properties(simulation PROPERTIES UNITY_BUILD ${BERTH_UNITY})
 target_link_libraries(simulation PRIVATE berth_scheduler berth_guards)
 add_test(NAME simulation COMMAND simulation)
+
+file(GLOB broker_simulation_sources CONFIGURE_DEPENDS broker_sim/*.cpp)
+add_executable(broker_simulation ${broker_simulation_sources})
+set_target_properties(broker_simulation PROPERTIES UNITY_BUILD ${BERTH_UNITY})
+target_link_libraries(broker_simulation PRIVATE berth_programs_serve berth_broker)
+add_test(NAME broker-simulation COMMAND broker_simulation)
 
 add_executable(fuzz_seeds fuzz/targets.cpp fuzz/replay.cpp)
 target_link_libraries(fuzz_seeds PRIVATE berth_programs_replay)

@@ -18,7 +18,7 @@ extern "C" {
 #endif
 /* NOLINTBEGIN(readability-identifier-naming): C names its types in lower case. */
 
-/** Like "0.1.0". */
+/** Like "0.2.0". */
 BERTH_API const char* berth_version(void);
 /** Frees a list or a string that was returned through a parameter, with all that it points to. */
 BERTH_API void berth_free(void* memory);
@@ -75,6 +75,8 @@ BERTH_API berth_code berth_request_add_device(berth_request* request, const char
 /** Like "vendor=nvidia" or "cc=8.0". */
 BERTH_API berth_code berth_request_add_requirement(berth_request* request, const char* requirement);
 BERTH_API berth_code berth_request_set_name(berth_request* request, const char* name);
+/** It takes turns with its user's other groups. By default it is that of BERTH_GROUP. */
+BERTH_API berth_code berth_request_set_group(berth_request* request, const char* group);
 BERTH_API berth_code berth_request_set_priority(berth_request* request, int priority);
 BERTH_API berth_code berth_request_set_service(berth_request* request, int service);
 BERTH_API berth_code berth_request_set_ignore_gate(berth_request* request, int ignore_gate);

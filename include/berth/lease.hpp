@@ -32,8 +32,7 @@ class BERTH_API Amount {
 };
 
 /// What `berth run`'s options say. docs/reference/commands.md describes each.
-// The tag gives it other symbols than it had with fewer fields, so that programs built then keep working.
-struct [[gnu::abi_tag("with_ram")]] LeaseRequest {
+struct LeaseRequest {
   Amount vram;
   std::uint32_t gpus = 1;
   bool exclusive = false;
@@ -49,6 +48,8 @@ struct [[gnu::abi_tag("with_ram")]] LeaseRequest {
   /// How long it will be held. berth cannot end a program's own lease, so after that it is only flagged as
   /// overdue.
   std::optional<std::chrono::nanoseconds> time_limit{};
+  /// It takes turns with its user's other groups. By default it is that of BERTH_GROUP.
+  std::string group{};
 };
 
 struct WaitProgress {

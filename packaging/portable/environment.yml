@@ -13,6 +13,7 @@ dependencies:
   - tomlplusplus=3.3
   - utfcpp
   - dbus
+  - libboost-headers
   - libmicrohttpd
   - ncurses
   # The builds from number 100 on do without ICU, which is ten times the size of berth.

@@ -17,17 +17,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Callable
 
-from . import _command_line, _worker
+from . import _command_line, _pickling, _worker
 from ._errors import CallFailedError
 
 # `berth run` ends its wait, or its whole job, when the process with this pid ends or sends it TERM.
 _CALLER = "BERTH_CALLER"
 REPORT_START = '{"lease":'
 _READ_BYTES = 1 << 18
-
-
-class _RemoteTraceback(Exception):
-    """As the cause of a call's exception, it shows where that was raised."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class _Ending:
             raise _command_line.refusal(self._said) or failure
         if self._trace is None:
             return pickle.loads(self._outcome)
-        raise pickle.loads(self._outcome) from _RemoteTraceback(f"\n{self._trace}{self._said}")
+        raise _pickling.unpack_failure(self._trace + self._said, self._outcome)
 
 
 class Call(Future[Any]):
@@ -118,7 +114,7 @@ class Call(Future[Any]):
             return self._may_run
 
     def _run(self, order: Order) -> _Ending:
-        command = [_command_line.program(), "run", "--quiet", f"--name={order.name}", *order.options,
+        command = [_command_line.program(), "run", "--quiet", "--paced", f"--name={order.name}", *order.options,
                    "--report=/dev/stderr", "--", sys.executable, _worker.__file__, order.name]
         link, workers_link = socket.socketpair()
         with link:

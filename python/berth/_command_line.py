@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-from typing import Any, Iterable, Mapping
+from typing import Any, Callable, Iterable, Mapping
 
 from . import _native
 from ._errors import BY_CODE, BerthError, InvalidError, UnavailableError
@@ -15,8 +15,8 @@ from ._errors import BY_CODE, BerthError, InvalidError, UnavailableError
 _SIZES = ("vram", "vram_max", "ram", "card_size")
 _TIMES = ("time_limit", "timeout", "preempt_grace", "ready_timeout", "node_wait")
 _REPEATED = ("sbatch", "param_file")
-# These take ranges of jobs, like 7-106. Only --array also takes a step.
-_JOB_LISTS = ("ids", "after", "after_any", "sweep")
+# The options whose names begin so take ranges of jobs, like 7-106. Only --array also takes a step.
+_JOB_LISTS = ("ids", "after", "sweep")
 # Linux limits an argument to 128 KiB, so the program reads its arguments from its standard input.
 _READ_ARGUMENTS = "--read-arguments"
 
@@ -44,8 +44,8 @@ def _text(name: str, value: Any) -> str:
     if isinstance(value, range) and value:
         if name == "array" and value.step > 0:
             return f"{value[0]}-{value[-1]}:{value.step}"
-        if name in _JOB_LISTS and abs(value.step) == 1:
-            return "-".join(map(str, sorted((value[0], value[-1]))))
+        if name.startswith(_JOB_LISTS) and abs(value.step) == 1:
+            return "-".join(map(str, sorted({value[0], value[-1]})))
     if _is_list(value):
         return ",".join(text for item in value if (text := _text(name, item)) or not _is_list(item))
     return word(value)
@@ -72,7 +72,7 @@ def options(named: Mapping[str, Any]) -> list[str]:
             words.append(option)
         elif name in _REPEATED and isinstance(value, (list, tuple)):
             words += [f"{option}={item}" for item in value]
-        elif (text := _text(name, value)) or name not in ("after", "after_any") or not _is_list(value):
+        elif (text := _text(name, value)) or not name.startswith("after") or not _is_list(value):
             # An empty list of jobs to wait for is left out.
             words.append(f"{option}={text}")
     return words
@@ -89,11 +89,36 @@ def refusal(stderr: str) -> BerthError | None:
     return None
 
 
+def _as_input(words: Iterable[str]) -> bytes:
+    return b"".join(_native.encode("an argument", each) + b"\0" for each in words)
+
+
 def call(*words: str, cwd: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> tuple[str, str]:
     """Returns what the program wrote to its standard output and to its standard error."""
-    arguments = b"".join(_native.encode("an argument", each) + b"\0" for each in words)
-    done = subprocess.run([program(), _READ_ARGUMENTS], cwd=cwd, env=env, input=arguments, capture_output=True)
+    done = subprocess.run([program(), _READ_ARGUMENTS], cwd=cwd, env=env, input=_as_input(words), capture_output=True)
     output, errors = _native.decode(done.stdout), _native.decode(done.stderr)
     if done.returncode != 0:
         raise refusal(errors) or InvalidError(errors.strip().removeprefix("berth: "))
     return output, errors
+
+
+def wait(words: Iterable[str], on_notice: Callable[[str], None]) -> None:
+    """Runs `berth wait`, and passes on each line as it comes, since it may say why the jobs cannot start.
+
+    The exit status is that of a job, so only a refusal or a signal means that the wait itself has failed.
+    """
+    arguments = _as_input(["wait", *words])
+    with subprocess.Popen([program(), _READ_ARGUMENTS], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdin and process.stderr
+        try:
+            process.stdin.write(arguments)
+            process.stdin.close()
+            for line in map(_native.decode, process.stderr):
+                if refused := refusal(line):
+                    raise refused
+                on_notice(line)
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode < 0:
+        raise UnavailableError(f"`berth wait` was ended by signal {-process.returncode}; the jobs go on, so wait again")

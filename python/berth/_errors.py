@@ -1,7 +1,9 @@
-"""An exception for each error code."""
+"""An exception for each error code, and the warnings."""
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from typing import ClassVar
 
 
@@ -121,7 +123,7 @@ class PreemptedError(BerthError):
 
 
 class CallFailedError(RuntimeError):
-    """An Executor's call did not finish: its process crashed, or berth ended it, as for a cancel or a time limit."""
+    """An Executor's call or a Hydra trial did not finish: it crashed, or berth ended it, as for a time limit."""
 
     #: As `berth run` gave it; negative for a signal.
     exit_status = 0
@@ -133,6 +135,14 @@ class SelfWaitWarning(RuntimeWarning):
 
 class DeviceChoiceWarning(RuntimeWarning):
     """The lease's device is not the one that CUDA will use by default."""
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """The warning points at the caller's own line, however deep in this package it arises."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 BY_CODE = {error.code: error for error in BerthError.__subclasses__()}

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import concurrent.futures
-import multiprocessing  # noqa: F401  It lets pickle find the classes that a worker took from the main script.
+import operator
 import os
 import pickle
 import sys
 import threading
 import weakref
+from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Callable, Literal
+from typing import Any, Callable, Iterable, Iterator, Literal
 
-from . import _command_line, _worker
+from . import _command_line, _pickling
 from ._call import REPORT_START, Call, Order
 from ._errors import InvalidError
-
-# In a worker, the caller's main script has the second name.
-_NAMES_OF_MAIN = ("__main__", "__mp_main__")
 
 _executors: weakref.WeakSet[Executor] = weakref.WeakSet()
 
@@ -37,30 +35,23 @@ def _check_holds_only_a_report(path: str | os.PathLike[str]) -> None:
                                    "or add overwrite=True")
 
 
-def _how_to_import_main() -> dict[str, str]:
-    main = sys.modules["__main__"]
-    if name := getattr(getattr(main, "__spec__", None), "name", None):
-        return {"init_main_from_name": name}
-    if os.path.isfile(path := getattr(main, "__file__", "")):
-        return {"init_main_from_path": os.path.abspath(path)}
-    return {}
+@dataclass(frozen=True)
+class _Mapped:
+    """The function of a `map`, and how many of its calls may run at once. `berth run` divides the cores among them."""
 
+    function: Callable[..., Any]
+    at_once: int
 
-def _message_for_worker(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bytes:
-    call = pickle.dumps((function, arguments, keywords))
-    main = _how_to_import_main() if any(name.encode() in call for name in _NAMES_OF_MAIN) else {}
-    if not main and getattr(function, "__module__", None) in _NAMES_OF_MAIN:
-        raise InvalidError(f"{function!r} was defined in a notebook or a prompt, so another process cannot import it; "
-                           "put it in a .py file")
-    return pickle.dumps((dict(main, sys_path=sys.path, sys_argv=sys.argv), call))
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
 
 
 class Executor(concurrent.futures.Executor):
-    """Each call is a `berth run` of a fresh Python process, so calls spread over all GPUs, as many at a time as fit.
+    """Each call is a `berth run` of a fresh Python process, so calls spread over all GPUs, several to each.
 
     The keywords are the options of `berth run`, such as `vram="8G"`, `cap=True` or `time_limit=600`. By default a call
-    waits for its memory without limit, and can be cancelled until it has it. Functions, arguments and results must be
-    picklable, as with ProcessPoolExecutor. At most `max_workers` calls run or wait at the broker; the rest wait here.
+    waits for its memory without limit, and can be cancelled until it has it. With cloudpickle installed, a function may
+    be a closure or come from a notebook. At most `max_workers` calls run or wait at the broker; the rest wait here.
     """
 
     def __init__(self, vram: str | int | None = None, *, max_workers: int = 64, **options: Any) -> None:
@@ -69,6 +60,7 @@ class Executor(concurrent.futures.Executor):
         if self._report and not options.pop("overwrite", False):
             _check_holds_only_a_report(self._report)
         self._options = _command_line.options({"vram": vram, "timeout": "none", **options})
+        self._max_workers = max_workers
         self._threads = concurrent.futures.ThreadPoolExecutor(max_workers, thread_name_prefix="berth-call")
         # Re-entrant, since a signal handler may shut the executor down.
         self._lock = threading.RLock()
@@ -80,12 +72,12 @@ class Executor(concurrent.futures.Executor):
         _executors.add(self)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> concurrent.futures.Future[Any]:
-        if os.environ.get(_worker.IMPORTS_MAIN):
-            raise InvalidError("each call imports the main script, which would submit calls without end; "
-                               'put the Executor under `if __name__ == "__main__":`')
+        environment = dict(os.environ)
+        if isinstance(function, _Mapped):
+            function, environment["BERTH_CALLS_AT_ONCE"] = function.function, str(function.at_once)
         name = getattr(getattr(function, "func", function), "__name__", "call")
-        call = Call(Order(name, self._options, self._report, os.getcwd(), dict(os.environ),
-                          _message_for_worker(function, arguments, keywords)))
+        message = pickle.dumps((sys.path, _pickling.pack_work((function, arguments, keywords))))
+        call = Call(Order(name, self._options, self._report, os.getcwd(), environment, message))
         try:
             with self._lock:
                 self._unfinished[call] = None
@@ -95,6 +87,10 @@ class Executor(concurrent.futures.Executor):
             self._unfinished.pop(call, None)
             raise
         return call
+
+    def map(self, fn: Callable[..., Any], *iterables: Iterable[Any], **keywords: Any) -> Iterator[Any]:
+        at_once = min([self._max_workers, *(operator.length_hint(each, self._max_workers) for each in iterables)])
+        return super().map(_Mapped(fn, at_once), *iterables, **keywords)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         try:

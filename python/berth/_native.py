@@ -71,6 +71,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "request_add_device": (_raise_for, c_void_p, c_char_p),
     "request_add_requirement": (_raise_for, c_void_p, c_char_p),
     "request_set_name": (_raise_for, c_void_p, c_char_p),
+    "request_set_group": (_raise_for, c_void_p, c_char_p),
     "request_set_priority": (_raise_for, c_void_p, c_int),
     "request_set_service": (_raise_for, c_void_p, c_int),
     "request_set_ignore_gate": (_raise_for, c_void_p, c_int),

@@ -13,8 +13,8 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Iterator, Sequence, TypeVar, cast
 
-from . import _cuda, _environment, _self_wait
-from ._errors import DeviceChoiceWarning, InvalidError, SelfWaitWarning
+from . import _cuda, _environment, _notebook, _self_wait
+from ._errors import DeviceChoiceWarning, InvalidError, SelfWaitWarning, warn_caller
 from ._lease import Lease, OnPressure
 from ._native import Handle, encode, encode_size, lib, whole_number
 from ._records import Progress
@@ -33,14 +33,6 @@ class _Options:
     set_env: bool
 
 
-def _warn(message: str, category: type[Warning]) -> None:
-    """The warning points at the caller's own line, however deep in this package it arises."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
-
-
 def _warn_of_device(lease: Lease) -> None:
     if _cuda.is_initialised():
         cause = "CUDA was initialised before the device was chosen"
@@ -49,8 +41,8 @@ def _warn_of_device(lease: Lease) -> None:
         cause, remedy = "an earlier lease has chosen this process's devices", "release that one first"
     index = lease.cuda_index
     other_remedy = "" if index is None else f", or use cuda:{index} (lease.cuda_index)"
-    _warn(f"{cause}, so its default device may not be {lease.id}'s GPU {lease.device.index}; {remedy}{other_remedy}",
-          DeviceChoiceWarning)
+    warn_caller(f"{cause}, so its default device may not be {lease.id}'s GPU {lease.device.index}; {remedy}{other_remedy}",
+                DeviceChoiceWarning)
 
 
 class _Attempt:
@@ -70,7 +62,7 @@ class _Attempt:
     def _on_progress(self, progress: Progress) -> None:
         if not self._has_warned and (message := _self_wait.explain(progress, self._taker)):
             self._has_warned = True
-            _warn(message, SelfWaitWarning)
+            warn_caller(message, SelfWaitWarning)
         if self._options.on_progress:
             self._options.on_progress(progress)
 
@@ -157,7 +149,7 @@ class Reservation:
 
     def __call__(self, function: Function) -> Function:
         """Runs each call of the function under a lease of its own."""
-        self._was_used = True
+        self._note_use()
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidError(f"{function!r} is a generator, which would run after its lease had ended; "
                                "put `with berth.reserve(...)` inside it")
@@ -173,6 +165,9 @@ class Reservation:
         wrapper: Callable[..., Any] = leased_async if inspect.iscoroutinefunction(function) else leased
         return cast(Function, functools.wraps(function)(wrapper))
 
+    def __repr__(self) -> str:
+        return "<berth.Reservation: `with` or acquire() takes a lease>"
+
     def __del__(self) -> None:
         if not self._was_used:
             warnings.warn("berth.reserve(...) was never used, so nothing was reserved; put it in a `with`, "
@@ -180,9 +175,13 @@ class Reservation:
 
     @contextlib.contextmanager
     def _first_attempt(self, taker: object) -> Iterator[_Attempt]:
-        self._was_used = True
+        self._note_use()
         with _environment.users_own_lists() if self._options.set_env else contextlib.nullcontext():
             yield _Attempt(self._request, self._options, self._options.timeout, taker)
+
+    def _note_use(self) -> None:
+        self._was_used = True
+        _notebook.forget(self)
 
     def _begin_block(self) -> None:
         if not self._entered.acquire(blocking=False):
@@ -197,7 +196,7 @@ def _entries(what: str, value: str | int | Iterable[str | int]) -> list[bytes]:
 def reserve(vram: str | int | None = None, *, gpus: int = 1, exclusive: bool = False,
             device: str | int | Sequence[str | int] | None = None, require: str | Sequence[str] = (),
             name: str | None = None, priority: int = 0, service: bool = False, ignore_gate: bool = False,
-            ram: str | int | None = None, time_limit: float | None = None,
+            group: str | None = None, ram: str | int | None = None, time_limit: float | None = None,
             timeout: float | None = DEFAULT_TIMEOUT, on_progress: OnProgress | None = None,
             reports: tuple[float, float] = DEFAULT_REPORTS, on_pressure: OnPressure | None = None,
             profile: bool = False, set_env: bool = True) -> Reservation:
@@ -224,9 +223,12 @@ def reserve(vram: str | int | None = None, *, gpus: int = 1, exclusive: bool = F
     # Left to the library, every script would be called "python3".
     script = os.path.basename(sys.argv[0]) if sys.argv and not sys.argv[0].startswith("-") else ""
     lib.berth_request_set_name(request, encode("name", script if name is None else name))
+    lib.berth_request_set_group(request, encode("group", "" if group is None else group))
     lib.berth_request_set_priority(request, whole_number("priority", priority, -2**31))
     lib.berth_request_set_service(request, bool(service))
     lib.berth_request_set_ignore_gate(request, bool(ignore_gate))
     lib.berth_request_set_ram(request, encode_size(ram, "ram"))
     lib.berth_request_set_time_limit(request, nanoseconds("time_limit", time_limit))
-    return Reservation(request, _Options(timeout, on_progress, reports, on_pressure, profile, set_env))
+    reservation = Reservation(request, _Options(timeout, on_progress, reports, on_pressure, profile, set_env))
+    _notebook.watch(reservation, sys._getframe(1))
+    return reservation

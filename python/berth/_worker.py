@@ -1,4 +1,4 @@
-"""The process of one call of an Executor. It is run as a script, and so imports nothing of berth's.
+"""The process of one call of an Executor. It is run as a script, and imports berth once it has the caller's sys.path.
 
 The worker tells the caller on a socket that it has its lease. The caller then sends the order, or hangs up if the call
 was cancelled. The worker answers with one pickled reply. No file is written, so nothing is left if either is killed.
@@ -11,13 +11,11 @@ import os
 import pickle
 import signal
 import socket
-import traceback
+import sys
 from types import FrameType
-from typing import Any
 
 # The descriptors of the caller's stderr and of the socket, with a colon between them.
 DESCRIPTORS = "BERTH_CALL"
-IMPORTS_MAIN = "BERTH_CALL_IMPORTS_MAIN"
 # What the worker sends to ask for its order.
 HAS_LEASE = b"\n"
 
@@ -32,36 +30,24 @@ class _InterruptHandler:
         signal.default_int_handler(number, frame)
 
 
-def _packed_failure(error: BaseException) -> tuple[str, bytes]:
-    try:
-        packed = pickle.dumps(error)
-        pickle.loads(packed)
-    except Exception:
-        packed = pickle.dumps(RuntimeError(repr(error)))
-    return "".join(traceback.format_exception(type(error), error, error.__traceback__)), packed
-
-
-def _carry_out(preparation: Any, call: bytes) -> tuple[str | None, bytes]:
+def _carry_out(call: bytes) -> tuple[str | None, bytes]:
     """Returns no traceback and the pickled result, or a traceback and the pickled exception.
 
     A process that the call forked comes here too when it ends, and must not answer for the call.
     """
+    from berth import _pickling
+
     worker = os.getpid()
     try:
-        import multiprocessing.spawn  # Only a worker needs it.
-
-        os.environ[IMPORTS_MAIN] = "1"
-        multiprocessing.spawn.prepare(preparation)
-        del os.environ[IMPORTS_MAIN]
-        function, arguments, keywords = pickle.loads(call)
+        function, arguments, keywords = _pickling.unpack_work(call)
         result = function(*arguments, **keywords)
         if os.getpid() != worker:
             raise SystemExit
-        return None, pickle.dumps(result)
+        return None, _pickling.pack_result(result)
     except BaseException as error:
         if os.getpid() != worker:
             raise
-        return _packed_failure(error)
+        return _pickling.pack_failure(error)
 
 
 def _serve(caller: socket.socket) -> None:
@@ -69,13 +55,13 @@ def _serve(caller: socket.socket) -> None:
     try:
         caller.sendall(HAS_LEASE)
         with caller.makefile("rb") as orders:
-            preparation, call = pickle.load(orders)
+            sys.path[:], call = pickle.load(orders)
     except (ConnectionError, EOFError, pickle.UnpicklingError):
         raise SystemExit(1) from None
     interrupts = _InterruptHandler()
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, interrupts)
-    trace, outcome = _carry_out(preparation, call)
+    trace, outcome = _carry_out(call)
     # If the caller has gone, berth is ending this process already.
     with contextlib.suppress(ConnectionError):
         caller.sendall(pickle.dumps((trace, outcome, interrupts.was_called)))

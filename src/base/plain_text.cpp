@@ -67,6 +67,14 @@ std::string_view without_padding(std::string_view text) {
   return text;
 }
 
+std::optional<std::string_view> text_after(std::string_view text, std::string_view key) {
+  for (size_t at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
+    if (at == 0 || text[at - 1] == '\n')
+      return trim(text.substr(0, text.find('\n', at)).substr(at + key.size()));
+  }
+  return std::nullopt;
+}
+
 std::string_view take_line(std::string_view& text) {
   const auto is_line_end = [](char letter) { return letter == '\r' || letter == '\n'; };
   const std::string_view line(text.begin(), std::ranges::find_if(text, is_line_end));

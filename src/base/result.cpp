@@ -1,5 +1,6 @@
 #include "base/result.hpp"
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 
@@ -23,10 +24,9 @@ bool is_temporary(ErrorCode code) noexcept {
 }
 
 std::optional<ErrorCode> parse_error_code(std::string_view name) {
-  for (size_t index = 0; index < kCodeNames.size(); ++index) {
-    if (kCodeNames[index] == name) return static_cast<ErrorCode>(index + 1);
-  }
-  return std::nullopt;
+  const auto* found = std::ranges::find(kCodeNames, name);
+  return found == kCodeNames.end() ? std::nullopt
+                                   : std::optional(static_cast<ErrorCode>(found - kCodeNames.begin() + 1));
 }
 
 void broken_invariant(const char* what) { throw std::logic_error(formatted("a bug in berth: not {}", what)); }

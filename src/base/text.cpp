@@ -3,7 +3,6 @@
 #include <utf8.h>
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 namespace berth {
@@ -92,12 +91,10 @@ std::string cut_to_width(std::string_view text, size_t columns) {
 }
 
 std::string quoted_text(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : printable(text)) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    quoted += letter;
-  }
-  return quoted + '"';
+  std::string escaped = printable(text);
+  replace_all(escaped, "\\", "\\\\");
+  replace_all(escaped, "\"", "\\\"");
+  return '"' + escaped + '"';
 }
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {

@@ -41,6 +41,17 @@ Result<> BrokerSession::try_once() {
     if (!may_start()) return fail(broker_is_down());
     return launch_broker(paths_).map([&](Fd report) { start_report_ = std::move(report); });
   }
+  if (may_start() && is_outdated_broker(paths_, (*link)->descriptor())) {
+    constexpr int kMaxReplacements = 5;
+    if (++replacements_ > kMaxReplacements) {
+      return fail(ErrorCode::invalid, "the berthd that starts here is older than this berth, " BERTH_VERSION
+                                      "; install them together");
+    }
+    return replace_broker(paths_, (*link)->descriptor()).map([&](Fd report) {
+      start_report_ = std::move(report);
+    });
+  }
+  replacements_ = 0;
   if (loop_ != nullptr) {
     Fd copy(fcntl((*link)->descriptor(), F_DUPFD_CLOEXEC, 0));
     if (!copy) return system_failure("watch the broker's connection");
@@ -125,6 +136,12 @@ Result<BrokerLink> connect_briefly(const Paths& paths) {
   auto link = BrokerSession(paths).next_link(monotonic_now() + 1s);
   if (!link && link.error().code == ErrorCode::timed_out) link.error().code = ErrorCode::unavailable;
   return link;
+}
+
+Result<Status> fetch_status(const GetStatus& question, const Paths& paths) {
+  return ask_broker<StatusReply>(question, paths).map([](StatusReply reply) {
+    return std::move(reply.status);
+  });
 }
 
 }  // namespace berth

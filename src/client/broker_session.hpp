@@ -65,6 +65,8 @@ class BrokerSession {
   Starts starts_ = Starts::when_needed;
   std::optional<BrokerLink> link_;
   bool was_connected_ = false;
+  /// How many older brokers it has ended since it was last connected.
+  int replacements_ = 0;
   bool was_stopped_ = false;
   std::optional<Error> problem_;
   Time next_try_ = kLongAgo;
@@ -90,5 +92,8 @@ template <typename Reply>
     if (reply || !link->was_lost() || attempts_left == 1) return reply;
   }
 }
+
+[[nodiscard]] Result<Status> fetch_status(const GetStatus& question = {},
+                                          const Paths& paths = client_paths());
 
 }  // namespace berth

@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
+#include <cstring>
 #include <mutex>
+#include <thread>
 
 #include "base/text.hpp"
 #include "berth/lease.hpp"
@@ -14,6 +17,8 @@
 #include "os/capture.hpp"
 #include "os/clock.hpp"
 #include "os/file_lock.hpp"
+#include "os/process.hpp"
+#include "os/socket.hpp"
 #include "os/spawn.hpp"
 
 namespace berth {
@@ -30,6 +35,8 @@ Environment broker_environment(const Paths& paths) {
                                [&](const char* word) { return name.find(word) != std::string::npos; });
   });
   // As it was when these paths were made: a relative one may mean another folder by now.
+  if (const auto board = setting("BERTH_BOARD"); board && !board->starts_with('/'))
+    environment.set("BERTH_BOARD", formatted("{}/{}", current_folder().value_or(""), *board));
   if (paths.scope == Paths::Scope::home)
     environment.set("BERTH_HOME", paths.config.substr(0, paths.config.rfind('/')));
   return environment;
@@ -138,6 +145,34 @@ bool may_restart_broker(const Paths& paths) {
   if (!paths.allocation.empty()) return exists(paths.runtime_folder);
   return paths.scope == Paths::Scope::user ||
          (paths.scope == Paths::Scope::home && (exists(paths.lock()) || exists(paths.store())));
+}
+
+void note_version_in_lock(int lock) {
+  if (ftruncate(lock, 0) == 0) write_all(lock, formatted("{} {}", getpid(), BERTH_VERSION));
+}
+
+bool is_outdated_broker(const Paths& paths, int socket) {
+  const auto peer = peer_of(socket);
+  const auto note = read_file(paths.lock(), 64);
+  if (!peer || peer->uid != geteuid() || !note) return false;
+  // Before version 0.2.0 a broker wrote nothing there, so the note may be that of an earlier broker.
+  const std::string own_pid = formatted("{} ", peer->pid);
+  if (note->starts_with(own_pid)) return strverscmp(note->c_str() + own_pid.size(), BERTH_VERSION) < 0;
+  const auto process = read_process(peer->pid);
+  // The note of a broker in another pid namespace has a pid that means nothing here.
+  return process && process->name == "berthd" && pid_namespace(peer->pid) == pid_namespace(getpid());
+}
+
+Result<Fd> replace_broker(const Paths& paths, int socket) {
+  const auto process = read_process(peer_of(socket).value_or(Credentials{}).pid);
+  // While it holds the connection open, its pid cannot have become another's.
+  if (process && !wait_readable(socket, kLongAgo)) send_signal(process->id, SIGTERM);
+  // The keepers of its jobs would start their own version again, so the lock is tried often.
+  for (const Time deadline = monotonic_now() + std::chrono::seconds(1);;) {
+    auto report = launch_broker(paths);
+    if (!report || *report || monotonic_now() >= deadline) return report;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
 }
 
 }  // namespace berth

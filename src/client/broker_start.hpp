@@ -20,4 +20,11 @@ void end_with_allocation(const Paths& paths);
 /// False if its folder has been removed: then whoever lost the broker must not bring the folder back.
 [[nodiscard]] bool may_restart_broker(const Paths& paths);
 
+/// For a broker that holds its lock: writes its version there, where every command looks before it speaks.
+void note_version_in_lock(int lock);
+/// Whether the berthd at the other end of `socket` is this user's, and older than this program.
+[[nodiscard]] bool is_outdated_broker(const Paths& paths, int socket);
+/// Ends that broker, and then does as launch_broker(). Its jobs run on, and its waiters keep their places.
+[[nodiscard]] Result<Fd> replace_broker(const Paths& paths, int socket);
+
 }  // namespace berth

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 namespace berth {
 namespace {
 
@@ -17,7 +15,8 @@ bool is_refused_as_holder(const BrokerMessage& message) {
 
 void Tether::report_start(pid_t command) {
   lease_.command.pid = command;
-  session_.tell(Started{lease_.id, getpid(), command});
+  lease_.extras.takes_longer_limits = true;
+  session_.tell(Started{lease_.id, getpid(), command, true});
 }
 
 void Tether::report_lingering() {
@@ -60,8 +59,8 @@ void Tether::shrink(Bytes bytes) {
                         .shrinks = true});
 }
 
-void Tether::finish(LeaseOutcome outcome, std::optional<int> exit_code) {
-  session_.tell(Finish{lease_.id, outcome, exit_code});
+void Tether::finish(std::optional<Cause> cause, std::optional<int> exit_code, std::string detail) {
+  session_.tell(Finish{lease_.id, cause, exit_code, std::move(detail)});
 }
 
 std::optional<Usage> Tether::ask_for_usage(Time deadline, bool has_failed) {
@@ -83,6 +82,7 @@ std::optional<BrokerMessage> Tether::poll(Time now) {
         set_aside_.empty() ? session_.receive() : std::move(set_aside_.front());
     if (!set_aside_.empty()) set_aside_.pop_front();
     if (!message) return std::nullopt;
+    if (const auto* longer = std::get_if<Lengthened>(&*message)) lease_.terms.time_limit = longer->time_limit;
     if (const auto* attached = std::get_if<Attached>(&*message)) {
       lease_.id = attached->id;
       ++attachments_;

@@ -41,7 +41,7 @@ class Tether {
     session_.tell(Freed{lease_.id, std::move(failure)});
   }
   /// With no broker just now, nothing is lost: the next one sees that the processes are gone.
-  void finish(LeaseOutcome outcome = LeaseOutcome::unknown, std::optional<int> exit_code = {});
+  void finish(std::optional<Cause> cause = {}, std::optional<int> exit_code = {}, std::string detail = {});
   /// Empty if no broker answers in time. What else arrives meanwhile is kept for poll().
   [[nodiscard]] std::optional<Usage> ask_for_usage(Time deadline, bool has_failed = false);
   void close() { session_.hang_up_until(kLongAgo); }

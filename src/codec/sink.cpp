@@ -59,7 +59,7 @@ class MessagePackSink final : public Sink {
   void begin_array() override { open_.push_back(&add(Json::array())); }
   void end_array() override { open_.pop_back(); }
   void key(std::string_view name) override { key_ = name; }
-  // A field with no value is left out, as the release's reader expects.
+  // A field with no value is left out, and its reader leaves it at its default.
   void null() override {}
   void boolean(bool value) override { add(value); }
   void integer(std::int64_t value) override { add(value); }

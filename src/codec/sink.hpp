@@ -19,8 +19,6 @@ class Sink {
   explicit Sink(Format its_format) : format(its_format) {}
   Sink(const Sink&) = delete;
   Sink& operator=(const Sink&) = delete;
-  Sink(Sink&&) = delete;
-  Sink& operator=(Sink&&) = delete;
   virtual ~Sink() = default;
 
   [[nodiscard]] static std::unique_ptr<Sink> make(Format format);

@@ -193,7 +193,7 @@ void read_guards(Section& top, Config& config) {
   bool caps_jobs = false;
   top.flag("cap", caps_jobs);
   if (top.has("cap")) config.caps_jobs = caps_jobs;
-  top.duration("settle_time", config.settle_time, 1ms);
+  top.duration("settle_time", config.scheduler.settle_time, 1ms, 24h);
   top.bytes("max_log_size", config.max_log_size);
   if (config.max_log_size != 0 && config.max_log_size < kMiB)
     top.reject("max_log_size", "that is too little to keep a log's start and end; give at least \"1M\"");
@@ -213,6 +213,7 @@ void read_top(Section& top, Config& config) {
   top.bytes("desktop_allowance", config.gpu.desktop_allowance);
   top.bytes("idle_foreign", config.gpu.idle_foreign);
   top.count("max_jobs_per_device", config.gpu.max_jobs, 0, 1'000'000);
+  top.count("max_load", config.scheduler.max_load, 1, 1'000'000);
   top.count("max_overtakes", config.scheduler.max_overtakes, 0, 1'000'000);
   top.limit("protect_horizon", config.scheduler.protect_horizon);
   if (top.choice("placement", {"spread", "pack"}) == 1) config.scheduler.placement = Placement::pack;

@@ -54,7 +54,7 @@ struct Config {
   /// If not, a device may have a default of its own.
   bool sets_capacity_fraction = false;
   std::vector<DeviceLabels> labels;
-  SchedulerPolicy scheduler;
+  SchedulerPolicy scheduler{.settle_time = std::chrono::seconds(5)};
   DeviceSettings devices;
   Duration wait_timeout = std::chrono::hours(1);
   Duration max_time_limit = kForever;
@@ -89,7 +89,6 @@ struct Config {
   GateConfig gate;
   /// Zero is no limit.
   Bytes max_log_size = 0;
-  Duration settle_time = std::chrono::seconds(5);
   Duration on_demand_timeout = std::chrono::seconds(30);
   std::vector<ForeignServer> foreign_servers;
 

@@ -99,7 +99,7 @@ Result<> Section::read(std::string_view text, const std::string& path, const Rea
   constexpr std::ptrdiff_t kMaxDots = 2000;
   std::ptrdiff_t dots = 0;
   size_t number = 0;
-  for (const std::string_view line : split(text, '\n')) {
+  for (const std::string_view line : document.lines) {
     ++number;
     if (!trim(line).starts_with('#')) dots += std::ranges::count(line, '.');
     if (dots <= kMaxDots) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "devices/amd_reader.hpp"
 #include "os/file.hpp"
@@ -38,13 +39,6 @@ std::vector<Node> list_nodes(const KernelRoots& roots) {
   return nodes;
 }
 
-std::string uevent_value(std::string_view uevent, std::string_view key) {
-  for (const std::string_view line : split(uevent, '\n')) {
-    if (line.starts_with(key)) return printable(trim(line.substr(key.size())));
-  }
-  return "";
-}
-
 std::vector<AmdCard> list_cards(const KernelRoots& roots, const std::vector<Node>& nodes) {
   const std::string drm = roots.sysfs + "/class/drm";
   std::vector<AmdCard> cards;
@@ -53,7 +47,7 @@ std::vector<AmdCard> list_cards(const KernelRoots& roots, const std::vector<Node
     if (!name.starts_with("card") || !to_integer<std::uint32_t>(name.substr(4))) continue;
     const std::string folder = formatted("{}/{}/device", drm, name);
     const std::string uevent = read_file(folder + "/uevent").value_or("");
-    if (uevent_value(uevent, "DRIVER=") != "amdgpu") continue;
+    if (text_after(uevent, "DRIVER=") != "amdgpu") continue;
     const auto node = std::ranges::find_if(nodes, [&](const Node& candidate) {
       const auto minor = number_after(candidate.properties, "drm_render_minor ");
       return minor && exists(formatted("{}/drm/renderD{}", folder, *minor));
@@ -61,7 +55,8 @@ std::vector<AmdCard> list_cards(const KernelRoots& roots, const std::vector<Node
     // ROCm knows only the id that KFD gives it.
     const auto unique_id = node != nodes.end() ? number_after(node->properties, "unique_id ")
                                                : read_number(folder + "/unique_id", 16);
-    cards.push_back({folder, uevent_value(uevent, "PCI_SLOT_NAME="), uevent_value(uevent, "PCI_ID="),
+    cards.push_back({folder, printable(text_after(uevent, "PCI_SLOT_NAME=").value_or("")),
+                     printable(text_after(uevent, "PCI_ID=").value_or("")),
                      static_cast<size_t>(node - nodes.begin()), unique_id.value_or(0)});
   }
   std::ranges::sort(cards, {}, [](const AmdCard& card) { return std::tie(card.rank, card.address); });

@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "devices/process_use.hpp"
 #include "os/file.hpp"
@@ -24,18 +25,10 @@ bool leads_to_gpu(const std::string& link) {
          std::string_view(start.data(), start.size()) == kFolder;
 }
 
-std::optional<std::string_view> value_of(std::string_view fdinfo, std::string_view key) {
-  for (const std::string_view line : split(fdinfo, '\n')) {
-    if (line.starts_with(key) && line.substr(key.size()).starts_with(':'))
-      return trim(line.substr(key.size() + 1));
-  }
-  return std::nullopt;
-}
-
 std::optional<Bytes> resident_bytes(std::string_view fdinfo, std::string_view region) {
   // The second is amdgpu's older name for the first.
-  auto value = value_of(fdinfo, formatted("drm-resident-{}", region));
-  if (!value) value = value_of(fdinfo, formatted("drm-memory-{}", region));
+  auto value = text_after(fdinfo, formatted("drm-resident-{}:", region));
+  if (!value) value = text_after(fdinfo, formatted("drm-memory-{}:", region));
   if (!value) return std::nullopt;
   const Bytes unit = value->ends_with(" KiB") ? 1024 : value->ends_with(" MiB") ? kMiB : 1;
   const auto amount = to_integer<Bytes>(unit == 1 ? *value : value->substr(0, value->size() - 4));
@@ -94,7 +87,7 @@ std::optional<std::vector<ProcessUse>> DrmClients::uses(std::string_view address
     for (const std::string& descriptor : descriptors) {
       const std::string fdinfo =
           read_file(formatted("{}/{}/fdinfo/{}", procfs_, pid, descriptor)).value_or("");
-      if (value_of(fdinfo, "drm-pdev") != address) continue;
+      if (text_after(fdinfo, "drm-pdev:") != address) continue;
       const auto client = number_after(fdinfo, "drm-client-id:");
       const auto bytes = resident_bytes(fdinfo, region);
       if (!client || !bytes || !clients.insert(*client).second || *bytes == 0) continue;

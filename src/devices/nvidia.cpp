@@ -1,12 +1,13 @@
 #include "devices/nvidia.hpp"
 
 #include <algorithm>
-#include <thread>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "devices/nvidia_reader.hpp"
 #include "devices/unified.hpp"
 #include "os/file.hpp"
+#include "os/worker.hpp"
 #include "scheduler/request.hpp"
 
 namespace berth {
@@ -43,10 +44,7 @@ bool can_suspend(const KernelRoots& roots, const std::array<std::uint32_t, 3>& p
   const auto control = read_file(formatted("{}/bus/pci/devices/{}/power/control", roots.sysfs, address));
   if (trim(control.value_or("")) != "auto") return false;
   const auto power = read_file(formatted("{}/driver/nvidia/gpus/{}/power", roots.procfs, address));
-  if (!power) return true;
-  return std::ranges::any_of(split(*power, '\n'), [](std::string_view line) {
-    return line.starts_with("Runtime D3 status:") && line.find("Enabled") != std::string_view::npos;
-  });
+  return !power || text_after(*power, "Runtime D3 status:").value_or("").starts_with("Enabled");
 }
 
 // CUDA numbers the cards that work, in bus order. So a card has the same index there as in NVML only if NVML
@@ -124,14 +122,6 @@ Card attach(const Context& context, std::uint32_t index) {
   return card;
 }
 
-std::shared_future<Card> start_attaching(Context context, std::uint32_t index) {
-  // Not std::async, whose future waits for the thread when it is destroyed.
-  std::packaged_task<Card(Context)> task([index](const Context& given) { return attach(given, index); });
-  std::shared_future<Card> card = task.get_future();
-  std::thread(std::move(task), std::move(context)).detach();
-  return card;
-}
-
 bool is_ready(const std::shared_future<Card>& card) { return card.wait_for(0s) == std::future_status::ready; }
 
 }  // namespace
@@ -145,13 +135,15 @@ Result<std::vector<FoundDevice>> NvidiaDriver::list() {
   for (std::uint32_t index = 0; index < cards_.size(); ++index) {
     auto& card = cards_[index];
     if (card.valid() && (!is_ready(card) || card.get().devices[0].reader)) continue;
-    card = start_attaching({nvml_, faults_, roots_}, index);
+    card =
+        run_detached([context = Context{nvml_, faults_, roots_}, index] { return attach(context, index); });
     started.push_back(&card);
   }
   const auto deadline = std::chrono::steady_clock::now() + kDriverTimeout;
   for (const auto* card : started) card->wait_until(deadline);
 
   std::vector<Card> cards;
+  cards.reserve(cards_.size());
   for (std::uint32_t index = 0; index < cards_.size(); ++index)
     cards.push_back(is_ready(cards_[index]) ? cards_[index].get()
                                             : failed_card(index, "the driver does not answer"));

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <map>
 
 #include "base/text.hpp"
 
@@ -61,6 +60,14 @@ template <typename... Args>
 Code call(void* function, Args... arguments) {
   if (function == nullptr) return Nvml::kFunctionNotFound;
   return reinterpret_cast<Code (*)(Args...)>(function)(arguments...);
+}
+
+// For a function whose last argument takes its result.
+template <typename T, typename... Args>
+Nvml::Answer<T> result_of(void* function, Args... arguments) {
+  T result{};
+  if (const Code code = call(function, arguments..., &result)) return Refusal(code);
+  return result;
 }
 
 // Null if there is no such library. One that is there and cannot be loaded is an error, or jobs that were
@@ -127,15 +134,11 @@ Nvml::~Nvml() {
 void* Nvml::find(const char* symbol) const { return dlsym(library_, symbol); }
 
 Nvml::Answer<std::uint32_t> Nvml::device_count() const {
-  std::uint32_t count = 0;
-  if (const Code code = call(find("nvmlDeviceGetCount_v2"), &count)) return Refusal(code);
-  return count;
+  return result_of<std::uint32_t>(find("nvmlDeviceGetCount_v2"));
 }
 
 Nvml::Answer<Nvml::Handle> Nvml::handle(std::uint32_t index) const {
-  Handle device = nullptr;
-  if (const Code code = call(find("nvmlDeviceGetHandleByIndex_v2"), index, &device)) return Refusal(code);
-  return device;
+  return result_of<Handle>(find("nvmlDeviceGetHandleByIndex_v2"), index);
 }
 
 template <typename... Handles>
@@ -292,21 +295,14 @@ Nvml::Answer<std::vector<Nvml::MigInstance>> Nvml::mig_instances(Handle card) co
 
 Nvml::Answer<Nvml::EventSet> Nvml::create_event_set() const {
   if (find("nvmlEventSetWait_v2") == nullptr) return Refusal(kFunctionNotFound);
-  EventSet events = nullptr;
-  if (const Code code = call(find("nvmlEventSetCreate"), &events)) return Refusal(code);
-  return events;
+  return result_of<EventSet>(find("nvmlEventSetCreate"));
 }
 
 void Nvml::free_event_set(EventSet events) const { call(find("nvmlEventSetFree"), events); }
 
-Nvml::Answer<void> Nvml::register_events(Handle card, std::uint64_t types, EventSet events) const {
-  std::uint64_t supported = 0;
-  if (const Code code = call(find("nvmlDeviceGetSupportedEventTypes"), card, &supported))
-    return Refusal(code);
-  if ((types & supported) == 0) return Refusal(kNotSupported);
-  if (const Code code = call(find("nvmlDeviceRegisterEvents"), card, types & supported, events))
-    return Refusal(code);
-  return {};
+bool Nvml::register_events(Handle card, std::uint64_t types, EventSet events) const {
+  types &= result_of<std::uint64_t>(find("nvmlDeviceGetSupportedEventTypes"), card).value_or(0);
+  return types != 0 && call(find("nvmlDeviceRegisterEvents"), card, types, events) == kSuccess;
 }
 
 Nvml::Answer<Nvml::Event> Nvml::wait_for_event(EventSet events, std::uint32_t timeout_ms) const {

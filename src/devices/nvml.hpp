@@ -57,8 +57,6 @@ class Nvml {
   explicit Nvml(void* library);
   Nvml(const Nvml&) = delete;
   Nvml& operator=(const Nvml&) = delete;
-  Nvml(Nvml&&) = delete;
-  Nvml& operator=(Nvml&&) = delete;
   ~Nvml();
 
   [[nodiscard]] Answer<std::string> driver_version() const;
@@ -87,8 +85,8 @@ class Nvml {
 
   [[nodiscard]] Answer<EventSet> create_event_set() const;
   void free_event_set(EventSet events) const;
-  /// For those of `types` that the card supports.
-  [[nodiscard]] Answer<void> register_events(Handle card, std::uint64_t types, EventSet events) const;
+  /// For those of `types` that the card supports. False if it will report none.
+  [[nodiscard]] bool register_events(Handle card, std::uint64_t types, EventSet events) const;
   [[nodiscard]] Answer<Event> wait_for_event(EventSet events, std::uint32_t timeout_ms) const;
 
   /// The cause, and the remedy where there is a usual one.

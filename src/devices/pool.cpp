@@ -17,7 +17,35 @@ std::optional<Bytes> held_bytes(pid_t pid, std::string_view file, std::string_vi
   return (*private_kib + number_after(text, shared_key).value_or(0)) * 1024;
 }
 
-std::vector<ProcessUse> measure(const JobTree& job) {
+class PoolReader final : public DeviceReader {
+ public:
+  PoolReader(std::optional<Bytes> size, KernelRoots roots) : size_(size), roots_(std::move(roots)) {}
+
+  Result<Snapshot> read(const ReadRequest& request) override {
+    Snapshot snapshot;
+    Bytes observed = 0;
+    for (const JobTree& job : request.jobs) {
+      for (const ProcessUse& use : measure_host_memory(job)) {
+        if (std::ranges::count(snapshot.processes, use.pid, &ProcessUse::pid) > 0) continue;
+        snapshot.processes.push_back(use);
+        observed += use.most_bytes;
+      }
+    }
+    const auto host = read_host_memory(roots_);
+    if (!host) return fail(host.error());
+    snapshot.total = snapshot.usable = size_.value_or(host->total);
+    snapshot.used = std::min(std::max(observed, less(snapshot.total, host->available)), kMaxBytes);
+    return snapshot;
+  }
+
+ private:
+  std::optional<Bytes> size_;
+  KernelRoots roots_;
+};
+
+}  // namespace
+
+std::vector<ProcessUse> measure_host_memory(const JobTree& job) {
   std::vector<pid_t> pids = job.count_roots ? job.roots : std::vector<pid_t>();
   for (const pid_t root : job.roots) {
     for (const Process& process : descendants(root)) pids.push_back(process.id.pid);
@@ -44,34 +72,6 @@ std::vector<ProcessUse> measure(const JobTree& job) {
   }
   return uses;
 }
-
-class PoolReader final : public DeviceReader {
- public:
-  PoolReader(std::optional<Bytes> size, KernelRoots roots) : size_(size), roots_(std::move(roots)) {}
-
-  Result<Snapshot> read(const ReadRequest& request) override {
-    Snapshot snapshot;
-    Bytes observed = 0;
-    for (const JobTree& job : request.jobs) {
-      for (const ProcessUse& use : measure(job)) {
-        if (std::ranges::count(snapshot.processes, use.pid, &ProcessUse::pid) > 0) continue;
-        snapshot.processes.push_back(use);
-        observed += use.most_bytes;
-      }
-    }
-    const auto host = read_host_memory(roots_);
-    if (!host) return fail(host.error());
-    snapshot.total = snapshot.usable = size_.value_or(host->total);
-    snapshot.used = std::min(std::max(observed, less(snapshot.total, host->available)), kMaxBytes);
-    return snapshot;
-  }
-
- private:
-  std::optional<Bytes> size_;
-  KernelRoots roots_;
-};
-
-}  // namespace
 
 std::shared_ptr<DeviceReader> make_pool_reader(std::optional<Bytes> size, KernelRoots roots) {
   return std::make_shared<PoolReader>(size, std::move(roots));

@@ -128,8 +128,6 @@ class DeviceReader {
   DeviceReader() = default;
   DeviceReader(const DeviceReader&) = delete;
   DeviceReader& operator=(const DeviceReader&) = delete;
-  DeviceReader(DeviceReader&&) = delete;
-  DeviceReader& operator=(DeviceReader&&) = delete;
   virtual ~DeviceReader() = default;
 
   [[nodiscard]] virtual Result<Snapshot> read(const ReadRequest& request) = 0;
@@ -141,8 +139,6 @@ class FaultSource {
   FaultSource() = default;
   FaultSource(const FaultSource&) = delete;
   FaultSource& operator=(const FaultSource&) = delete;
-  FaultSource(FaultSource&&) = delete;
-  FaultSource& operator=(FaultSource&&) = delete;
   virtual ~FaultSource() = default;
 
   /// The next event, harmful or not, as soon as there is one; empty after `timeout`. After an error, events

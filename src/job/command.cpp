@@ -105,6 +105,11 @@ tl::expected<std::string, CannotRun> find_program(const std::string& name,
 std::string default_name(const std::vector<std::string>& arguments) {
   const Words wrapped = without_wrappers(arguments);
   const Words words = wrapped.empty() ? Words(arguments) : wrapped;
+  // `{flags...}` stands for any number of words, so it cannot be a name.
+  std::vector<std::string> fixed(words.begin(), words.end());
+  if (std::erase_if(
+          fixed, [](const std::string& word) { return word.starts_with('{') && word.ends_with("...}"); }) > 0)
+    return fixed.empty() ? "job" : default_name(fixed);
   return std::string(base_name(work_of(words)));
 }
 
@@ -113,6 +118,12 @@ std::string script_of(const std::vector<std::string>& arguments) {
   if (words.empty()) return "";
   const std::string& work = work_of(words);
   const bool is_program = &work == words.data();
+  // A module such as torch.distributed.run, or berth's launcher for Hydra, runs a script that it is given.
+  if (const auto place = static_cast<size_t>(&work - words.data()); !is_program && words[place - 1] == "-m") {
+    for (const std::string& word : words.subspan(place + 1)) {
+      if (word.ends_with(".py")) return word;
+    }
+  }
   return is_program && (work.find('/') == std::string::npos || is_interpreter(base_name(work))) ? "" : work;
 }
 

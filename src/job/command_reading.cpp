@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "job/program_text.hpp"
 
 namespace berth {
 namespace {
@@ -79,17 +80,6 @@ Words unwrap(Words words, CommandReading& reading) {
   return words;
 }
 
-// The text after -c, in `bash -c TEXT` and in `bash -lc TEXT`.
-const std::string* text_for_shell(Words words) {
-  if (!is_shell(base_name(words[0]))) return nullptr;
-  for (size_t index = 1; index + 1 < words.size() && words[index].starts_with('-'); ++index) {
-    if (!words[index].starts_with("--") && words[index].find('c') != std::string::npos)
-      return &words[index + 1];
-    if (words[index].ends_with('o')) ++index;
-  }
-  return nullptr;
-}
-
 /// What a command is to the job that it is part of.
 struct Role {
   /// No other work comes after it.
@@ -146,8 +136,9 @@ void read_into(CommandReading& reading, Words words, Role role, int depth) {
   // A container is told its cards by an option, and a helper such as `sudo nvidia-smi -pm 1` needs none.
   if (role.is_last_work && handover.kind == Handover::Kind::none && !own.clears_environment.empty())
     reading.clears_environment = own.clears_environment;
-  const std::string* text = depth < kMaxShellDepth ? text_for_shell(words) : nullptr;
-  if (text != nullptr) read_line_into(reading, read_shell_line(*text), role, depth + 1);
+  const size_t text =
+      depth < kMaxShellDepth && is_shell(base_name(words[0])) ? place_of_shell_text(words) : 0;
+  if (text != 0) read_line_into(reading, read_shell_line(words[text]), role, depth + 1);
 }
 
 bool names_a_card(std::string_view entry) {

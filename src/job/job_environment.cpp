@@ -147,6 +147,7 @@ Variables lease_variables(const Environment& current, const Granted& granted, Vi
   const Bytes kept_back =
       is_strict && !lease.is_whole_gpu() ? cap::context_allowance(lease.bytes_on_each()) : 0;
   std::vector<std::string> ids;
+  ids.reserve(lease.devices.size());
   for (const GrantedDevice& device : lease.devices) ids.push_back(device.id);
   Variables variables{{"BERTH_LEASE", format_lease_id(lease.id)},
                       {"BERTH_DEVICES", join(ids, ",")},

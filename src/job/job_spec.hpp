@@ -21,6 +21,10 @@ struct JobSpec {
   std::optional<MpsConfig> mps;
   /// How often a job that fails or is lost is run again.
   std::uint32_t retries = 0;
+  /// For --pack: it starts as soon as its memory is free.
+  bool packs = false;
+  /// The number of threads that berth chose for each job of a sweep, or zero.
+  std::uint32_t threads = 0;
 
   // A job that starts later has the surroundings in which it was submitted. `berth run` leaves these unset.
   std::string folder;
@@ -37,6 +41,9 @@ struct JobSpec {
   /// Like `command_key`, but the same whatever the command's options are. Under a cap, that is enough for a
   /// first guess.
   std::uint64_t program_key = 0;
+
+  /// The folder of the CodeSnapshot that it runs, or empty.
+  std::string snapshot;
 
   /// With `--gpus 0` a job holds nothing, and so the broker is not asked.
   [[nodiscard]] bool needs_lease() const { return request.gpus != 0; }

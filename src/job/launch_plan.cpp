@@ -1,9 +1,18 @@
 #include "job/launch_plan.hpp"
 
+#include <unistd.h>
+
+#include <cerrno>
+
 #include "base/text.hpp"
+#include "job/code_version.hpp"
 #include "job/command_reading.hpp"
 #include "job/grid.hpp"
+#include "job/snapshot.hpp"
+#include "job/threads.hpp"
 #include "os/clock.hpp"
+#include "os/file.hpp"
+#include "protocol/group.hpp"
 #include "scheduler/state.hpp"
 
 namespace berth {
@@ -29,12 +38,10 @@ std::optional<std::string> explain_card_names(const Granted& granted, VisibleAs 
 
 std::string explain_lack_of_cap(const LeaseRecord& lease) {
   return formatted(
-      "{} cannot be capped, since a cap needs CUDA{}; {}",
+      "{} cannot be capped, since a cap needs CUDA{}; the job is ended instead if it uses more than {}",
       lease.devices.at(0).kind == DeviceKind::pool ? "a pool" : "an AMD GPU",
       lease.extras.max_bytes == 0 ? "" : ", and so the lease cannot grow",
-      lease.extras.cap == CapWish::on
-          ? formatted("the job is ended instead if it uses more than {}", format_bytes(lease.bytes_on_each()))
-          : "run `berth broker stop` to get a broker that ends the job on an overrun instead");
+      format_bytes(lease.bytes_on_each()));
 }
 
 MpsConfig mps_config_for(MpsConfig config, const LeaseRecord& lease) {
@@ -61,6 +68,19 @@ Command filled_in(const JobSpec& spec, const AttemptFacts& facts, std::string de
   return command;
 }
 
+Outcome look_at_code(const JobSpec& spec, const std::function<void(std::string_view)>& tell) {
+  const bool has_changed = spec.script.has_changed();
+  if (spec.snapshot.empty()) return {{.script_changed = has_changed, .code = read_code_version(spec)}};
+  const auto code = CodeSnapshot(spec.snapshot).code_for(spec);
+  if (!code) return {.start_error = ENOENT, .why = code.error().message};
+  if (!code->changed_file.empty())
+    tell(
+        formatted("{} has changed since the snapshot, which does not cover it; a job that opens it gets it "
+                  "as it is now",
+                  printable(code->changed_file, 200)));
+  return {{.script_changed = has_changed, .code = code->version}};
+}
+
 }  // namespace
 
 LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment environment,
@@ -68,7 +88,10 @@ LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment 
   environment.apply(lease_variables(environment, granted, spec.command.visible_as, facts.cap));
   make_way_for_command(environment, read_command(spec.command.arguments));
   environment.apply({{"BERTH_RESULT", facts.result_path}});
+  environment.apply(thread_variables(spec, environment));
   environment.apply(param_variables(spec.params));
+  // What the job submits, reserves or cancels then stays within its group.
+  if (!spec.request.extras.group.empty()) environment.set(kGroupVariable, spec.request.extras.group);
   if (facts.job != 0) {
     const auto index = facts.array_index ? std::optional(std::to_string(*facts.array_index)) : std::nullopt;
     environment.apply({{"BERTH_JOB", std::to_string(facts.job)},
@@ -86,15 +109,20 @@ LaunchPlan plan_launch(const JobSpec& spec, const Granted& granted, Environment 
   if (grace > std::chrono::seconds(30) && !environment.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT"))
     environment.set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", std::to_string(grace.count()));
   std::vector<std::string> ids;
+  ids.reserve(granted.lease.devices.size());
   for (const GrantedDevice& device : granted.lease.devices) ids.push_back(device.id);
   if (spec.mps) {
     for (const auto& [name, value] : mps_environment(mps_config_for(*spec.mps, granted.lease), ids))
       environment.set(name, value);
   }
-  if (facts.port) {
+  // A server's port must not be torch.distributed's too.
+  if (facts.port && spec.request.terms.is_server) {
+    environment.set(kPortVariables[0], std::to_string(*facts.port));
+  } else if (facts.port) {
     for (const char* name : kPortVariables) environment.set(name, std::to_string(*facts.port));
   }
   Command command = filled_in(spec, facts, join(ids, ","));
+  if (!spec.snapshot.empty()) CodeSnapshot(spec.snapshot).apply_to(command, environment, spec.folder);
   return {std::move(command), std::move(environment), spec.limits};
 }
 
@@ -116,17 +144,33 @@ std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& gran
       terms.preemptible && spec.request.extras.preempt_grace > terms.preempt_grace)
     notices.push_back(formatted("its --preempt-grace is cut to {}, which is this site's max_preempt_grace",
                                 format_duration(terms.preempt_grace)));
-  if (spec.request.terms.preemptible && !granted.lease.extras.knows_preemption)
-    notices.emplace_back(
-        "the broker is too old to preempt it; restart that with `berth broker stop --force`, which ends no "
-        "job");
   const bool tells_of_cap = spec.request.extras.cap == CapWish::on || !is_quiet;
-  if (tells_of_cap && wants_cap(spec, granted) && !granted.lease.can_be_capped())
+  if (tells_of_cap && granted.lease.extras.cap == CapWish::on && !granted.lease.can_be_capped())
     notices.push_back(explain_lack_of_cap(granted.lease));
   if (auto advice = is_quiet ? std::nullopt
                              : explain_card_names(granted, spec.command.visible_as, spec.command.arguments))
     notices.push_back(std::move(*advice));
   return notices;
+}
+
+Outcome check_before_start(JobSpec& spec, const std::optional<std::string>& search_path,
+                           const std::function<void(std::string_view)>& tell) {
+  if (!spec.folder.empty() && chdir(spec.folder.c_str()) != 0) {
+    const int error = errno;
+    return {
+        .start_error = error,
+        .folder_is_gone = true,
+        .why = formatted("its folder {} {}", printable(spec.folder, 200),
+                         error == ENOENT ? "no longer exists" : "cannot be entered: " + errno_text(error))};
+  }
+  auto program = find_program(spec.command.arguments.at(0), search_path);
+  if (!program)
+    return {.start_error = program.error().exit_status == 127 ? ENOENT : EACCES,
+            .why = program.error().message};
+  spec.command.program = std::move(*program);
+  if (const Result<> served = check_mps_is_served(spec); !served)
+    return {.start_error = ECONNREFUSED, .refusal = served.error().code, .why = served.error().message};
+  return spec.folder.empty() ? Outcome() : look_at_code(spec, tell);
 }
 
 Result<> check_mps_is_served(const JobSpec& spec) {

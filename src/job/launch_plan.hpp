@@ -1,6 +1,9 @@
 #pragma once
 
+#include <functional>
+
 #include "job/job_spec.hpp"
+#include "job/outcome.hpp"
 
 namespace berth {
 
@@ -12,7 +15,7 @@ struct AttemptFacts {
   std::optional<std::int64_t> array_index;
   /// For BERTH_RESULT.
   std::optional<std::string> result_path;
-  /// The keeper sets this, for a command that wants a port.
+  /// The keeper sets this, for a command that wants a port. A server's is chosen by `berth serve`.
   std::optional<std::uint16_t> port;
   /// The keeper sets this too, once it has made the job's cap.
   std::optional<JobsCap> cap;
@@ -20,6 +23,8 @@ struct AttemptFacts {
   std::string log;
   /// It is run again if its lease turns out too small, so under a cap that lease may shrink.
   bool may_shrink = false;
+  /// The keeper's Outcome starts from what check_before_start() has seen.
+  Observations seen;
 };
 
 /// All that a job's first process is started with.
@@ -38,10 +43,11 @@ struct LaunchPlan {
 /// What stands in for a grant to a job that needs no lease. It has no devices, and no broker knows of it.
 [[nodiscard]] Granted grant_without_lease(const Acquire& request);
 
-/// The broker may have added the wish from its config, or be too old to have kept it.
-[[nodiscard]] inline bool wants_cap(const JobSpec& spec, const Granted& granted) {
-  return spec.request.extras.cap == CapWish::on || granted.lease.extras.cap == CapWish::on;
-}
+/// Enters the job's folder if it has one, finds its program in `search_path`, and checks all else that it
+/// needs of this host. If it cannot start, the result has a `start_error`. Otherwise it says which code a
+/// submitted job is about to run. `tell` takes a line for the job's log.
+[[nodiscard]] Outcome check_before_start(JobSpec& spec, const std::optional<std::string>& search_path,
+                                         const std::function<void(std::string_view)>& tell);
 
 /// Lines that the job's user should see before it starts. `is_quiet` leaves out those that are only advice.
 [[nodiscard]] std::vector<std::string> launch_notices(const JobSpec& spec, const Granted& granted,

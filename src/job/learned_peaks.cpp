@@ -6,15 +6,16 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <thread>
 
 #include "base/hash.hpp"
 #include "codec/codec.hpp"
 #include "job/command.hpp"
+#include "os/clock.hpp"
 #include "os/file.hpp"
 #include "os/file_lock.hpp"
 #include "os/mark.hpp"
 #include "os/paths.hpp"
+#include "protocol/fields.hpp"
 
 namespace berth {
 namespace {
@@ -27,17 +28,13 @@ constexpr CommandKey kCommandsPerCount = 256;
 
 // Of two jobs that end together, the lower peak must not be written last. A holder that is stuck is not
 // waited for.
-Fd lock_briefly(const std::string& path) {
-  for (int tries_left = 1000;; --tries_left) {
-    Result<Fd> lock = try_lock_file(path);
-    if (!lock || *lock || tries_left == 0) return lock ? std::move(*lock) : Fd();
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-}
+constexpr Duration kPeaksLockPatience = std::chrono::seconds(2);
 
 }  // namespace
 
-void fields(auto& field, RecentRuns& runs) { field("peaks", runs.peaks)("surges", runs.surges); }
+void fields(auto& field, RecentRuns& runs) {
+  field("peaks", runs.peaks)("surges", runs.surges)("appetite", runs.appetite);
+}
 
 CommandKey command_key(std::string_view folder, const std::vector<std::string>& arguments) {
   StableHash hash;
@@ -66,9 +63,17 @@ std::optional<Bytes> LearnedPeaks::find(CommandKey command) const {
   return peak > 0 && peak <= kMaxBytes ? peak : std::nullopt;
 }
 
+ChosenSize LearnedPeaks::size_for(const SizeQuestion& job) const {
+  // Only a job that can run again may go by what its program needed with other options.
+  const RecentRuns runs = !job.is_capped      ? RecentRuns()
+                          : job.can_run_again ? recent(job.keys)
+                                              : recent_of(job.keys.command);
+  return choose_size(job, find(job.keys.command), runs.peaks);
+}
+
 bool LearnedPeaks::learn(CommandKey command, const Measurement& run) {
   if (!peak_to_learn(run, find(command)) || !make_folder(folder_)) return false;
-  const Fd lock = lock_briefly(folder_ + ".lock");
+  const auto lock = try_lock_file(folder_ + ".lock", monotonic_now() + kPeaksLockPatience);
   const auto peak = peak_to_learn(run, find(command));
   return peak && save(command, path_of(command), formatted("{}\n", *peak));
 }
@@ -100,7 +105,7 @@ RecentRuns LearnedPeaks::recent(SizeKeys keys) const {
 
 void LearnedPeaks::note_recent(SizeKeys keys, std::optional<Bytes> peak, std::optional<double> surge) {
   if (!make_folder(folder_)) return;
-  const Fd lock = lock_briefly(folder_ + ".lock");
+  const auto lock = try_lock_file(folder_ + ".lock", monotonic_now() + kPeaksLockPatience);
   const auto append = [](auto& list, const auto& value) {
     if (value) list.push_back(*value);
     if (list.size() > kRecentRunsKept) list.erase(list.begin());
@@ -111,6 +116,14 @@ void LearnedPeaks::note_recent(SizeKeys keys, std::optional<Bytes> peak, std::op
     append(runs.surges, surge);
     save(key, path_of(key) + kRecentSuffix, to_json(runs));
   }
+}
+
+void LearnedPeaks::note_appetite(JobKind kind, const Appetite& appetite) {
+  if (!make_folder(folder_)) return;
+  const auto lock = try_lock_file(folder_ + ".lock", monotonic_now() + kPeaksLockPatience);
+  RecentRuns runs = recent_of(kind);
+  runs.appetite = appetite;
+  save(kind, path_of(kind) + kRecentSuffix, to_json(runs));
 }
 
 std::int64_t LearnedPeaks::changed_ms() const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "job/sizing.hpp"
+#include "scheduler/pace.hpp"
 
 namespace berth {
 
@@ -19,14 +20,8 @@ struct RecentRuns {
   std::vector<Bytes> peaks;
   /// Each job's final peak, divided by its peak when its use first settled.
   std::vector<double> surges;
-};
-
-/// The two keys under which a capped job's size is learned.
-struct SizeKeys {
-  CommandKey command = 0;
-  CommandKey program = 0;
-
-  auto operator<=>(const SizeKeys&) const = default;
+  /// What the latest job of the program, capped or not, has shown of its load, cores and host memory.
+  Appetite appetite;
 };
 
 /// The highest peak of each command that this user ran with `--vram auto`, a small file each. They are kept
@@ -37,7 +32,9 @@ class LearnedPeaks {
   LearnedPeaks();
 
   [[nodiscard]] std::optional<Bytes> find(CommandKey command) const;
-  /// True if that raised it.
+  /// The one answer to `--vram auto`, for `berth run`, the queue and Slurm.
+  [[nodiscard]] ChosenSize size_for(const SizeQuestion& job) const;
+  /// True if that raised the command's peak.
   bool learn(CommandKey command, const Measurement& run);
   /// Returns how many there were.
   size_t forget_all();
@@ -47,6 +44,8 @@ class LearnedPeaks {
   /// The command's, or if it has none, its program's.
   [[nodiscard]] RecentRuns recent(SizeKeys keys) const;
   void note_recent(SizeKeys keys, std::optional<Bytes> peak, std::optional<double> surge);
+  [[nodiscard]] Appetite appetite_of(JobKind kind) const { return recent_of(kind).appetite; }
+  void note_appetite(JobKind kind, const Appetite& appetite);
   /// It differs after anything has been learned, but only as finely as the file system keeps times.
   [[nodiscard]] std::int64_t changed_ms() const;
 

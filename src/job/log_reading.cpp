@@ -32,19 +32,16 @@ constexpr auto kOutOfMemoryMarks = std::to_array<std::string_view>({
     "failed to allocate memory",  // ONNX Runtime
 });
 
-// Programs colour their errors, and redraw a progress bar after a carriage return.
-std::string as_last_shown(std::string_view line) {
-  line = line.substr(0, line.find_last_not_of('\r') + 1);
-  line.remove_prefix(line.rfind('\r') + 1);
-  std::string shown;
-  for (size_t at = 0; at < line.size(); ++at) {
-    if (!line.substr(at).starts_with("\x1b[")) {
-      shown += line[at];
-      continue;
-    }
-    at = std::min(line.find_first_not_of("0123456789;?", at + 2), line.size());
+// `text` starts just after an escape.
+size_t length_of_sequence(std::string_view text) {
+  if (text.starts_with(']')) {
+    const size_t end = text.find_first_of("\a\x1b");
+    return end == std::string_view::npos ? text.size() : end + (text[end] == '\a' ? 1 : 0);
   }
-  return shown;
+  const char least_final = text.starts_with('[') ? '@' : '0';
+  size_t length = text.starts_with('[') ? 1 : 0;
+  while (length < text.size() && text[length] >= ' ' && text[length] < least_final) ++length;
+  return std::min(length + 1, text.size());
 }
 
 // As in `KeyError: 'lr'`, `torch.OutOfMemoryError` or `[rank0]: RuntimeError: ...`.
@@ -59,14 +56,14 @@ bool names_an_exception(std::string_view line) {
 
 bool sounds_like_an_error(std::string_view line) {
   const std::string text = lowercase(line);
-  return std::ranges::any_of(std::array{"error:", "fatal", "panic", "not found", "no such file", "denied"},
-                             [&](const char* word) { return text.find(word) != std::string::npos; });
+  return std::ranges::any_of(
+      std::array{"error:", "fatal", "panic", "not found", "no such file", "denied", "failed to"},
+      [&](const char* word) { return text.find(word) != std::string::npos; });
 }
 
 // Hydra prints its error with no exception's name, and follows it with details and advice.
 bool follows_hydras_error(std::string_view line) {
   const std::array starts{" ",
-                          "\t",
                           "Set the environment variable HYDRA_FULL_ERROR",
                           "To append",
                           "Did you mean",
@@ -84,6 +81,34 @@ bool follows_hydras_error(std::string_view line) {
 }
 
 }  // namespace
+
+std::string as_last_shown(std::string_view raw) {
+  constexpr size_t kTabStop = 8;
+  std::string line;
+  size_t measured = 0;
+  size_t column = 0;
+  bool starts_over = false;
+  while (!raw.empty()) {
+    const char letter = raw[0];
+    raw.remove_prefix(1);
+    if (letter == '\x1b') raw.remove_prefix(length_of_sequence(raw));
+    starts_over = starts_over || letter == '\r';
+    if (letter == '\x1b' || letter == '\r') continue;
+    if (std::exchange(starts_over, false)) {
+      line.clear();
+      measured = column = 0;
+    }
+    if (letter != '\t') {
+      line += letter;
+      continue;
+    }
+    column += display_width(printable(std::string_view(line).substr(measured)));
+    line.append(kTabStop - column % kTabStop, ' ');
+    measured = line.size();
+    column = 0;
+  }
+  return line;
+}
 
 bool tells_of_out_of_memory(std::string_view output_tail) {
   const std::string text = lowercase(output_tail);

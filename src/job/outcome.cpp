@@ -12,24 +12,24 @@ namespace berth {
 
 void Outcome::read_result(const std::string& path) {
   const auto text = read_file(path);
-  ErrorCode code = ErrorCode::system;
+  ErrorCode reported = ErrorCode::system;
   bool has_finished = false;
   if (const auto result = text ? Source::parse(*text, Format::json) : std::nullopt) {
-    FieldReader{*result}("code", code);
+    FieldReader{*result}("code", reported);
     FieldReader{*result}("finished", has_finished);
   }
   // The shell around a program that is told to end is itself ended with TERM.
   const bool ended_well = wait_status == 0 || (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGTERM);
-  if (has_finished && ended_well && (ended_by == EndedBy::preemption || ended_by == EndedBy::time_limit)) {
-    ended_by = EndedBy::itself;
+  if (has_finished && ended_well && (is_preemption(ended_by) || ended_by == Cause::time_limit)) {
+    ended_by = Cause::none;
     wait_status = 0;
   }
-  found_gpu_in_use = code == ErrorCode::gpu_in_use;
+  found_gpu_in_use = reported == ErrorCode::gpu_in_use;
 }
 
 void Outcome::read_log(const std::string& path, std::uint64_t offset) {
   const std::string tail = succeeded() ? "" : read_tail(path, offset, kOutputTailBytes);
-  last_error = ended_by == EndedBy::itself ? last_error_in(tail) : "";
+  last_error = ended_by == Cause::none ? last_error_in(tail) : "";
   // A program that checks its own allocations may report one that was just refused in these general words.
   const bool may_report_refusal =
       (shortfall.refused_bytes || shortfall.driver_refused) &&
@@ -41,30 +41,29 @@ void Outcome::read_log(const std::string& path, std::uint64_t offset) {
 
 int Outcome::exit_status() const {
   if (start_error != 0) return cannot_run("", start_error).exit_status;
-  if (ended_by == EndedBy::time_limit) return kExitTimeLimit;
-  if (ended_by == EndedBy::preemption) return kExitPreempted;
+  if (ended_by == Cause::time_limit) return kExitTimeLimit;
+  if (is_preemption(ended_by)) return kExitPreempted;
   // A command that exits with 0 when it is told to end has not done its work, and `&&` must not go on.
-  if (ended_by != EndedBy::itself && wait_status == 0) return 128 + SIGTERM;
+  if (ended_by != Cause::none && wait_status == 0) return 128 + SIGTERM;
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-LeaseOutcome Outcome::for_the_history() const {
-  if (succeeded()) return LeaseOutcome::succeeded;
-  if (ended_by == EndedBy::time_limit) return LeaseOutcome::time_limit;
-  if (ended_by == EndedBy::preemption) return LeaseOutcome::preempted;
-  const bool was_interrupted =
-      ended_by == EndedBy::itself && WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT;
-  const bool was_cancelled = ended_by == EndedBy::cancel || ended_by == EndedBy::signal_to_keeper;
-  return was_cancelled || was_interrupted ? LeaseOutcome::cancelled : LeaseOutcome::failed;
+Cause Outcome::for_the_history() const {
+  if (succeeded() || ended_by != Cause::none) return ended_by;
+  if (start_error != 0) return Cause::cannot_run;
+  if (ran_out_of_memory()) return Cause::out_of_memory;
+  if (!WIFSIGNALED(wait_status)) return Cause::exit;
+  // Ctrl-C is how a person cancels `berth run`.
+  return WTERMSIG(wait_status) == SIGINT ? Cause::cancelled : Cause::signal;
 }
 
 Measurement Outcome::measurement(Bytes granted, bool had_whole_device) const {
   const bool was_too_small = ran_out_of_memory() && !was_crowded_out();
   return {.granted = shortfall.grown_to.value_or(granted),
           .had_whole_device = had_whole_device && shortfall.grown_to.value_or(granted) >= granted,
-          .peak = peak_is_partial ? std::nullopt : peak,
+          .peak = peak_is_partial ? std::nullopt : peak_bytes,
           .succeeded = succeeded(),
-          .ran_out_of_memory = was_too_small || ended_by == EndedBy::overrun,
+          .ran_out_of_memory = was_too_small || ended_by == Cause::overrun,
           .refused_bytes = was_too_small ? shortfall.refused_bytes : std::nullopt,
           .can_grow = shortfall.ceiling != 0,
           .likely_need = was_too_small ? shortfall.likely_need : 0};

@@ -9,20 +9,6 @@ namespace berth {
 constexpr int kExitTimeLimit = 124;
 constexpr int kExitPreempted = 75;
 
-/// Who ended a job. Records store it by number, so it is only ever added to.
-enum class EndedBy : std::uint8_t {
-  itself,
-  time_limit,
-  overrun,
-  cancel,
-  signal_to_keeper,
-  ram_overrun,
-  preemption
-};
-constexpr auto names_of(EndedBy /*cause*/) {
-  return names("itself", "time_limit", "overrun", "cancel", "signal", "ram_overrun", "preempted");
-}
-
 /// What is known of the memory that a job did not get.
 struct Shortfall {
   /// What it would have held, had its cap not refused its last refused allocation.
@@ -53,21 +39,41 @@ struct Shortfall {
 /// "its cap of 8G refused an allocation that would have made 9G; ask for --vram 10G or more"
 [[nodiscard]] std::string explain_refusal(const Shortfall& shortfall, Bytes lease_bytes);
 
-/// The facts of how one attempt ended. judge() says what follows from them.
-struct Outcome {
+/// The facts of an attempt that are kept and shown just as they were seen. One that is added here and to its
+/// field list goes from the keeper to `--report`, a Slurm record and the job store.
+struct Observations {
+  /// On each device. It is measured only for a Command that is `measured`, or under a cap.
+  std::optional<Bytes> peak_bytes;
+  /// The job went unmeasured for a time, so `peak_bytes` is only a floor.
+  bool peak_is_partial = false;
+  std::optional<Bytes> peak_ram_bytes;
+  /// For a job that failed: the line of its log that most likely says why.
+  std::string last_error;
+  /// Its script had changed since it was submitted.
+  bool script_changed = false;
+  /// These two are over its whole run, and are empty if that was too short to measure.
+  std::optional<double> mean_cpus;
+  std::optional<std::uint32_t> mean_load_percent;
+  /// Which code a submitted job ran, as read_code_version() names it.
+  std::string code;
+
+  bool operator==(const Observations&) const = default;
+};
+
+/// All the facts of how one attempt ended. job/verdict.hpp says what follows from them.
+struct Outcome : Observations {
   int wait_status = 0;
-  EndedBy ended_by = EndedBy::itself;
+  /// Why berth ended it, or `none` if it ended by itself.
+  Cause ended_by = Cause::none;
   /// The command left processes behind, which still hold the lease.
   bool lingering = false;
   /// errno, if the command could not be started.
   int start_error = 0;
   bool folder_is_gone = false;
+  /// Set if it is berth that refused to start the command.
+  std::optional<ErrorCode> refusal;
   /// For a person: why berth ended it, or why it could not start.
   std::string why;
-  /// Only for a Command that is `measured`.
-  std::optional<Bytes> peak;
-  /// It went unmeasured for a time, so `peak` is only a floor.
-  bool peak_is_partial = false;
   /// It used more than its lease, whether or not it was ended for that.
   bool overran = false;
   /// Another lease or a foreign compute process was on its devices at some time. Empty if the broker did not
@@ -78,14 +84,6 @@ struct Outcome {
   /// Its log ends with an error that has nothing to do with memory.
   bool has_other_error = false;
   Shortfall shortfall;
-  /// For a job that did not succeed: the line of its log that most likely says why.
-  std::string last_error;
-  /// It ran a script that had changed since it was submitted.
-  bool script_changed = false;
-  /// Its highest use of host memory. That is measured only for a job with --ram.
-  std::optional<Bytes> ram_peak;
-  /// It was preempted by `berth requeue`, and not by berth's own choice.
-  bool was_requeued_by_hand = false;
 
   /// Takes in what the job has said in the file that BERTH_RESULT named.
   void read_result(const std::string& path);
@@ -93,11 +91,11 @@ struct Outcome {
   void read_log(const std::string& path, std::uint64_t offset);
 
   [[nodiscard]] bool succeeded() const {
-    return wait_status == 0 && start_error == 0 && ended_by == EndedBy::itself;
+    return wait_status == 0 && start_error == 0 && ended_by == Cause::none;
   }
   /// It failed by itself for want of memory, whoever is to blame.
   [[nodiscard]] bool ran_out_of_memory() const {
-    return !succeeded() && ended_by == EndedBy::itself &&
+    return !succeeded() && ended_by == Cause::none &&
            (told_of_out_of_memory || shortfall.refused_bytes || shortfall.driver_refused);
   }
   /// It ran out inside its own lease, because another had taken the memory.
@@ -105,7 +103,7 @@ struct Outcome {
   /// As a shell would show it, or 124 for a time limit and 75 for a preemption. It is never 0 if berth ended
   /// the job.
   [[nodiscard]] int exit_status() const;
-  [[nodiscard]] LeaseOutcome for_the_history() const;
+  [[nodiscard]] Cause for_the_history() const;
   [[nodiscard]] Measurement measurement(Bytes granted, bool had_whole_device) const;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/format.hpp"
 #include "base/text.hpp"
 
 namespace berth {

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iterator>
 #include <utility>
+
+#include "base/text.hpp"
 
 namespace berth {
 namespace {
@@ -86,8 +89,24 @@ bool is_plain_value(std::string_view value) {
   });
 }
 
+std::vector<std::string> words_of_value(std::string_view value) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  std::vector<std::string> words;
+  for (size_t at = value.find_first_not_of(kSpaces); at != std::string_view::npos;) {
+    const size_t end = value.find_first_of(kSpaces, at);
+    words.emplace_back(value.substr(at, end - at));
+    at = value.find_first_not_of(kSpaces, end);
+  }
+  return words;
+}
+
 bool is_berths_own(std::string_view name) {
   return is_among(name, {"job", "array_index", "port", "devices"});
+}
+
+const Param* Filling::spread_by(const Placeholder& one) const {
+  const bool is_own_word = one.stands_out && !one.is_doubled && find_param(params, one.name) == nullptr;
+  return is_own_word ? find_param(params, one.spread_name()) : nullptr;
 }
 
 std::string Filling::text(std::string_view pattern, TextKind kind) const {
@@ -95,13 +114,16 @@ std::string Filling::text(std::string_view pattern, TextKind kind) const {
   size_t copied = 0;
   for (const Placeholder& one : placeholders_in(pattern, kind)) {
     const bool is_own = is_berths_own(one.name);
-    const Param* param = find_param(is_own ? own : params, one.name);
+    const Param* spread = spread_by(one);
+    const Param* param = spread != nullptr ? spread : find_param(is_own ? own : params, one.name);
     const bool would_have_a_meaning = is_own || param != nullptr || (is_sweep && one.stands_out);
     const bool is_literal = has_all_placeholders && one.is_doubled && would_have_a_meaning;
     if (!is_literal && (param == nullptr || (one.is_escaped && !is_own))) continue;
     filled += pattern.substr(copied, one.at - copied);
     if (is_literal) {
       filled += one.name;
+    } else if (spread != nullptr) {
+      filled += join(words_of_value(spread->value), " ");
     } else {
       filled += is_for_a_known_shell(kind) && !is_own ? for_the_shell(*param, one.quote) : param->value;
     }
@@ -111,12 +133,21 @@ std::string Filling::text(std::string_view pattern, TextKind kind) const {
 }
 
 std::vector<std::string> Filling::arguments(Words patterns) const {
-  std::vector<std::string> filled(patterns.begin(), patterns.end());
   const auto has_brace = [](const std::string& word) { return word.find('{') != std::string::npos; };
-  if (std::ranges::none_of(patterns, has_brace)) return filled;
+  if (std::ranges::none_of(patterns, has_brace)) return {patterns.begin(), patterns.end()};
   const std::vector<TextKind> kinds = kinds_of(patterns);
-  for (size_t place = 0; place < filled.size(); ++place) {
-    if (has_brace(patterns[place])) filled[place] = text(patterns[place], kinds[place]);
+  std::vector<std::string> filled;
+  filled.reserve(patterns.size());
+  for (size_t place = 0; place < patterns.size(); ++place) {
+    const std::string& pattern = patterns[place];
+    const bool may_spread = pattern.ends_with("...}") && !is_for_a_known_shell(kinds[place]);
+    const auto found = may_spread ? placeholders_in(pattern) : std::vector<Placeholder>();
+    if (const Param* spread =
+            !found.empty() && found[0].name.size() + 2 == pattern.size() ? spread_by(found[0]) : nullptr) {
+      std::ranges::move(words_of_value(spread->value), std::back_inserter(filled));
+    } else {
+      filled.push_back(has_brace(pattern) ? text(pattern, kinds[place]) : pattern);
+    }
   }
   return filled;
 }

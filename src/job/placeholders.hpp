@@ -19,11 +19,17 @@ struct Placeholder {
   bool is_escaped = false;
 
   [[nodiscard]] size_t end() const { return at + name.size() + 2; }
+  /// The NAME of `{NAME...}`, which stands for the words of a value. Empty for any other placeholder.
+  [[nodiscard]] std::string_view spread_name() const {
+    return name.ends_with("...") ? name.substr(0, name.size() - 3) : "";
+  }
 };
 [[nodiscard]] std::vector<Placeholder> placeholders_in(std::string_view text, TextKind kind = TextKind::data);
 
 /// Whether a shell reads the value as it is, inside quotes or outside them.
 [[nodiscard]] bool is_plain_value(std::string_view value);
+/// The parts of a value between white space. Quotes have no meaning in it.
+[[nodiscard]] std::vector<std::string> words_of_value(std::string_view value);
 /// `job`, `array_index`, `port` and `devices`.
 [[nodiscard]] bool is_berths_own(std::string_view name);
 
@@ -40,7 +46,10 @@ struct Filling {
   /// value that is not plain through its variable. `berth submit` has refused the texts where that could
   /// fail.
   [[nodiscard]] std::string text(std::string_view pattern, TextKind kind = TextKind::data) const;
+  /// An argument that is `{NAME...}` becomes as many as its value has words.
   [[nodiscard]] std::vector<std::string> arguments(Words patterns) const;
+  /// The parameter that a placeholder spreads into words, or null.
+  [[nodiscard]] const Param* spread_by(const Placeholder& one) const;
   /// For --ready, --on-cancel and --on-demand.
   [[nodiscard]] std::string hook(const std::string& pattern) const {
     return has_all_placeholders ? text(pattern, TextKind::shell) : pattern;

@@ -19,21 +19,6 @@ bool is_cluster_with(std::string_view word, std::string_view letters) {
   return word.starts_with('-') && !word.starts_with("--") && word.find_first_of(letters) != std::string::npos;
 }
 
-// The place of the text in `bash -euo pipefail -c TEXT`, or zero. A shell's options end at its first operand,
-// so the -c of `bash train.sh -c x` is the script's own.
-size_t place_of_shell_text(Words words) {
-  bool has_c = false;
-  size_t place = 1;
-  for (; place < words.size() && words[place].find_first_of("-+") == 0; ++place) {
-    const std::string& option = words[place];
-    has_c = has_c || is_cluster_with(option, "c");
-    if (option.starts_with("--") ? is_among(option, {"--rcfile", "--init-file", "--emulate"})
-                                 : option.find_first_of("oO") != std::string::npos)
-      ++place;
-  }
-  return has_c && place < words.size() ? place : 0;
-}
-
 // The place of the text in `python -u -c TEXT` or `perl -e TEXT`, or zero.
 size_t place_of_program_text(Words words, std::string_view letters) {
   for (size_t place = 1; place + 1 < words.size() && words[place].starts_with('-'); ++place) {
@@ -96,6 +81,19 @@ TextKind kind_within_at(std::string_view shell_text, std::string_view piece, int
 }
 
 }  // namespace
+
+size_t place_of_shell_text(Words words) {
+  bool has_c = false;
+  size_t place = 1;
+  for (; place < words.size() && words[place].find_first_of("-+") == 0; ++place) {
+    const std::string& option = words[place];
+    has_c = has_c || is_cluster_with(option, "c");
+    if (option.starts_with("--") ? is_among(option, {"--rcfile", "--init-file", "--emulate"})
+                                 : option.find_first_of("oO") != std::string::npos)
+      ++place;
+  }
+  return has_c && place < words.size() ? place : 0;
+}
 
 std::vector<TextKind> kinds_of(Words words) {
   std::vector<TextKind> kinds(words.size(), TextKind::data);

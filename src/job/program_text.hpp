@@ -20,6 +20,10 @@ enum class TextKind : std::uint8_t {
   return kind == TextKind::shell || kind == TextKind::distant_shell;
 }
 
+/// The place of the text in `bash -euo pipefail -c TEXT`, or zero. A shell's options end at its first
+/// operand, so the -c of `bash train.sh -c x` is the script's own.
+[[nodiscard]] size_t place_of_shell_text(Words words);
+
 /// The kind of each word of a command.
 [[nodiscard]] std::vector<TextKind> kinds_of(Words words);
 /// The last of the kinds that the commands of a shell's text make of the words that contain `piece`. The text

@@ -3,47 +3,10 @@
 #include <variant>
 
 #include "base/result.hpp"
+#include "protocol/cause.hpp"
 #include "scheduler/wait_reason.hpp"
 
 namespace berth {
-
-/// The reasons that only a job has, as opposed to any request.
-enum class Cause : std::uint8_t {
-  none,
-  // Why it waits.
-  order,
-  at_once,
-  not_before,
-  no_broker,
-  store,
-  dependency,
-  slurm,
-  node,
-  host,
-  // What is odd about one that runs or has succeeded.
-  lingering,
-  idle,
-  overrun,
-  refused,
-  // Why it did not succeed.
-  exit,
-  signal,
-  time_limit,
-  out_of_memory,
-  out_of_ram,
-  gpu_in_use,
-  terminated,
-  no_folder,
-  cannot_run,
-  cancelled,
-  unseen,
-};
-constexpr auto names_of(Cause /*cause*/) {
-  return names("", "order", "at_once", "not_before", "no_broker", "store", "dependency", "slurm", "node",
-               "host", "lingering", "idle", "overrun", "refused", "exit", "signal", "time_limit",
-               "out_of_memory", "out_of_ram", "gpu_in_use", "terminated", "no_folder", "cannot_run",
-               "cancelled", "unseen");
-}
 
 /// Why a job waits or did not succeed: a cause of its own, the broker's reason for a wait, or the broker's
 /// refusal. Scripts see it as one word.

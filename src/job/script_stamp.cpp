@@ -1,6 +1,7 @@
 #include "job/script_stamp.hpp"
 
 #include <sys/stat.h>
+#include <algorithm>
 
 #include "base/hash.hpp"
 #include "job/command.hpp"
@@ -23,7 +24,12 @@ std::optional<std::uint64_t> hash_of_script(const std::string& path) {
 }  // namespace
 
 ScriptStamp ScriptStamp::of(const std::vector<std::string>& arguments, const std::string& folder) {
-  const std::string script = script_of(arguments);
+  std::string script = script_of(arguments);
+  // `python -m pkg.train` runs pkg/train.py.
+  if (const auto flag = std::ranges::find(arguments, "-m"); arguments.end() - flag > 1 && flag[1] == script) {
+    std::ranges::replace(script, '.', '/');
+    script += ".py";
+  }
   const auto hash = hash_of_script(script);
   return hash ? ScriptStamp{script.starts_with('/') ? script : folder + '/' + script, *hash} : ScriptStamp();
 }

@@ -14,9 +14,6 @@ struct ScriptStamp {
   /// `folder` must be the current one.
   [[nodiscard]] static ScriptStamp of(const std::vector<std::string>& arguments, const std::string& folder);
   [[nodiscard]] bool has_changed() const;
-  [[nodiscard]] std::string notice_of_change() const {
-    return path + " has changed since this job was submitted, and the job runs it as it is now";
-  }
 };
 
 }  // namespace berth

@@ -41,35 +41,33 @@ std::string to_string(const SizeOrigin& origin) {
   return origin == SizeOrigin() ? "" : formatted("{}: {}", to_string(origin.kind), origin.explanation);
 }
 
-ChosenSize choose_size(std::optional<Bytes> learned, const std::optional<ChosenSize>& own) {
-  // The job's own size stands, unless another job has shown since that even more is needed.
-  const bool is_outgrown =
-      own && own->size.unit == Size::Unit::bytes && learned && with_margin(*learned) > own->size.amount;
-  if (own && !is_outgrown) return *own;
-  if (!learned) return {Size(), {SizeOrigin::Kind::measuring, "a whole GPU, as its peak is not known yet"}};
-  return {Size::of_bytes(with_margin(*learned)),
-          {SizeOrigin::Kind::learned, formatted("a peak of {}, and a margin", format_bytes(*learned))}};
-}
-
-ChosenSize guess_size(Bytes recent, const std::optional<ChosenSize>& own) {
-  return own.value_or(ChosenSize{
-      Size::of_bytes(with_small_margin(recent)),
-      {SizeOrigin::Kind::learned, formatted("a recent peak of {}; it can grow", format_bytes(recent))}});
-}
-
-ChosenSize at_most(ChosenSize chosen, Bytes max_bytes) {
+ChosenSize choose_size(const SizeQuestion& job, std::optional<Bytes> highest,
+                       const std::vector<Bytes>& recent) {
+  ChosenSize chosen{Size(), {SizeOrigin::Kind::measuring, "a whole GPU, as its peak is not known yet"}};
+  if (!recent.empty() && job.can_run_again) {
+    // A wrong guess can be mended, so the latest job's peak will do.
+    chosen =
+        job.own.value_or(ChosenSize{Size::of_bytes(with_small_margin(recent.back())),
+                                    {SizeOrigin::Kind::learned, formatted("a recent peak of {}; it can grow",
+                                                                          format_bytes(recent.back()))}});
+  } else if (highest) {
+    const Bytes peak = recent.empty() ? *highest : std::ranges::max(recent);
+    chosen = {Size::of_bytes(with_margin(peak)),
+              {SizeOrigin::Kind::learned, formatted("a peak of {}, and a margin", format_bytes(peak))}};
+    // The job's own size stands, unless another job has shown since that even more is needed.
+    if (job.own && (job.own->size.unit != Size::Unit::bytes || job.own->size.amount >= chosen.size.amount))
+      chosen = *job.own;
+  } else if (job.own) {
+    chosen = *job.own;
+  }
   // A job falls back to a whole GPU only if its size fits none, so the GPU is then smaller than its maximum.
-  if (max_bytes == 0 || chosen.origin.kind == SizeOrigin::Kind::whole ||
-      (chosen.size.unit == Size::Unit::bytes && chosen.size.amount <= max_bytes))
+  if (job.max_bytes == 0 || chosen.origin.kind == SizeOrigin::Kind::whole ||
+      (chosen.size.unit == Size::Unit::bytes && chosen.size.amount <= job.max_bytes))
     return chosen;
   const bool is_measuring = chosen.origin.kind == SizeOrigin::Kind::measuring;
-  return {Size::of_bytes(max_bytes),
+  return {Size::of_bytes(job.max_bytes),
           {chosen.origin.kind, is_measuring ? "its --vram-max, as its peak is not known yet"
                                             : chosen.origin.explanation + ", within its --vram-max"}};
-}
-
-ChosenSize enlarged_to(Size size, Bytes too_little) {
-  return {size, {SizeOrigin::Kind::enlarged, formatted("{} was too little", format_bytes(too_little))}};
 }
 
 std::optional<Bytes> peak_to_learn(const Measurement& run, std::optional<Bytes> known) {

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/names.hpp"
 #include "base/units.hpp"
@@ -20,7 +21,6 @@ constexpr std::uint32_t kMaxRerunsAtSameSize = 3;
 
 /// The same for a lease that can grow, whose cap has counted the peak exactly.
 [[nodiscard]] Bytes with_small_margin(Bytes peak);
-
 /// For a person: a tenth over the peak, in round figures.
 [[nodiscard]] std::string size_to_ask_for(Bytes peak);
 
@@ -51,14 +51,29 @@ struct ChosenSize {
   SizeOrigin origin;
 };
 
-/// What a job with `--vram auto` asks for now. `learned` is its command's peak, and `own` is a size that this
-/// one job was set to, as after it ran out of memory.
-[[nodiscard]] ChosenSize choose_size(std::optional<Bytes> learned, const std::optional<ChosenSize>& own = {});
-/// The same under a cap, where a wrong guess can be mended. `recent` is what the latest similar job needed.
-[[nodiscard]] ChosenSize guess_size(Bytes recent, const std::optional<ChosenSize>& own = {});
-/// The same choice, but no more than `--vram-max`, which is zero if it was not given.
-[[nodiscard]] ChosenSize at_most(ChosenSize chosen, Bytes max_bytes);
-[[nodiscard]] ChosenSize enlarged_to(Size size, Bytes too_little);
+/// The two keys under which a job's size is learned: its very command, and its program with any options.
+struct SizeKeys {
+  std::uint64_t command = 0;
+  std::uint64_t program = 0;
+};
+
+/// All about a job with `--vram auto` that its size depends on.
+struct SizeQuestion {
+  SizeKeys keys;
+  /// A size that this one job was set to, as after it ran out of memory.
+  std::optional<ChosenSize> own;
+  /// Its --vram-max, or zero.
+  Bytes max_bytes = 0;
+  /// Its cap counts its peak exactly, and lets its lease grow.
+  bool is_capped = false;
+  /// It is run again if its size was too small. `berth run` never runs a command twice.
+  bool can_run_again = true;
+};
+
+/// What the job asks for now. `highest` is its command's peak, and `recent` has those of the latest capped
+/// jobs like it, with the newest last.
+[[nodiscard]] ChosenSize choose_size(const SizeQuestion& job, std::optional<Bytes> highest,
+                                     const std::vector<Bytes>& recent);
 
 /// How one run of a command went.
 struct Measurement {

@@ -32,6 +32,7 @@ std::shared_ptr<cap::LedgerHeader> map_ledger(int file, size_t bytes) {
 // The folder of the capped job that this one runs inside, or an empty string.
 std::string outer_cap_folder(const Environment& environment) {
   const std::string search_path = environment.get("LD_LIBRARY_PATH").value_or("");
+  if (search_path.find(cap::kJobFolderPrefix) == std::string::npos) return "";
   const std::string prefix = cap_folder_prefix();
   for (const std::string_view entry : split(search_path, ':')) {
     if (entry.starts_with(prefix)) return std::string(entry.substr(0, entry.rfind('/')));
@@ -41,7 +42,9 @@ std::string outer_cap_folder(const Environment& environment) {
 
 }  // namespace
 
-std::string cap_folder_of(Token token) { return formatted("{}{:x}", cap_folder_prefix(), token); }
+std::string cap_folder_of(Token token, const std::string& runtime_folder) {
+  return formatted("{}{}{:x}", runtime_folder, cap::kJobFolderPrefix, token);
+}
 
 void remove_job_folder(const std::string& path) {
   for (const std::string& name : list_folder(path)) {
@@ -53,11 +56,12 @@ void remove_job_folder(const std::string& path) {
 
 Result<CapFolder> CapFolder::make(const LeaseRecord& lease, const Environment& environment,
                                   const CapLibraries& libraries, CapMode mode) {
-  auto libraries_lock = ensure_own_folder(user_runtime_folder()).and_then([&] { return libraries.link(); });
+  auto libraries_lock =
+      ensure_own_folder(libraries.runtime_folder()).and_then([&] { return libraries.link(); });
   if (!libraries_lock) return fail(std::move(libraries_lock.error()));
   CapFolder folder;
   folder.libraries_lock_ = std::move(*libraries_lock);
-  folder.path_ = cap_folder_of(lease.token);
+  folder.path_ = cap_folder_of(lease.token, libraries.runtime_folder());
   if (mkdir(folder.path_.c_str(), 0700) != 0) return system_failure("make " + folder.path_);
   folder.lock_.reset(open(folder.path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   flock(folder.lock(), LOCK_SH);
@@ -164,14 +168,15 @@ void read_abandoned_cap(Token token, Time ended, Outcome& outcome) {
   if (const Bytes leased = ledger->books()[0].leased;
       outcome.shortfall.refused_bytes && leased != 0 && leased <= kMaxBytes)
     outcome.shortfall.grown_to = leased;
-  if (counted_peak(*ledger) > outcome.peak.value_or(0)) outcome.peak = counted_peak(*ledger);
+  if (counted_peak(*ledger) > outcome.peak_bytes.value_or(0)) outcome.peak_bytes = counted_peak(*ledger);
 }
 
 void remove_abandoned_caps() try {
   std::optional<Census> census;
-  const std::string prefix = cap_folder_prefix();
-  for (const std::string& name : list_folder(user_runtime_folder())) {
-    const std::string path = formatted("{}/{}", user_runtime_folder(), name);
+  const std::string parent = user_runtime_folder();
+  const std::string prefix = parent + cap::kJobFolderPrefix;
+  for (const std::string& name : list_folder(parent)) {
+    const std::string path = formatted("{}/{}", parent, name);
     if (!path.starts_with(prefix)) continue;
     const auto token = to_integer<Token>(split(path.substr(prefix.size()), '.')[0], 16);
     struct stat about {};

@@ -50,7 +50,8 @@ class CapFolder {
   std::shared_ptr<cap::LedgerHeader> ledger_;
 };
 
-[[nodiscard]] std::string cap_folder_of(Token token);
+[[nodiscard]] std::string cap_folder_of(Token token,
+                                        const std::string& runtime_folder = user_runtime_folder());
 /// Null unless the folder has a ledger that this version of berth made.
 [[nodiscard]] std::shared_ptr<cap::LedgerHeader> open_ledger(const std::string& cap_folder);
 /// Removes a folder of a job's with all that is in it. It follows no link.

@@ -112,7 +112,7 @@ Result<CapLibraries> CapLibraries::find(const Environment& environment, bool wit
 std::string CapLibraries::shared_folder() const {
   StableHash hash;
   for (const WrappedLibrary& library : libraries_) hash.add(library.own_file).add(library.real_file);
-  return formatted("{}/libraries-{:x}", user_runtime_folder(), hash.value());
+  return formatted("{}/libraries-{:x}", runtime_folder_, hash.value());
 }
 
 Result<Fd> CapLibraries::link() const {
@@ -137,8 +137,8 @@ Result<Fd> CapLibraries::link() const {
 }
 
 Result<> CapLibraries::copy_into(const std::string& folder) const {
-  if (!allows_programs(user_runtime_folder()))
-    return fail(ErrorCode::system, "{} is on a file system that allows no programs", user_runtime_folder());
+  if (!allows_programs(runtime_folder_))
+    return fail(ErrorCode::system, "{} is on a file system that allows no programs", runtime_folder_);
   return lay_out(folder, libraries_,
                  [](const std::string& path, const std::string& file, bool is_own) -> Result<> {
                    const auto content = is_own ? read_file(file, kMaxCapLibraryBytes) : "";

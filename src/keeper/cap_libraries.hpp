@@ -6,6 +6,7 @@
 #include "base/result.hpp"
 #include "os/environment.hpp"
 #include "os/file.hpp"
+#include "os/paths.hpp"
 
 namespace berth {
 
@@ -26,6 +27,8 @@ class CapLibraries {
   [[nodiscard]] static Result<CapLibraries> find(const Environment& environment, bool with_nvml);
 
   [[nodiscard]] const std::vector<WrappedLibrary>& all() const { return libraries_; }
+  /// user_runtime_folder(), as it was when they were found.
+  [[nodiscard]] const std::string& runtime_folder() const { return runtime_folder_; }
   /// The folder of links to them, which all this user's jobs with the same libraries share.
   [[nodiscard]] std::string shared_folder() const;
   /// Makes that folder, unless it is there and whole, and returns a lock on it.
@@ -36,6 +39,7 @@ class CapLibraries {
 
  private:
   std::vector<WrappedLibrary> libraries_;
+  std::string runtime_folder_ = user_runtime_folder();
 };
 
 }  // namespace berth

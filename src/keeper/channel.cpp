@@ -4,49 +4,23 @@
 
 #include <array>
 #include <cerrno>
-#include <cstring>
 
-#include "base/text.hpp"
 #include "job/fields.hpp"
 
 namespace berth {
-namespace {
 
-struct Header {
-  int kind;
-  int value;
-};
-
-}  // namespace
-
-bool take_note(Outcome& outcome, const Note& note) {
-  if (note.kind == Note::Kind::ending) {
-    outcome.ended_by = static_cast<EndedBy>(note.value);
-    outcome.why = note.text;
-  } else if (note.kind == Note::Kind::usage) {
-    outcome.peak = to_integer<Bytes>(note.text);
-    outcome.overran = note.value != 0;
-  } else if (note.kind == Note::Kind::peak_is_partial) {
-    outcome.peak_is_partial = true;
-  } else if (note.kind == Note::Kind::sharing) {
-    outcome.shared_its_card = note.value != 0;
-  } else if (note.kind == Note::Kind::ram_peak) {
-    outcome.ram_peak = to_integer<Bytes>(note.text);
-  } else if (note.kind == Note::Kind::requeued_by_hand) {
-    outcome.was_requeued_by_hand = true;
-  } else if (note.kind == Note::Kind::shortfall) {
-    outcome.shortfall = unpack<Shortfall>(note.text).value_or(Shortfall());
-  } else if (note.kind == Note::Kind::not_started) {
-    outcome.start_error = note.value;
-    outcome.why = note.text;
-    return true;
-  } else if (note.kind == Note::Kind::exited || note.kind == Note::Kind::exited_lingering) {
-    outcome.lingering = note.kind == Note::Kind::exited_lingering;
-    outcome.wait_status = note.value;
-    return true;
-  }
-  return false;
+void fields(auto& field, Forward& forward) {
+  field("signal", forward.signal)("is_from_terminal", forward.is_from_terminal)("stops_heard",
+                                                                                forward.stops_heard);
 }
+void fields(auto& field, Remark& remark) { field("text", remark.text); }
+void fields(auto& field, CommandStarted& started) { field("pid", started.pid); }
+void fields(auto& field, CommandStopped& stopped) { field("signal", stopped.signal); }
+void fields(auto& /*field*/, CommandContinued& /*continued*/) {}
+void fields(auto& field, AboutToReap& exited) { field("wait_status", exited.wait_status); }
+void fields(auto& field, NewTimeLimit& longer) { field("time_limit", longer.time_limit); }
+void fields(auto& field, OutcomeSoFar& news) { fields(field, news.outcome); }
+void fields(auto& field, CommandEnded& news) { fields(field, news.outcome); }
 
 Result<std::pair<Channel, Channel>> Channel::make_pair() {
   std::array<int, 2> ends{};
@@ -55,28 +29,24 @@ Result<std::pair<Channel, Channel>> Channel::make_pair() {
   return std::pair(Channel(Fd(ends[0])), Channel(Fd(ends[1])));
 }
 
-bool Channel::send(const Note& note) {
-  const Header header{static_cast<int>(note.kind), note.value};
-  std::string packet(reinterpret_cast<const char*>(&header), sizeof header);
-  packet += note.text;
+bool Channel::send_bytes(std::string_view packet) {
   return ::send(socket_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
+bool Channel::send(const Forward& forward) { return send_bytes(pack(forward)); }
+bool Channel::send(const Note& note) { return send_bytes(encode_as(Format::message_pack, note, true)); }
 
-std::optional<Note> Channel::receive() {
+std::optional<std::string> Channel::receive_bytes() {
   std::array<char, 64 << 10U> packet;  // NOLINT(*-member-init): filled by recv
   ssize_t count = 0;
   // A reset only says that the other side left notes unread; those that it sent can still be read.
   do {
     count = recv(socket_.get(), packet.data(), packet.size(), 0);
   } while (count < 0 && (errno == EINTR || errno == ECONNRESET));
-  if (count < static_cast<ssize_t>(sizeof(Header))) {
-    close();
-    return std::nullopt;
-  }
-  Header header{};
-  std::memcpy(&header, packet.data(), sizeof header);
-  return Note{static_cast<Note::Kind>(header.kind), header.value,
-              std::string(packet.data() + sizeof header, static_cast<size_t>(count) - sizeof header)};
+  if (count > 0) return std::string(packet.data(), static_cast<size_t>(count));
+  close();
+  return std::nullopt;
 }
+std::optional<Forward> Channel::receive_forward() { return unpack<Forward>(receive_bytes().value_or("")); }
+std::optional<Note> Channel::receive_note() { return unpack<Note>(receive_bytes().value_or("")); }
 
 }  // namespace berth

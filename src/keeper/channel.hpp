@@ -2,67 +2,56 @@
 
 #include <functional>
 #include <string>
+#include <variant>
 
 #include "job/outcome.hpp"
 #include "os/file.hpp"
 
 namespace berth {
 
-/// What the front (`berth run`) and its keeper tell each other.
-struct Note {
-  enum class Kind : std::uint8_t {
-    // To the keeper.
-    /// `text` is the broker's Granted message.
-    start,
-    /// `value` is a signal for the command.
-    signal,
-    /// `value` is a signal that the terminal sent to the front's process group.
-    terminal_signal,
-    /// The front was continued; `value` is how many stops it had heard of by then.
-    resume,
-    // To the front.
-    /// `value` is the command's pid.
-    started,
-    /// `value` is errno, and `text` says what that means here.
-    not_started,
-    /// `value` is the signal that stopped the command.
-    stopped,
-    continued,
-    /// `text` is for the job's stderr.
-    notice,
-    /// The job is being ended: `value` is an EndedBy, and `text` says why.
-    ending,
-    /// `text` is its peak in bytes, if that is known; `value` is whether it overran its lease.
-    usage,
-    /// `value` is the command's wait status. Only a keeper with no front says this.
-    about_to_reap,
-    /// It follows `usage`, if that peak is only a floor.
-    peak_is_partial,
-    /// `value` is whether it shared its card.
-    sharing,
-    /// `text` is its peak of host memory in bytes.
-    ram_peak,
-    /// The job is being preempted by `berth requeue`.
-    requeued_by_hand,
-    /// `text` is a packed Shortfall.
-    shortfall,
-    /// `value` is the command's wait status, and it left processes behind.
-    exited_lingering,
-    /// The same, and the keeper is about to exit too.
-    exited,
-  };
-
-  Kind kind = Kind::notice;
-  int value = 0;
-  std::string text;
+/// From a front to its keeper: a signal for the command.
+struct Forward {
+  int signal = 0;
+  /// The terminal sent it to the front's whole process group.
+  bool is_from_terminal = false;
+  /// How many of the command's stops the front had heard of by then.
+  int stops_heard = 0;
 };
 
-/// Adds what the note says to `outcome`. Returns true if the command has ended.
-bool take_note(Outcome& outcome, const Note& note);
-
-/// Where a keeper's notes go.
+/// A line for the job's stderr.
+struct Remark {
+  std::string text;
+};
+struct CommandStarted {
+  pid_t pid = 0;
+};
+struct CommandStopped {
+  int signal = 0;
+};
+struct CommandContinued {};
+/// Only a keeper with no front says this.
+struct AboutToReap {
+  int wait_status = 0;
+};
+/// berth has begun to end the job, and the outcome says why. It counts if the keeper is killed before the
+/// end.
+struct OutcomeSoFar {
+  Outcome outcome;
+};
+/// The command has ended, or could not start. If the outcome is `lingering`, another of these follows.
+struct CommandEnded {
+  Outcome outcome;
+};
+/// Whoever takes over from a keeper that is killed has to keep to this.
+struct NewTimeLimit {
+  Duration time_limit = kForever;
+};
+/// What a keeper tells its front, or whatever stands in for one.
+using Note = std::variant<Remark, CommandStarted, CommandStopped, CommandContinued, AboutToReap, OutcomeSoFar,
+                          CommandEnded, NewTimeLimit>;
 using Tell = std::function<void(const Note&)>;
 
+/// Between a front and its keeper. The front sends the broker's Granted message, and then Forwards.
 class Channel {
  public:
   /// Closed.
@@ -70,14 +59,20 @@ class Channel {
   [[nodiscard]] static Result<std::pair<Channel, Channel>> make_pair();
 
   [[nodiscard]] int descriptor() const { return socket_.get(); }
-  /// Never blocks: if the other side is gone or far behind, the note is dropped and this returns false.
+  /// These never block: if the other side is gone or far behind, the message is dropped and they return
+  /// false.
+  bool send_bytes(std::string_view packet);
+  bool send(const Forward& forward);
   bool send(const Note& note);
-  /// Blocks. Empty, and closed from then on, once the other side is gone.
-  [[nodiscard]] std::optional<Note> receive();
+  /// These block. They are empty, and the channel is closed from then on, once the other side is gone.
+  [[nodiscard]] std::optional<std::string> receive_bytes();
+  [[nodiscard]] std::optional<Forward> receive_forward();
+  [[nodiscard]] std::optional<Note> receive_note();
   void close() { socket_.reset(); }
 
  private:
   explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+
   Fd socket_;
 };
 

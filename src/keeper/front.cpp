@@ -18,12 +18,7 @@
 
 namespace berth {
 
-using Kind = Note::Kind;
-
 namespace {
-
-// Python's executor sets this to its own pid, for a job whose result nobody else could take.
-constexpr const char* kCallerVariable = "BERTH_CALLER";
 
 // From here on the kernel sends TERM when the caller ends. While this process waits, that withdraws the
 // request.
@@ -91,20 +86,20 @@ Result<> Front::prepare_keeper(BrokerLink& link, Token token) {
 
 Result<> Front::hand_over(BrokerLink& link, const Granted& granted) {
   const Token token = granted.lease.token;
-  const Note start{Kind::start, 0, spec_.needs_lease() ? link.last_line() : encode(BrokerMessage(granted))};
+  const std::string start = spec_.needs_lease() ? link.last_line() : encode(BrokerMessage(granted));
   set_signal_mask(all_signals());
-  if (keeper_->send(start)) return {};
+  if (keeper_->send_bytes(start)) return {};
   // The keeper was killed during the wait.
   set_signal_mask(inherited_.blocked);
   if (auto prepared = prepare_keeper(link, token); !prepared) return prepared;
   set_signal_mask(all_signals());
-  return keeper_->send(start) ? Result<>() : system_failure("hand the lease to a keeper");
+  return keeper_->send_bytes(start) ? Result<>() : system_failure("hand the lease to a keeper");
 }
 
-Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quiet) {
+Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quiet, int kept) {
   // The daemon may have gone during the wait.
   if (auto served = check_mps_is_served(spec_); !served) {
-    link.tell(Finish{granted.lease.id, LeaseOutcome::failed});
+    link.tell(Finish{granted.lease.id, Cause::cannot_run});
     return fail(std::move(served.error()));
   }
   for (const std::string& notice : launch_notices(spec_, granted, is_quiet)) say_(notice);
@@ -114,13 +109,13 @@ Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quie
   signals_ = open_signal_reader(all_signals());
   wake_keeper();
   // Only the command may hold its pipes, or their other ends would not see it close them.
-  close_all_except({STDERR_FILENO, keeper_->descriptor(), signals_.get()});
+  close_all_except({STDERR_FILENO, keeper_->descriptor(), signals_.get(), kept});
 
   for (;;) {
     std::array<pollfd, 2> ready{{{keeper_->descriptor(), POLLIN, 0}, {signals_.get(), POLLIN, 0}}};
     poll(ready.data(), ready.size(), -1);
     if (ready[0].revents != 0) {
-      const auto note = keeper_->receive();
+      const auto note = keeper_->receive_note();
       if (!note) return wait_without_keeper(granted);
       if (!on_note(*note)) continue;
       // Reaping it adds the job's CPU time to this process's, where `time` looks for it.
@@ -134,10 +129,9 @@ Result<Outcome> Front::run(BrokerLink link, const Granted& granted, bool is_quie
     if (signal && ends_the_whole_job(*signal)) {
       kill(keeper_pid_, SIGTERM);
     } else if (signal && should_forward(*signal)) {
-      keeper_->send(signal->number == SIGCONT ? Note{Kind::resume, stops_heard_, {}}
-                                              : Note{Kind::signal, signal->number, {}});
+      keeper_->send(Forward{signal->number, false, stops_heard_});
     } else if (signal && signal->from_kernel && getpgrp() == getpid()) {
-      keeper_->send({Kind::terminal_signal, signal->number, {}});
+      keeper_->send(Forward{signal->number, true, stops_heard_});
     }
   }
 }
@@ -176,21 +170,27 @@ void Front::stop_like_the_command(int signal) {
 }
 
 bool Front::on_note(const Note& note) {
-  if (note.kind == Kind::started) command_pid_ = note.value;
-  if (note.kind == Kind::notice || note.kind == Kind::ending) say_(note.text);
-  if (note.kind == Kind::stopped) {
+  if (const auto* started = std::get_if<CommandStarted>(&note)) command_pid_ = started->pid;
+  if (const auto* remark = std::get_if<Remark>(&note)) say_(remark->text);
+  if (const auto* stopped = std::get_if<CommandStopped>(&note)) {
     ++stops_heard_;
-    stop_like_the_command(note.value);
+    stop_like_the_command(stopped->signal);
   }
-  return take_note(outcome_, note);
+  if (const auto* longer = std::get_if<NewTimeLimit>(&note)) new_time_limit_ = longer->time_limit;
+  if (const auto* news = std::get_if<OutcomeSoFar>(&note)) outcome_ = news->outcome;
+  if (const auto* ended = std::get_if<CommandEnded>(&note)) outcome_ = ended->outcome;
+  return std::holds_alternative<CommandEnded>(note);
 }
 
 // The broker now follows the job by its mark. What is left to do here is the exit status and the time limit.
-Result<Outcome> Front::wait_without_keeper(const Granted& granted) {
+Result<Outcome> Front::wait_without_keeper(Granted granted) {
+  if (new_time_limit_) granted.lease.terms.time_limit = *new_time_limit_;
   waitpid(std::exchange(keeper_pid_, 0), nullptr, 0);
   const LeaseRecord& lease = granted.lease;
-  const auto on_ending = [&](EndedBy cause, const std::string& why) {
-    on_note({Kind::ending, static_cast<int>(cause), ending_notice(lease, why)});
+  const auto on_ending = [&](Cause cause, const std::string& why) {
+    outcome_.ended_by = cause;
+    outcome_.why = ending_notice(lease, why);
+    say_(outcome_.why);
   };
   JobControl control(JobControl::Rules::of(granted), {[&] { return find_members(lease); }, say_, on_ending});
   constexpr Duration kListenInterval = std::chrono::milliseconds(200);
@@ -211,13 +211,13 @@ Result<Outcome> Front::wait_without_keeper(const Granted& granted) {
     }
     if (changed > 0) stop_like_the_command(WSTOPSIG(status));
     const Time now = monotonic_now();
-    if (const auto order = listener.order_for(lease.token, now)) control.preempt(*order);
+    if (const auto order = listener.order_for(lease.token, now)) control.obey(*order);
     const auto signal =
         wait_readable(signals_.get(), std::min(control.next_deadline(), now + kListenInterval))
             ? read_signal(signals_.get())
             : std::nullopt;
     if (signal && ends_the_whole_job(*signal)) {
-      control.end(EndedBy::signal_to_keeper, "the job was told to end");
+      control.end(Cause::terminated, "the job was told to end");
     } else if (signal && should_forward(*signal)) {
       control.forward(command_pid_, signal->number);
     }

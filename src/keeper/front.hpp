@@ -9,6 +9,9 @@
 
 namespace berth {
 
+/// Python's executor and `berth serve` set this to their own pid, for a job that is of no use without them.
+constexpr const char* kCallerVariable = "BERTH_CALLER";
+
 /// The process that the user started, standing in for the command: it takes signals for it, stops when it
 /// stops, and learns how it ended. The command itself runs under a keeper, which outlives this.
 class Front {
@@ -18,16 +21,15 @@ class Front {
         std::function<void(std::string_view)> say);
   Front(const Front&) = delete;
   Front& operator=(const Front&) = delete;
-  Front(Front&&) = delete;
-  Front& operator=(Front&&) = delete;
   ~Front() { dismiss_keeper(); }
 
   /// Forks a keeper that shares this link and does nothing until run(), in place of any earlier one.
   [[nodiscard]] Result<> prepare_keeper(BrokerLink& link, Token token);
   /// For a job that needs no lease, this takes the place of that and of the wait.
   [[nodiscard]] Result<Admission> prepare_without_lease();
-  /// Hands the lease to the keeper, and returns when the command has ended. Leaves all signals blocked.
-  [[nodiscard]] Result<Outcome> run(BrokerLink link, const Granted& granted, bool is_quiet);
+  /// Hands the lease to the keeper, and returns when the command has ended. Leaves all signals blocked,
+  /// and closes every descriptor but stderr and `kept`.
+  [[nodiscard]] Result<Outcome> run(BrokerLink link, const Granted& granted, bool is_quiet, int kept = -1);
 
  private:
   void wake_keeper() const;
@@ -38,7 +40,7 @@ class Front {
   void stop_like_the_command(int signal);
   /// True if the command has ended.
   bool on_note(const Note& note);
-  [[nodiscard]] Result<Outcome> wait_without_keeper(const Granted& granted);
+  [[nodiscard]] Result<Outcome> wait_without_keeper(Granted granted);
 
   const Paths& paths_;
   const JobSpec& spec_;
@@ -50,7 +52,8 @@ class Front {
   pid_t command_pid_ = 0;
   int stops_heard_ = 0;
   Fd signals_;
-  Outcome outcome_;
+  Outcome outcome_{facts_.seen};
+  std::optional<Duration> new_time_limit_;
 };
 
 }  // namespace berth

@@ -1,18 +1,16 @@
 #include "keeper/guard_proof.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
-
-#include <thread>
 
 #include "base/hash.hpp"
 #include "base/text.hpp"
 #include "keeper/cap_folder.hpp"
 #include "keeper/self_test.hpp"
 #include "os/clock.hpp"
+#include "os/file_lock.hpp"
+#include "os/host.hpp"
 #include "os/paths.hpp"
 
 namespace berth {
@@ -28,11 +26,7 @@ constexpr time_t kFailureHoldsSeconds = 3600;
 constexpr Duration kLongestProof = std::chrono::seconds(70);
 
 // Homes are often shared between hosts.
-std::string proofs_folder() {
-  utsname host{};
-  uname(&host);
-  return formatted("{}/guard/{}", user_state_folder(), +host.nodename);
-}
+std::string proofs_folder() { return formatted("{}/guard/{}", user_state_folder(), host_name()); }
 
 std::optional<std::string> runtime_in(const std::string& folder) {
   for (const char* name : {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"}) {
@@ -95,15 +89,6 @@ TestResult test_guard(const GuardedJob& job, std::vector<std::string> what) {
   return {bare.kind, bare.why + ", even with no guard"};
 }
 
-Fd wait_for_lock(const std::string& folder) {
-  Fd lock(open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  const Time deadline = monotonic_now() + kLongestProof;
-  while (lock && flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
-         monotonic_now() < deadline)
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  return lock;
-}
-
 }  // namespace
 
 bool is_guard_proved(const GuardedJob& job, BrokerLink& link) {
@@ -116,8 +101,10 @@ bool is_guard_proved(const GuardedJob& job, BrokerLink& link) {
   const std::string failed = formatted("{}.{:x}{}", stem, StableHash().add(card.id).value(), kFailed);
   // A result that could not be kept would delay every job.
   if (failure_holds(failed) || !make_folder(folder)) return false;
-  const Fd lock = wait_for_lock(folder);
-  if (!lock || exists(passed) || failure_holds(failed)) return exists(passed);
+  // The test also runs on a file system that has no locks, but not in a folder that cannot be written.
+  const auto lock = try_lock_file(folder + "/lock", monotonic_now() + kLongestProof);
+  if ((!lock && access(folder.c_str(), W_OK) != 0) || exists(passed) || failure_holds(failed))
+    return exists(passed);
 
   const RoomForTest room(link, job.lease, 0);
   TestResult result = room ? test_guard(job, {"driver"}) : TestResult();

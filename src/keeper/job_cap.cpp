@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "os/clock.hpp"
 
@@ -13,10 +14,7 @@ constexpr Duration kReportInterval = std::chrono::seconds(1);
 // The last number on the NSpid line is the pid by which the process knows itself.
 pid_t pid_in_own_namespace(pid_t pid) {
   const std::string status = read_file(formatted("/proc/{}/status", pid)).value_or("");
-  for (const std::string_view line : split(status, '\n')) {
-    if (line.starts_with("NSpid:")) return to_integer<pid_t>(line.substr(line.rfind('\t') + 1)).value_or(pid);
-  }
-  return pid;
+  return to_integer<pid_t>(split(text_after(status, "NSpid:").value_or(""), '\t').back()).value_or(pid);
 }
 
 }  // namespace
@@ -37,11 +35,11 @@ JobCap::JobCap(Result<CapFolder> folder, const LeaseRecord& lease, Tether& tethe
 void JobCap::note_miss(const std::string& why) {
   // The user of a guarded job has not asked for anything, and so is not told. The status shows it.
   if (std::exchange(state_, CapState::missed) != CapState::on) return;
-  tell_({Note::Kind::notice, 0, formatted("{} {}", format_lease_id(first_lease_.id), why)});
+  tell_(Remark{formatted("{} {}", format_lease_id(first_lease_.id), why)});
 }
 
-std::array<int, 3> JobCap::descriptors() const {
-  if (!folder_) return {-1, -1, -1};
+JobCap::Descriptors JobCap::descriptors() const {
+  if (!folder_) return {};
   return {folder_->listener(), folder_->lock(), folder_->libraries_lock()};
 }
 
@@ -94,10 +92,10 @@ void JobCap::report() {
     now = {0, state_, counted_peak(ledger), ledger.refusals,
            std::min(ledger.refused_bytes.load(), kMaxBytes)};
     if (ledger.strayed && !std::exchange(told_of_stray_, true)) {
-      tell_({Note::Kind::notice, 0,
-             formatted("{} was refused memory on a GPU that is not its own; leave CUDA_VISIBLE_DEVICES as "
-                       "berth sets it",
-                       format_lease_id(first_lease_.id))});
+      tell_(Remark{
+          formatted("{} was refused memory on a GPU that is not its own; leave CUDA_VISIBLE_DEVICES as "
+                    "berth sets it",
+                    format_lease_id(first_lease_.id))});
     }
   }
   if (std::exchange(reported_, now) != now) tether_.report_cap(now);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <optional>
 
 #include "client/tether.hpp"
@@ -18,8 +17,14 @@ class JobCap {
   JobCap(const JobCap&) = delete;
   JobCap& operator=(const JobCap&) = delete;
 
-  /// These must stay open. The first is readable when a process of the job calls.
-  [[nodiscard]] std::array<int, 3> descriptors() const;
+  /// These must stay open. They are -1 for a job that runs uncapped.
+  struct Descriptors {
+    /// It is readable when a process of the job calls.
+    int listener = -1;
+    int lock = -1;
+    int libraries_lock = -1;
+  };
+  [[nodiscard]] Descriptors descriptors() const;
   [[nodiscard]] Time next_deadline() const;
 
   void take_call() { growth_->take_call(); }

@@ -40,30 +40,31 @@ JobControl::Rules JobControl::Rules::of(const Granted& granted) {
   return rules;
 }
 
-void JobControl::end(EndedBy cause, const std::string& why) {
+void JobControl::end(Cause cause, const std::string& why) {
   // A job that was preempted, or warned of its time limit, has a long grace in which to save its work. Ending
   // it for another cause shortens that grace to kill_grace.
-  const bool has_long_grace = cause_ == EndedBy::preemption ||
-                              (cause_ == EndedBy::time_limit && grace_ends_ == rules_.time_limit_ends);
+  const bool has_long_grace = is_preempted() || is_warned_of_limit_;
   if (cause_ && !has_long_grace) return;
   if (has_long_grace) {
     grace_ends_ = std::min(*grace_ends_, monotonic_now() + rules_.kill_grace);
     next_signal_ = kLongAgo;
+    is_warned_of_limit_ = false;
   }
   cause_ = cause;
   if (hooks_.on_ending) hooks_.on_ending(cause, why);
 }
 
-void JobControl::preempt(const Terminate& order) {
+void JobControl::obey(const Terminate& order) {
+  if (!is_preemption(order.ending.cause)) return end(order.ending.cause, order.ending.why);
   if (cause_) return;
-  end(EndedBy::preemption, order.why);
+  end(order.ending.cause, order.ending.why);
   signal_ = order.signal == 0 ? SIGTERM : order.signal;
-  grace_ends_ = order.grace_ends;
+  grace_ends_ = order.ending.grace_ends;
 }
 
 void JobControl::advance(Time now) {
   try {
-    if (now >= rules_.time_limit_ends && !cause_) end(EndedBy::time_limit);
+    if (now >= rules_.time_limit_ends && !cause_) end(Cause::time_limit);
     if (now >= rules_.warning_due && !cause_) warn_of_time_limit();
     if (cause_ && now >= next_signal_) send_next_signal(now);
   } catch (const CannotLook&) {
@@ -77,10 +78,11 @@ void JobControl::warn_of_time_limit() {
   const bool has_handler = !find_recipients(find_targets(), rules_.warning_signal).handlers.empty();
   const Duration left = rules_.time_limit_ends - std::exchange(rules_.warning_due, kNever);
   if (!has_handler) return;
-  end(EndedBy::time_limit,
+  end(Cause::time_limit,
       formatted("the job reaches its time limit in {}, and is told to save its work", format_duration(left)));
   signal_ = rules_.warning_signal;
   grace_ends_ = rules_.time_limit_ends;
+  is_warned_of_limit_ = true;
 }
 
 std::vector<ProcessId> JobControl::find_targets() {
@@ -101,7 +103,8 @@ std::vector<ProcessId> JobControl::find_targets() {
 
 void JobControl::send_next_signal(Time now) {
   // At the time limit itself, a job that was warned of it is ended like any other.
-  if (cause_ == EndedBy::time_limit && grace_ends_ == rules_.time_limit_ends && now >= *grace_ends_) {
+  if (is_warned_of_limit_ && now >= *grace_ends_) {
+    is_warned_of_limit_ = false;
     signal_ = SIGTERM;
     grace_ends_.reset();
     untold_.reset();
@@ -162,8 +165,7 @@ void JobControl::kill_the_rest(std::vector<ProcessId> members, Time now) {
           "work, {}",
           format_duration(std::chrono::round<std::chrono::milliseconds>((*grace_ends_ - told_at_) / 100) *
                           100),
-          cause_ == EndedBy::preemption ? "give it a longer --preempt-grace"
-                                        : "raise kill_grace in the config"));
+          is_preempted() ? "give it a longer --preempt-grace" : "raise kill_grace in the config"));
     }
     if (hooks_.signal_containers) hooks_.signal_containers(SIGKILL);
   }

@@ -39,7 +39,7 @@ class JobControl {
     std::function<void(std::string_view)> say;
     /// Called before the first signal, and again if a cancel takes the place of a preemption. It may be
     /// empty.
-    std::function<void(EndedBy, const std::string& why)> on_ending;
+    std::function<void(Cause, const std::string& why)> on_ending;
     /// Has a container engine send the signal to the job's containers. It may be empty.
     std::function<void(int signal)> signal_containers;
   };
@@ -47,10 +47,12 @@ class JobControl {
   JobControl(Rules rules, Hooks hooks) : rules_(std::move(rules)), hooks_(std::move(hooks)) {}
 
   /// The next advance() begins to end the job, unless that is under way already.
-  void end(EndedBy cause, const std::string& why = "");
-  /// The same, but with the job's own signal and grace. If no process handles that signal, the job is sent
-  /// TERM instead.
-  void preempt(const Terminate& order);
+  void end(Cause cause, const std::string& why = "");
+  /// The same, on the broker's order. A preemption has the job's own signal and grace. If no process handles
+  /// that signal, the job is sent TERM instead.
+  void obey(const Terminate& order);
+  /// For a job whose time limit has changed. One that is being ended goes on ending.
+  void set_rules(Rules rules) { rules_ = std::move(rules); }
   /// Ends the job at its time limit, and sends the signals that are due.
   void advance(Time now);
   [[nodiscard]] Time next_deadline() const {
@@ -63,6 +65,7 @@ class JobControl {
   void forward(pid_t target, int signal) const;
 
  private:
+  [[nodiscard]] bool is_preempted() const { return cause_ && is_preemption(*cause_); }
   void warn_of_time_limit();
   void send_next_signal(Time now);
   void tell_next_processes();
@@ -74,11 +77,13 @@ class JobControl {
 
   Rules rules_;
   Hooks hooks_;
-  std::optional<EndedBy> cause_;
+  std::optional<Cause> cause_;
   /// What the job is told with.
   int signal_ = SIGTERM;
   /// Empty until the job has been told, unless a preemption or a time limit has set it.
   std::optional<Time> grace_ends_;
+  /// It has been told to save its work, and its grace lasts until its time limit.
+  bool is_warned_of_limit_ = false;
   Time next_signal_ = kLongAgo;
   /// Of the processes that it had when it was first told: those that have yet to be, and those that are
   /// saving.

@@ -15,8 +15,9 @@ namespace berth {
 
 /// A job's start, and what its keeper has to hold for it afterwards.
 struct Launch {
-  /// It says how the command's start went.
-  Note note;
+  /// Zero if the command has not started, and `outcome` then says why.
+  pid_t pid = 0;
+  Outcome outcome;
   /// For --port. The keeper holds it too, since a program may close what it inherits.
   Fd port_claim;
   /// Empty for a job that has no cap and no guard. It is an error for one that was to have a strict cap.

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <map>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "job/command_reading.hpp"
 #include "job/shell_line.hpp"
@@ -18,12 +19,8 @@ namespace {
 // `key` names one of the masks of signals in /proc/PID/status.
 bool has_in_mask(ProcessId process, std::string_view key, int signal) {
   const std::string status = read_process_file(process.pid, "status").value_or("");
-  for (const std::string_view line : split(status, '\n')) {
-    if (line.starts_with(key))
-      return (to_integer<std::uint64_t>(trim(line.substr(key.size())), 16).value_or(0) >> (signal - 1) &
-              1U) != 0;
-  }
-  return false;
+  const auto mask = to_integer<std::uint64_t>(text_after(status, key).value_or(""), 16);
+  return (mask.value_or(0) >> (signal - 1) & 1U) != 0;
 }
 
 // A script's process has the script's name, so only its program tells.

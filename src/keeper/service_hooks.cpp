@@ -40,7 +40,7 @@ void ServiceHooks::check_readiness(Time now) {
   next_ready_check_ = passed || now >= ready_by_ ? kNever : now + kReadyInterval;
   if (passed) tether_.report_ready();
   if (!passed && now >= ready_by_)
-    tell_({Note::Kind::notice, 0, "the --ready command has not passed in time, so other jobs may start now"});
+    tell_(Remark{"the --ready command has not passed in time, so other jobs may start now"});
 }
 
 void ServiceHooks::advance(Time now) {
@@ -50,8 +50,8 @@ void ServiceHooks::advance(Time now) {
   if (outcome && !on_unloaded_()) outcome = fail(ErrorCode::busy, "has run, but the server is loading again");
   freeing_.reset();
   tether_.report_freed(outcome ? std::nullopt : std::optional(outcome.error().message));
-  tell_({Note::Kind::notice, 0,
-         "for a waiting job, the --on-demand command " + (outcome ? "has run" : outcome.error().message)});
+  tell_(Remark{"for a waiting job, the --on-demand command " +
+               (outcome ? "has run" : outcome.error().message)});
 }
 
 Time ServiceHooks::next_deadline() const {

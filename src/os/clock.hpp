@@ -15,6 +15,8 @@ namespace berth {
          std::chrono::milliseconds(1);
 }
 
+[[nodiscard]] inline std::int64_t wall_now_ms() { return wall_clock_ms(monotonic_now()); }
+
 /// A timeout for poll: rounded up, and -1 for kNever.
 [[nodiscard]] inline int milliseconds_until(Time deadline) {
   if (deadline == kNever) return -1;

@@ -20,6 +20,8 @@ using Variables = std::vector<Variable>;
 /// Variables for a child, kept apart from this process's own.
 class Environment {
  public:
+  Environment() = default;
+  explicit Environment(std::vector<std::string> entries) : entries_(std::move(entries)) {}
   [[nodiscard]] static Environment inherited();
 
   [[nodiscard]] std::optional<std::string> get(std::string_view name) const;

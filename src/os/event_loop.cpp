@@ -56,8 +56,9 @@ EventLoop::Watch::~Watch() {
   loop_.handlers_.erase(key_);
 }
 
-void EventLoop::Watch::wait_for(bool readable, bool writable) {
-  const std::uint32_t events = (readable ? EPOLLIN : 0U) | (writable ? EPOLLOUT : 0U);
+void EventLoop::Watch::wait_for(bool readable, bool writable, bool peer_closes) {
+  const std::uint32_t events =
+      (readable ? EPOLLIN : 0U) | (writable ? EPOLLOUT : 0U) | (peer_closes ? EPOLLRDHUP : 0U);
   if (std::exchange(events_, events) == events) return;
   control(loop_.epoll_.get(), EPOLL_CTL_MOD, descriptor_.get(), events, key_);
 }

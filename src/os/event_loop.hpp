@@ -35,13 +35,12 @@ class EventLoop {
     Watch(EventLoop& loop, Fd descriptor, Handler on_ready);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
-    Watch(Watch&&) = delete;
-    Watch& operator=(Watch&&) = delete;
     ~Watch();
 
     [[nodiscard]] int descriptor() const { return descriptor_.get(); }
-    /// Readable alone, to begin with. A hang-up is always reported.
-    void wait_for(bool readable, bool writable);
+    /// Readable alone, to begin with. A hang-up is always reported. `peer_closes` also reports that the
+    /// other end of a socket has closed its side, while what it sent before is left unread.
+    void wait_for(bool readable, bool writable, bool peer_closes = false);
 
    private:
     EventLoop& loop_;

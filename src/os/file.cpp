@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/system_calls.hpp"
@@ -80,12 +81,8 @@ std::optional<std::uint64_t> read_number(const std::string& path, int base) {
 }
 
 std::optional<std::uint64_t> number_after(std::string_view text, std::string_view key) {
-  for (size_t at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
-    if (at != 0 && text[at - 1] != '\n') continue;
-    const std::string_view rest = trim(text.substr(at + key.size()));
-    return to_integer<std::uint64_t>(rest.substr(0, rest.find_first_of(" \t\n")));
-  }
-  return std::nullopt;
+  const std::string_view rest = text_after(text, key).value_or("");
+  return to_integer<std::uint64_t>(rest.substr(0, rest.find_first_of(" \t")));
 }
 
 std::vector<std::string> list_folder(const std::string& path) {

@@ -53,12 +53,8 @@ bool logind_kills_sessions_of(const std::string& user, const std::string& root) 
 
 }  // namespace
 
-std::optional<std::string> logout_warning(const std::string& user, const std::string& root) {
-  return logout_warning_in(read_file(root + "/proc/self/cgroup").value_or(""), user, root);
-}
-
-std::optional<std::string> logout_warning_in(const std::string& cgroup, const std::string& user,
-                                             const std::string& root) {
+std::optional<std::string> logout_warning(const std::string& user, const std::string& cgroup,
+                                          const std::string& root) {
   if (cgroup.find("/user@") != std::string::npos) {
     if (exists(formatted("{}/var/lib/systemd/linger/{}", root, user))) return std::nullopt;
     return "logging out would end your jobs, as systemd then stops all that you run; to keep them, run "

@@ -5,12 +5,9 @@
 
 namespace berth {
 
-/// A warning with its remedy, if systemd would end this process and its children when `user` logs out. `root`
-/// is where /etc, /proc and the rest are.
-[[nodiscard]] std::optional<std::string> logout_warning(const std::string& user,
+/// A warning with its remedy, if systemd would end a process and its children when `user` logs out. `cgroup`
+/// is the text of the process's /proc/PID/cgroup, and `root` is where /etc and the rest are.
+[[nodiscard]] std::optional<std::string> logout_warning(const std::string& user, const std::string& cgroup,
                                                         const std::string& root = "");
-/// The same for a process whose /proc/PID/cgroup reads `cgroup`.
-[[nodiscard]] std::optional<std::string> logout_warning_in(const std::string& cgroup, const std::string& user,
-                                                           const std::string& root);
 
 }  // namespace berth

@@ -1,7 +1,6 @@
 #include "os/paths.hpp"
 
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "base/text.hpp"
 #include "os/environment.hpp"
 #include "os/file.hpp"
+#include "os/host.hpp"
 #include "os/users.hpp"
 
 namespace berth {
@@ -19,13 +19,10 @@ namespace {
 // Not XDG_RUNTIME_DIR: cron does not set it, and it is removed at logout, while jobs run on.
 std::string folder_in_tmp() { return formatted("/tmp/berth-{}", geteuid()); }
 
-constexpr const char* kSystemFolder = "/run/berth";
-
 std::string absolute(std::string path) {
   while (path.size() > 1 && path.back() == '/') path.pop_back();
-  std::array<char, PATH_MAX> folder{};
-  if (path.starts_with('/') || getcwd(folder.data(), folder.size()) == nullptr) return path;
-  return formatted("{}/{}", folder.data(), path);
+  if (path.starts_with('/')) return path;
+  return current_folder().map([&](const std::string& folder) { return folder + '/' + path; }).value_or(path);
 }
 
 std::string xdg_folder(const char* variable, std::string_view in_home) {
@@ -80,9 +77,7 @@ std::string user_runtime_folder() {
       (mkdir(folder.c_str(), 0700) == 0 || lstat(folder.c_str(), &about) != 0))
     return folder;
   if (about.st_uid == geteuid()) return folder;
-  utsname host{};
-  uname(&host);
-  return formatted("{}/tmp-{}", user_state_folder(), +host.nodename);
+  return formatted("{}/tmp-{}", user_state_folder(), host_name());
 }
 
 std::string user_state_folder() {
@@ -97,14 +92,13 @@ Result<std::string> current_folder() {
 }
 
 Paths own_paths() {
-  utsname host{};
-  uname(&host);
   const std::string shared = user_state_folder();
   const bool in_home = setting("BERTH_HOME").has_value();
   const auto scope = in_home ? Paths::Scope::home : Paths::Scope::user;
   std::string config =
       (in_home ? shared : xdg_folder("XDG_CONFIG_HOME", ".config") + "/berth") + "/config.toml";
-  const std::string name = name_under_slurm(+host.nodename);
+  const std::string host = host_name();
+  const std::string name = name_under_slurm(host);
   if (!name.empty()) {
     const std::string state = formatted("{}/slurm/{}", shared, name);
     Paths paths = paths_in(scope, in_home ? state + "/run" : formatted("{}-{}", folder_in_tmp(), name), state,
@@ -114,7 +108,7 @@ Paths own_paths() {
   }
   if (in_home) return paths_in(scope, shared, shared, std::move(config));
   // State is per host, since homes are often on NFS.
-  return paths_in(scope, folder_in_tmp(), formatted("{}/{}", shared, +host.nodename), std::move(config));
+  return paths_in(scope, folder_in_tmp(), formatted("{}/{}", shared, host), std::move(config));
 }
 
 Paths system_paths() {

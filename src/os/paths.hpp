@@ -6,6 +6,9 @@
 
 namespace berth {
 
+/// The runtime folder of the system broker.
+constexpr const char* kSystemFolder = "/run/berth";
+
 /// Where one broker keeps its things.
 struct Paths {
   enum class Scope : std::uint8_t {

@@ -14,6 +14,7 @@
 #include "base/text.hpp"
 #include "os/clock.hpp"
 #include "os/mark.hpp"
+#include "os/own_files.hpp"
 #include "os/system_calls.hpp"
 
 namespace berth {
@@ -22,6 +23,8 @@ namespace {
 // Fields of /proc/PID/stat, counted from the one after the name.
 constexpr size_t kStateField = 0;
 constexpr size_t kParentField = 1;
+constexpr size_t kFirstTimeField = 11;
+constexpr size_t kLastTimeField = 14;
 constexpr size_t kThreadsField = 17;
 constexpr size_t kStartField = 19;
 
@@ -75,6 +78,9 @@ std::optional<Process> read_process(pid_t pid) {
   process.threads = to_integer<std::uint32_t>(fields[kThreadsField]).value_or(1);
   // A process whose first thread has exited shows as a zombie while its other threads work on.
   process.ended = fields[kStateField] == "X" || (fields[kStateField] == "Z" && process.threads <= 1);
+  for (size_t field = kFirstTimeField; field <= kLastTimeField; ++field)
+    process.cpu_time += Duration(std::chrono::seconds(1)) / sysconf(_SC_CLK_TCK) *
+                        to_integer<Duration::rep>(fields[field]).value_or(0);
   process.stopped = fields[kStateField] == "T";
   process.name = text->substr(name_begin + 1, name_end - name_begin - 1);
   return process;
@@ -181,5 +187,7 @@ std::uint64_t mount_namespace() {
   struct stat info {};
   return stat("/proc/self/ns/mnt", &info) == 0 ? info.st_ino : 0;
 }
+
+std::uint64_t pid_namespace(pid_t pid) { return identity_of(formatted("/proc/{}/ns/pid", pid)).inode; }
 
 }  // namespace berth

@@ -5,6 +5,7 @@
 #include <compare>
 #include <functional>
 
+#include "base/units.hpp"
 #include "os/file.hpp"
 
 namespace berth {
@@ -26,6 +27,8 @@ struct Process {
   bool stopped = false;
   std::uint32_t threads = 1;
   std::string name;
+  /// The processor time of all its threads, and of the children that it has reaped.
+  Duration cpu_time{};
 };
 
 // The functions here throw CannotLook if the host is short of descriptors or memory. They never take that for
@@ -64,5 +67,8 @@ bool send_signal(ProcessId id, int signal);
 [[nodiscard]] std::string boot_id();
 /// Tells apart processes that may see different devices, such as those in and outside a container.
 [[nodiscard]] std::uint64_t mount_namespace();
+
+/// Tells apart processes to which one pid means different things.
+[[nodiscard]] std::uint64_t pid_namespace(pid_t pid);
 
 }  // namespace berth

@@ -14,8 +14,6 @@ class SideCommand {
   SideCommand(const std::vector<std::string>& arguments, Environment environment, Duration timeout, Time now);
   SideCommand(const SideCommand&) = delete;
   SideCommand& operator=(const SideCommand&) = delete;
-  SideCommand(SideCommand&&) = delete;
-  SideCommand& operator=(SideCommand&&) = delete;
   ~SideCommand() { kill_group(); }
 
   /// For a process that reaps all its children itself.

@@ -18,8 +18,6 @@ class BlockedSignals {
   BlockedSignals() : previous_(set_signal_mask(all_signals())) {}
   BlockedSignals(const BlockedSignals&) = delete;
   BlockedSignals& operator=(const BlockedSignals&) = delete;
-  BlockedSignals(BlockedSignals&&) = delete;
-  BlockedSignals& operator=(BlockedSignals&&) = delete;
   ~BlockedSignals() { set_signal_mask(previous_); }
 
  private:

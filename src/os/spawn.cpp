@@ -43,7 +43,7 @@ tl::expected<pid_t, int> spawn(const Spawn& what) {
   if (what.reset_signals) blocked.emplace();
   volatile int failure = 0;
   // Not posix_spawn: it cannot restore an ignored signal, and it makes 64 more system calls.
-  const pid_t child = vfork();                                                  // NOLINT(*vfork)
+  const pid_t child = vfork();  // NOLINT(*vfork,*unsafe-functions)
   if (child == 0) become(what, arguments.data(), environment.data(), failure);  // NOLINT(*Vfork)
   if (child < 0) return tl::unexpected<int>(errno);
   const int exec_error = failure;

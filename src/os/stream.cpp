@@ -1,6 +1,7 @@
 #include "os/stream.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,6 +22,11 @@ std::optional<std::string> read_all(int descriptor, size_t limit) {
     if (count == 0) break;
   }
   return text;
+}
+
+std::string read_head(const std::string& path, size_t limit) {
+  struct stat file {};
+  return stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) ? read_file(path, limit).value_or("") : "";
 }
 
 std::string read_tail(const std::string& path, std::uint64_t offset, size_t limit) {

@@ -11,4 +11,8 @@ namespace berth {
 /// if it cannot be read.
 [[nodiscard]] std::string read_tail(const std::string& path, std::uint64_t offset, size_t limit);
 
+/// The start of a regular file, or else nothing. Reading a pipe, as in `bash <(...)`, would take its content
+/// from the job.
+[[nodiscard]] std::string read_head(const std::string& path, size_t limit);
+
 }  // namespace berth

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "os/environment.hpp"
+
 namespace berth {
 namespace {
 
@@ -17,10 +19,7 @@ std::span<char>& title_room() {
 
 char** make_room_for_title(std::span<char*> words) {
   static std::vector<std::string> copies(words.begin(), words.end());
-  static std::vector<char*> pointers;
-  pointers.reserve(copies.size() + 1);
-  for (std::string& copy : copies) pointers.push_back(copy.data());
-  pointers.push_back(nullptr);
+  static std::vector<char*> pointers = pointers_to(copies);
   // The kernel puts the arguments one after the other.
   if (!words.empty()) title_room() = {words.front(), words.back() + std::strlen(words.back())};
   return pointers.data();

@@ -2,11 +2,11 @@
 
 #include <future>
 #include <map>
-#include <thread>
 
 #include "base/text.hpp"
 #include "os/capture.hpp"
 #include "os/signals.hpp"
+#include "os/worker.hpp"
 
 namespace berth {
 namespace {
@@ -44,12 +44,9 @@ std::string user_in_words(uid_t uid) {
   const std::lock_guard lock(mutex);
   try {
     if (!lookups.contains(uid) && lookups.size() < kMaxUsers) {
-      std::packaged_task<std::optional<User>(uid_t)> task(find_user);
-      auto answer = task.get_future().share();
       // The thread inherits the mask, and must not take signals that are meant for the program's own loop.
       const BlockedSignals blocked;
-      std::thread(std::move(task), uid).detach();
-      lookups.emplace(uid, answer).first->second.wait_for(kPatience);
+      lookups.emplace(uid, run_detached([uid] { return find_user(uid); })).first->second.wait_for(kPatience);
     }
     const auto lookup = lookups.find(uid);
     if (lookup != lookups.end() && lookup->second.wait_for(Duration()) == std::future_status::ready) {

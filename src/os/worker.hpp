@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <memory>
+#include <thread>
 
 namespace berth {
 
@@ -12,8 +14,6 @@ class Worker {
   Worker();
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  Worker(Worker&&) = delete;
-  Worker& operator=(Worker&&) = delete;
   ~Worker();
 
   /// The work is also destroyed on the thread. If it throws, the process logs why and exits.
@@ -23,5 +23,14 @@ class Worker {
   struct Shared;
   std::shared_ptr<Shared> shared_;
 };
+
+/// Runs one such call on a thread of its own. The future of std::async would wait for the thread when it is
+/// destroyed.
+[[nodiscard]] auto run_detached(auto work) {
+  std::packaged_task<decltype(work())()> task(std::move(work));
+  auto result = task.get_future();
+  std::thread(std::move(task)).detach();
+  return result;
+}
 
 }  // namespace berth

@@ -1,7 +1,5 @@
 #include "protocol/fields.hpp"
 
-#include <algorithm>
-
 namespace berth {
 
 void write_value(Sink& sink, LeaseName name) {
@@ -45,6 +43,16 @@ void size_field(FieldReader& field, Terms& terms) {
   field(key, terms.size.amount);
   if (terms.size.amount == 0 || terms.size.amount > (in_bytes ? kMaxBytes : kWholeShare))
     field.object.note_bad_field(key);
+}
+
+void read_stored_preemption(const Source& lease, std::optional<EndOrder>& ending) {
+  const auto findings = lease.member("findings");
+  if (!findings || !findings->is_object()) return;
+  std::optional<Time> grace_ends;
+  std::string why;
+  bool is_by_hand = false;
+  FieldReader{*findings}("grace_ends_ns", grace_ends)("why_preempted", why)("preempted_by_hand", is_by_hand);
+  if (grace_ends) ending = EndOrder{is_by_hand ? Cause::requeued : Cause::preempted, why, *grace_ends};
 }
 
 }  // namespace berth

@@ -5,7 +5,7 @@
 
 namespace berth {
 
-// The field lists of the protocol's types. docs/reference/protocol.md describes them.
+// The field lists of the protocol's types. docs/internals/protocol.md describes them.
 
 /// Wraps a lease's id, to have it written as "L42", or as null for none.
 struct LeaseName {
@@ -37,6 +37,8 @@ bool read_value(const Source& source, AsLine<Granted> line);
 
 inline bool is_blank(LeaseName name) { return name.value == 0; }
 inline bool is_blank(ByteCount count) { return count.value == 0; }
+inline bool is_blank(CapWish wish) { return wish == CapWish::by_config; }
+inline bool is_blank(const Appetite& appetite) { return appetite == Appetite(); }
 inline bool is_blank(ProcessId process) { return process == ProcessId{}; }
 inline bool is_blank(const HolderTraits& traits) { return traits == HolderTraits{}; }
 inline bool is_blank(const std::optional<BrokerPhases>& phases) { return !phases; }
@@ -45,33 +47,53 @@ inline bool is_blank(const std::optional<BrokerPhases>& phases) { return !phases
 void size_field(FieldWriter& field, const Terms& terms);
 void size_field(FieldReader& field, Terms& terms);
 
+/// It follows from the id, and is written only so that scripts need not know that.
+void elsewhere_field(auto& field, LeaseId id) { field("elsewhere", is_elsewhere(id)); }
+
 void fields(auto& field, ProcessId& process) { field("pid", process.pid)("start", process.start); }
+void fields(auto& field, Appetite& appetite) {
+  field("load_percent", appetite.load_percent)("cpu_percent", appetite.cpu_percent)("ram_bytes",
+                                                                                    ByteCount{appetite.ram});
+  field("preparation_ms", appetite.preparation)("work_ms", appetite.work);
+  if constexpr (std::is_same_v<decltype(field), FieldReader&>) appetite = appetite.within_limits();
+}
+
+void fields(auto& field, Pace& pace) {
+  field("paced", pace.is_paced)("cpus", pace.cpus)("usable_cpus", pace.usable_cpus)("kind", pace.kind);
+  field("expected", pace.expected);
+  if constexpr (std::is_same_v<decltype(field), FieldReader&>) pace.cpus = std::min(pace.cpus, kMaxCpus);
+}
+
 void fields(auto& field, Terms& terms) {
   field("exclusive", terms.exclusive);
   size_field(field, terms);
   field("service", terms.service)("untracked", terms.untracked)("time_limit_ms", terms.time_limit);
   field("start_alone", terms.starts_alone);
+  if (std::is_same_v<decltype(field), FieldReader&> || terms.pace != Pace()) field("pace", terms.pace);
   if (std::is_same_v<decltype(field), FieldReader&> || terms.preemptible)
     field("preemptible", terms.preemptible)("preempt_grace_ms", terms.preempt_grace);
+  if (std::is_same_v<decltype(field), FieldReader&> || terms.is_server) field("is_server", terms.is_server);
 }
 void fields(auto& field, HolderTraits& extras) {
   field("has_ready_command", extras.has_ready_command)("ready_timeout_ms", extras.ready_timeout);
   field("has_on_demand_command", extras.has_on_demand_command);
   field("mps_pipe_directory", extras.mps_pipe_directory)("reattaches", extras.reattaches)("job", extras.job);
-  if (std::is_same_v<decltype(field), FieldReader&> || extras.queue != 0) field("queue", extras.queue);
-  if (std::is_same_v<decltype(field), FieldReader&> || extras.cap != CapWish::by_config)
-    field("cap", extras.cap)("max_bytes", ByteCount{extras.max_bytes});
-  if (std::is_same_v<decltype(field), FieldReader&> || extras.knows_preemption) {
-    field("knows_preemption", extras.knows_preemption)("preempt_signal", extras.preempt_signal);
-    field("preempt_grace_ms", extras.preempt_grace)("preemptions", extras.preemptions);
-    field("requeues", extras.requeues);
-    field("makes_way_for_desktop", extras.makes_way_for_desktop)("has_leftovers", extras.has_leftovers);
-  }
-  if (std::is_same_v<decltype(field), FieldReader&> || extras.fits_itself)
-    field("fits_itself", extras.fits_itself);
-  field("due_after_ms", extras.due_after)("needs_guard", extras.needs_guard)("runs_docker",
-                                                                             extras.runs_docker);
+  field("queue", extras.queue)("cap", extras.cap)("max_bytes", ByteCount{extras.max_bytes});
+  field("preempt_signal", extras.preempt_signal)("preempt_grace_ms", extras.preempt_grace);
+  field("preemptions", extras.preemptions)("requeues", extras.requeues)("fits_itself", extras.fits_itself);
+  field("makes_way_for_desktop", extras.makes_way_for_desktop)("has_leftovers", extras.has_leftovers);
+  field("due_after_ms", extras.due_after)("needs_guard", extras.needs_guard);
+  field("runs_docker", extras.runs_docker)("group", extras.group);
+  field("wants_no_company", extras.wants_no_company)("takes_longer_limits", extras.takes_longer_limits);
 }
+
+void fields(auto& field, EndOrder& ending) {
+  field("cause", ending.cause)("why", ending.why)("ends_ns", ending.grace_ends);
+}
+
+/// Format 1 of the lease store, as written before version 0.2.0, has a preemption among the findings.
+void read_stored_preemption(const Source& lease, std::optional<EndOrder>& ending);
+
 void fields(auto& field, GateSample& sample) {
   field("quns", sample.quns)("freeMiB", sample.free_mib)("util3d", sample.util3d);
 }
@@ -99,12 +121,10 @@ void fields(auto& field, UseOverTime& use) {
 void fields(auto& field, LeaseFindings& found) {
   field("seen_ns", found.seen)("peak_bytes", found.peak)("ram_peak_bytes", found.ram_peak)("overran",
                                                                                            found.overran);
-  field("peak_is_partial", found.peak_is_partial)("credits", found.credits);
+  field("peak_is_partial", found.peak_is_partial)("credits", found.credits)("grown", found.grown);
   field("full_bytes", ByteCount{found.full_bytes})("unloaded", found.is_unloaded);
   field("size_is_unknown", found.size_is_unknown)("overdue", found.is_overdue);
   field("cap", found.cap)("cap_refusals", found.cap_refusals);
-  field("grace_ends_ns", found.grace_ends)("why_preempted", found.why_preempted);
-  field("preempted_by_hand", found.is_preempted_by_hand);
   field("use", found.use)("idle_since_ns", found.idle_since)("told_of_idle_ns", found.told_of_idle);
   field("overrun_cause", found.overrun_cause)("shared", found.has_shared)("seen_ms", found.seen_ms);
 }
@@ -120,6 +140,9 @@ void fields(auto& field, LeaseRecord& lease) {
     field("waited_ms", lease.waited);
   if (std::is_same_v<decltype(field), FieldReader&> || lease.findings != LeaseFindings())
     field("findings", lease.findings);
+  if constexpr (std::is_same_v<decltype(field), FieldReader&>)
+    read_stored_preemption(field.object, lease.ending);
+  if (std::is_same_v<decltype(field), FieldReader&> || lease.ending) field("ending", lease.ending);
 }
 void fields(auto& field, ForeignHolder& holder) {
   field("pid", holder.pid)("uid", holder.uid)("name", holder.name)("bytes", holder.bytes);
@@ -133,7 +156,8 @@ void fields(auto& field, DeviceStatus& device) {
   field("foreign_bytes", device.foreign_bytes)("available_bytes", device.available_bytes);
   field("pressure", device.pressure)("foreign", device.foreign)("compute_mode", device.compute_mode);
   field("load_percent", device.load_percent)("kept_for", LeaseName{device.kept_for});
-  field("drained_by", device.drained_by);
+  field("drained_by", device.drained_by)("kept_bytes", device.kept_bytes);
+  field("kept_reason", device.kept_reason)("kept_by", LeaseName{device.kept_by});
 }
 void fields(auto& field, LeaseStatus& lease) {
   field("id", LeaseName{lease.id})("name", lease.name)("uid", lease.uid)("pid", lease.pid);
@@ -148,6 +172,8 @@ void fields(auto& field, LeaseStatus& lease) {
   field("cap", lease.cap)("max_bytes", lease.max_bytes)("cap_refusals", lease.cap_refusals);
   field("preemptible", lease.preemptible)("preempted", lease.is_preempted)("eta_ms", lease.ends_in);
   field("load_percent", lease.load_percent)("idle_ms", lease.idle_for)("idle", lease.is_idle);
+  field("group", lease.group)("mean_cpus", lease.mean_cpus);
+  elsewhere_field(field, lease.id);
 }
 void fields(auto& field, WaiterStatus& waiter) {
   field("id", LeaseName{waiter.id})("name", waiter.name)("uid", waiter.uid)("pid", waiter.pid);
@@ -155,15 +181,35 @@ void fields(auto& field, WaiterStatus& waiter) {
   field("parent", LeaseName{waiter.parent})("reason", waiter.reason)("detail", waiter.detail);
   field("waited_ms", waiter.waited)("job", waiter.job)("ram_bytes", waiter.ram_bytes)("queue", waiter.queue);
   field("preemptible", waiter.preemptible)("starts_in_ms", waiter.starts_in)("eta_ms", waiter.ends_in);
-  field("place", waiter.place);
+  field("place", waiter.place)("place_is_firm", waiter.place_is_firm)("group", waiter.group);
+  elsewhere_field(field, waiter.id);
 }
 template <OneOf<BookingRecord, BookingStatus> Booking>
 void fields(auto& field, Booking& booking) {
   field("id", LeaseName{booking.id})("name", booking.name)("uid", booking.uid)("devices", booking.devices);
-  if constexpr (std::is_same_v<Booking, BookingStatus>) field("bytes", booking.bytes);
+  if constexpr (std::is_same_v<Booking, BookingStatus>)
+    elsewhere_field(field("bytes", booking.bytes), booking.id);
   if constexpr (std::is_same_v<Booking, BookingRecord>) field("token", booking.token);
   field("starts_ms", booking.starts_ms)("ends_ms", booking.ends_ms)("exclusive", booking.exclusive);
   field("maintenance", booking.is_maintenance);
+}
+void fields(auto& field, ServerCounts& counts) {
+  field("requests_under_way", counts.under_way)("held_requests", counts.held)("requests", counts.requests);
+  field("starts", counts.starts);
+}
+void fields(auto& field, ServerStatus& server) {
+  field("name", server.name)("uid", server.uid)("state", server.state)("lease", LeaseName{server.lease});
+  field("idle_ms", server.idle_for)("is_making_way", server.is_making_way)("has_failed", server.has_failed);
+  fields(field, server.counts);
+}
+void fields(auto& field, ServerFacts& server) {
+  field("name", server.name)("state", server.state)("token", server.token)("order", server.order);
+  field("idle_since_ns", server.idle_since)("keep_ms", server.keep)("turn_ends_ns", server.turn_ends);
+  fields(field("has_failed", server.has_failed), server.counts);
+}
+void fields(auto& field, ServerReport& report) { field("servers", report.servers); }
+void fields(auto& field, OrderServer& order) {
+  field("token", order.token)("order", order.order)("for_whom", order.for_whom);
 }
 void fields(auto& field, BrokerStatus& broker) {
   field("pid", broker.pid)("uid", broker.uid)("version", broker.version)("socket", broker.socket);
@@ -176,6 +222,8 @@ void fields(auto& field, Status& status) {
   field("counters", status.counters)("pressure_warning", status.pressure_warning);
   field("pressure_critical", status.pressure_critical)("ram", status.ram)("driver_ok", status.driver_ok);
   field("config_ok", status.config_ok)("bookings", status.bookings)("submitted", status.submitted);
+  if (std::is_same_v<decltype(field), FieldReader&> || !status.ended.empty()) field("ended", status.ended);
+  field("servers", status.servers);
 }
 void fields(auto& field, Acquire& acquire) {
   field("token", acquire.token)("holder", acquire.holder)("name", acquire.name);
@@ -190,7 +238,7 @@ void fields(auto& field, Acquire& acquire) {
   field("up_to_quota", acquire.up_to_quota)("held_back_ms", acquire.held_back);
   field("takes_all_visible", acquire.takes_all_visible)("avoid", acquire.avoid)("takes_leftovers",
                                                                                 acquire.takes_leftovers);
-  field("shrinks", acquire.shrinks)("keep_off", acquire.keep_off);
+  field("shrinks", acquire.shrinks)("keep_off", acquire.keep_off)("rest_of_sweep", acquire.rest_of_sweep);
 }
 template <OneOf<Accept, Query, Lingering, Offer, Attached, Released, Ready, Preempt> Message>
 void fields(auto& field, Message& message) {
@@ -202,6 +250,7 @@ void fields(auto& field, Done& done) {
   if (std::is_same_v<decltype(field), FieldReader&> || !done.notices.empty()) field("notices", done.notices);
 }
 void fields(auto& field, Started& started) {
+  field("takes_longer_limits", started.takes_longer_limits);
   field("id", LeaseName{started.id})("keeper", started.keeper)("command", started.command);
 }
 void fields(auto& field, Attach& attach) { field("lease", attach.lease); }
@@ -220,7 +269,7 @@ void fields(auto& field, Waiting& waiting) {
   field("wanted_bytes", waiting.wanted_bytes)("available_bytes", waiting.available_bytes);
   field("reserved_bytes", waiting.reserved_bytes)("place", waiting.place);
   field("queue_length", waiting.queue_length)("advice", waiting.advice)("holders", waiting.holders);
-  field("starts_in_ms", waiting.starts_in);
+  field("starts_in_ms", waiting.starts_in)("place_is_firm", waiting.place_is_firm);
 }
 void fields(auto& field, Refused& refused) {
   field("token", refused.token);
@@ -229,9 +278,10 @@ void fields(auto& field, Refused& refused) {
     field("queue_cancelled_ns", refused.queue_cancelled_at);
 }
 void fields(auto& field, Terminate& terminate) {
-  field("id", LeaseName{terminate.id})("why", terminate.why)("overrun", terminate.overrun);
-  field("ram_overrun", terminate.ram_overrun)("grace_ends_ns", terminate.grace_ends);
-  field("signal", terminate.signal)("token", terminate.token)("by_hand", terminate.is_by_hand);
+  field("id", LeaseName{terminate.id})("signal", terminate.signal)("token", terminate.token);
+  fields(field, terminate.ending);
+  // A keeper outlives an upgrade, and before version 0.2.0 it knew a preemption by this name alone.
+  if (is_preemption(terminate.ending.cause)) field("grace_ends_ns", terminate.ending.grace_ends);
 }
 void fields(auto& field, CancelOutcome& outcome) {
   field("id", LeaseName{outcome.id})("error", outcome.error)("ending", outcome.ending);
@@ -239,7 +289,7 @@ void fields(auto& field, CancelOutcome& outcome) {
   field("mps_pipe_directory", outcome.mps_pipe_directory)("stopped_keeper", outcome.stopped_keeper);
 }
 void fields(auto& field, Cancelled& cancelled) {
-  field("outcomes", cancelled.outcomes)("kill_grace_ms", cancelled.kill_grace)("uid", cancelled.uid);
+  field("outcomes", cancelled.outcomes)("kill_grace_ms", cancelled.kill_grace);
 }
 void fields(auto& field, StatusReply& reply) { field("status", reply.status); }
 void fields(auto& field, Pong& pong) { field("broker", pong.broker)("error", pong.error); }
@@ -275,6 +325,9 @@ void fields(auto& field, QueuedWork& work) {
   field("name", work.name)("bytes", work.bytes)("gpus", work.gpus)("running", work.running);
   field("queued", work.queued)("held", work.held)("succeeded", work.succeeded)("failed", work.failed);
   field("cancelled", work.cancelled)("detail", work.detail)("typical_run_ms", work.typical_run);
+  field("group", work.group);
+  field("largest_bytes", work.largest_bytes);
+  if (std::is_same_v<decltype(field), FieldReader&> || work.ended_ms) field("ended_ms", work.ended_ms);
 }
 void fields(auto& field, RefusalCount& refusals) { field("code", refusals.code)("count", refusals.count); }
 void fields(auto& field, WaitBucket& bucket) { field("le_s", bucket.le_s)("count", bucket.count); }
@@ -293,7 +346,8 @@ void fields(auto& field, EndedLease& lease) {
   field("exit_code", lease.exit_code)("overrun_cause", lease.overrun_cause);
   field("reserved_byte_seconds", lease.reserved_byte_seconds);
   field("used_byte_seconds", lease.used_byte_seconds)("use_over_time", lease.use_over_time);
-  field("peak_ram_bytes", lease.peak_ram_bytes);
+  field("peak_ram_bytes", lease.peak_ram_bytes)("cause", lease.cause)("group", lease.group);
+  field("mean_cpus", lease.mean_cpus)("mean_load_percent", lease.mean_load_percent)("detail", lease.detail);
 }
 void fields(auto& field, UsageRow& row) {
   field("key", row.key)("uid", row.uid)("jobs", row.jobs)("failed", row.failed);
@@ -309,30 +363,39 @@ void fields(auto& field, GetUsageSums& request) {
   field("by", request.by)("since_ms", request.since_ms)("day_starts_ms", request.day_starts_ms);
 }
 void fields(auto& field, UsageSums& sums) { field("rows", sums.rows); }
-void fields(auto& field, DayReply& reply) { field("points", reply.points); }
+void fields(auto& field, DeviceFault& fault) {
+  field("device", fault.device)("time_ms", fault.time_ms)("cause", fault.cause);
+}
+void fields(auto& field, DayReply& reply) { field("points", reply.points)("faults", reply.faults); }
 void fields(auto& field, Finish& finish) {
-  field("id", LeaseName{finish.id})("outcome", finish.outcome)("exit_code", finish.exit_code);
+  field("id", LeaseName{finish.id})("cause", finish.cause)("exit_code", finish.exit_code);
+  if (std::is_same_v<decltype(field), FieldReader&> || !finish.detail.empty()) field("detail", finish.detail);
 }
-void fields(auto& field, GetStatus& request) { field("max_waiting", request.max_waiting); }
+void fields(auto& field, GetStatus& request) {
+  field("max_waiting", request.max_waiting)("with_ended", request.with_ended);
+}
 void fields(auto& field, GetHistory& request) {
-  field("limit", request.limit)("since_ms", request.since_ms)("until_ms", request.until_ms)("uid",
-                                                                                            request.uid);
-}
-void fields(auto& field, Backlog& backlog) {
-  field("jobs", backlog.jobs)("ready", backlog.ready)("queue", backlog.queue);
+  field("limit", request.limit)("since_ms", request.since_ms)("until_ms", request.until_ms);
+  field("uid", request.uid)("group", request.group);
 }
 void fields(auto& field, QueueReport& report) {
-  field("queue", report.queue)("queued", report.queued)("held", report.held)("work", report.work);
+  field("queue", report.queue)("queued", report.queued)("held", report.held)("ready", report.ready);
+  field("work", report.work)("ended", report.ended);
 }
 void fields(auto& field, OutcomeCount& ended) {
   field("uid", ended.uid)("outcome", ended.outcome)("count", ended.count);
 }
 void fields(auto& field, Release& release) { field("id", LeaseName{release.id})("force", release.force); }
+template <OneOf<Lengthen, Lengthened> Message>
+void fields(auto& field, Message& message) {
+  field("id", LeaseName{message.id})("time_limit_ms", message.time_limit);
+}
 void fields(auto& field, Change& change) { field("id", LeaseName{change.id})("priority", change.priority); }
 void fields(auto& field, Usage& usage) {
   field("id", LeaseName{usage.id})("peak_bytes", usage.peak_bytes)("overrun", usage.overrun);
   field("ram_peak_bytes", usage.ram_peak_bytes)("peak_is_partial", usage.peak_is_partial);
   field("taken_by", usage.taken_by)("taken_by_job", usage.taken_by_job)("shared", usage.shared);
+  field("mean_cpus", usage.mean_cpus)("mean_load_percent", usage.mean_load_percent)("lesson", usage.lesson);
 }
 void fields(auto& field, GetUsage& request) {
   field("id", LeaseName{request.id})("has_failed", request.has_failed);

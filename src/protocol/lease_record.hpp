@@ -5,6 +5,7 @@
 #include "devices/device_kind.hpp"
 #include "os/mark.hpp"
 #include "os/process.hpp"
+#include "protocol/cause.hpp"
 #include "protocol/use_over_time.hpp"
 #include "scheduler/request.hpp"
 
@@ -68,14 +69,12 @@ struct HolderTraits {
   CapWish cap = CapWish::by_config;
   /// Its cap may have the lease grow up to this, on each device. Zero if the lease does not grow.
   Bytes max_bytes = 0;
-  /// Its keeper knows a preemption from a cancel.
-  bool knows_preemption = false;
   /// What it is sent when it is preempted, and how long it then has. The defaults are TERM and kill_grace.
   int preempt_signal = 0;
   std::optional<Duration> preempt_grace;
   /// How often the job has been preempted before.
   std::uint32_t preemptions = 0;
-  /// How many of those were by hand, and so do not count towards max_preemptions.
+  /// How many of those were by hand or for a server, and so do not count towards max_preemptions.
   std::uint32_t requeues = 0;
   /// It asked to be preemptible. That holds for the desktop even once it counts as ordinary. The broker sets
   /// it.
@@ -90,7 +89,16 @@ struct HolderTraits {
   bool needs_guard = false;
   /// Its work runs in Docker containers, which carry its mark but are not below its keeper.
   bool runs_docker = false;
+  /// The part of its user's work that it belongs to, or empty.
+  std::string group;
+  /// Its user gave --exclusive, and so is told of programs outside berth that use its devices.
+  bool wants_no_company = false;
+  /// Its keeper has said that it acts on a longer time limit. The broker sets this.
+  bool takes_longer_limits = false;
 
+  [[nodiscard]] std::optional<std::string> group_if_any() const {
+    return group.empty() ? std::nullopt : std::optional(group);
+  }
   bool operator==(const HolderTraits&) const = default;
 };
 
@@ -107,6 +115,8 @@ struct LeaseFindings {
   bool peak_is_partial = false;
   /// The untracked credit of each of its devices.
   std::vector<Bytes> credits;
+  /// What its job has been allowed to hold of each of its devices beyond its lease, or zero. It may be empty.
+  std::vector<Bytes> grown;
   /// For a server that has unloaded and has not got all of its lease back: the size that it had. Else zero.
   Bytes full_bytes = 0;
   /// It has unloaded and not loaded again, so its lease shrinks whenever its use does.
@@ -118,10 +128,6 @@ struct LeaseFindings {
   /// These two are as its keeper last reported them.
   CapState cap = CapState::off;
   std::uint64_t cap_refusals = 0;
-  /// If it is being preempted: when its grace ends, and the line for its user.
-  std::optional<Time> grace_ends;
-  std::string why_preempted;
-  bool is_preempted_by_hand = false;
   UseOverTime use;
   /// Since when it has held no memory or had no load, and when its owner was told that this is too long.
   std::optional<Time> idle_since;
@@ -159,7 +165,10 @@ struct LeaseRecord {
   int priority = 0;
   Duration waited{};
   LeaseFindings findings;
+  /// Only end_lease() sets this.
+  std::optional<EndOrder> ending;
 
+  [[nodiscard]] bool is_preempted() const { return ending && is_preemption(ending->cause); }
   [[nodiscard]] Time time_limit_ends() const { return after(started, terms.time_limit); }
   [[nodiscard]] bool is_whole_gpu() const { return terms.exclusive && terms.size == Size() && parent == 0; }
   /// A cap stands in front of CUDA, so it covers no other kind of device.

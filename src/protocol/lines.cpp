@@ -39,15 +39,13 @@ Result<Variant> message_in(std::string_view line) {
   FieldReader field{*object};
   field("v", version)("op", op);
   if (version != kProtocolVersion) {
-    return fail(ErrorCode::invalid,
-                "the message is of protocol version {0}, not {1}; send \"v\": {1}, or after an upgrade run "
-                "`berth broker stop`",
+    return fail(ErrorCode::invalid, "the message is of protocol version {0}, not {1}; send \"v\": {1}",
                 version, kProtocolVersion);
   }
   Variant message;
   if (!read_alternative(field, op, message)) {
     if constexpr (std::is_same_v<Variant, BrokerMessage>) return Unknown{};
-    return fail(ErrorCode::invalid, "this broker knows no op {}; after an upgrade, run `berth broker stop`",
+    return fail(ErrorCode::not_found, "this broker knows no op {}; after an upgrade, have it restarted",
                 quote(op));
   }
   if (object->bad_field().empty()) return message;

@@ -8,7 +8,7 @@
 
 namespace berth {
 
-// docs/reference/protocol.md is the reference. Fields may be added; none may change its meaning.
+// docs/internals/protocol.md is the reference. Fields may be added; none may change its meaning.
 
 constexpr int kProtocolVersion = 1;
 /// The longest line that a client may send.
@@ -74,6 +74,8 @@ struct Acquire {
   bool takes_leftovers = false;
   /// With `resizes`, from a keeper: it has lowered its job's cap already, so the lease may shrink.
   bool shrinks = false;
+  /// For a job of a sweep: how many jobs the sweep has from this one on.
+  std::uint64_t rest_of_sweep = 0;
 };
 struct Accept {
   static constexpr std::string_view kOp = "accept";
@@ -93,6 +95,8 @@ struct Started {
   LeaseId id = 0;
   pid_t keeper = 0;
   pid_t command = 0;
+  /// The keeper acts on a Lengthened.
+  bool takes_longer_limits = false;
 };
 /// The command has exited, but left processes behind.
 struct Lingering {
@@ -104,8 +108,10 @@ struct Finish {
   static constexpr std::string_view kOp = "finish";
   LeaseId id = 0;
   /// From a job's keeper, for the history.
-  LeaseOutcome outcome = LeaseOutcome::unknown;
+  std::optional<Cause> cause;
   std::optional<int> exit_code;
+  /// It becomes the EndedLease's. It is in berth's own words, and never the job's.
+  std::string detail;
 };
 /// A holder is back after a lost connection.
 struct Attach {
@@ -133,6 +139,9 @@ struct GetStatus {
   static constexpr std::string_view kOp = "status";
   /// Lists only that many waiters, the first, and ten times as many rows of submitted work.
   std::optional<std::uint32_t> max_waiting;
+  bool with_ended = false;
+
+  bool operator==(const GetStatus&) const = default;
 };
 struct GetUsage {
   static constexpr std::string_view kOp = "usage";
@@ -181,6 +190,7 @@ struct GetHistory {
   std::int64_t since_ms = 0;
   std::optional<std::int64_t> until_ms;
   std::optional<Uid> uid;
+  std::optional<std::string> group;
 };
 /// Asks for the sums over the history and the leases that are held now. The answer is UsageSums.
 struct GetUsageSums {
@@ -195,16 +205,9 @@ struct GetUsageSums {
 struct GetDay {
   static constexpr std::string_view kOp = "day";
 };
-/// How many more submitted jobs this connection holds than it has asked for. Not answered.
-struct Backlog {
-  static constexpr std::string_view kOp = "backlog";
-  std::uint64_t jobs = 0;
-  /// Those of them that wait for no other job.
-  std::uint64_t ready = 0;
-  std::uint32_t queue = 0;
-};
 /// The most rows of one QueueReport.
 constexpr size_t kMaxQueuedWork = 500;
+constexpr size_t kMaxEndedWork = 40;
 /// From a runner: what its queue holds, for the views. It replaces the last report of that queue, and
 /// outlasts the connection. Not answered.
 struct QueueReport {
@@ -213,16 +216,34 @@ struct QueueReport {
   /// These two count all its jobs, also those that `work` has no room for.
   std::uint64_t queued = 0;
   std::uint64_t held = 0;
+  /// Those of `queued` that wait for no other job.
+  std::uint64_t ready = 0;
   /// The oldest comes first. The uids are the kernel's to say, and are ignored here.
   std::vector<QueuedWork> work;
+  /// The last submissions whose jobs have all ended.
+  std::vector<QueuedWork> ended;
 
   bool operator==(const QueueReport&) const = default;
+};
+/// The most servers of one ServerReport.
+constexpr size_t kMaxReportedServers = 256;
+/// From `berth serve`: all its servers. It replaces the last report on this connection, and lasts as long as
+/// the connection. Not answered.
+struct ServerReport {
+  static constexpr std::string_view kOp = "server_report";
+  std::vector<ServerFacts> servers;
 };
 /// Gives a waiter another priority. It keeps its age.
 struct Change {
   static constexpr std::string_view kOp = "change";
   LeaseId id = 0;
   int priority = 0;
+};
+/// Gives a running job a longer time limit, which still counts from its start.
+struct Lengthen {
+  static constexpr std::string_view kOp = "lengthen";
+  LeaseId id = 0;
+  Duration time_limit = kForever;
 };
 struct Ping {
   static constexpr std::string_view kOp = "ping";
@@ -306,8 +327,8 @@ struct Book {
 using ClientMessage =
     std::variant<Acquire, Accept, Query, Started, Lingering, Finish, Attach, Release, Renew, Cancel,
                  GetStatus, Ping, Stop, SetDevice, Watch, GetGate, StartFeed, Feed, Ready, CanFree, Freed,
-                 Withdraw, GetUsage, GetHistory, Backlog, Change, CapReport, Preempt, StandIn, SetGate, Book,
-                 GetUsageSums, GetDay, QueueReport, Grow, GrowthReport>;
+                 Withdraw, GetUsage, GetHistory, Change, CapReport, Preempt, StandIn, SetGate, Book,
+                 GetUsageSums, GetDay, QueueReport, Grow, GrowthReport, Lengthen, ServerReport>;
 
 // From the broker.
 
@@ -375,6 +396,8 @@ struct Waiting {
   std::string advice;
   /// An estimate, or kForever where there is none.
   Duration starts_in = kForever;
+  /// As in WaiterStatus.
+  bool place_is_firm = false;
 };
 /// To be answered with Accept, to show that the waiter is awake.
 struct Offer {
@@ -403,19 +426,19 @@ struct Attached {
 struct Terminate {
   static constexpr std::string_view kOp = "terminate";
   LeaseId id = 0;
-  /// For the job's stderr.
-  std::string why;
-  /// It used more of a device than it reserved.
-  bool overrun = false;
-  bool ram_overrun = false;
-  /// Set for a preemption. Whatever is left of the job at this time is killed.
-  std::optional<Time> grace_ends;
-  /// For a preemption: the job's signal, or zero for TERM; and its lease's token.
+  EndOrder ending;
+  /// For a preemption: the job's signal, or zero for TERM.
   int signal = 0;
   Token token = 0;
-  /// The preemption is that of `berth requeue`.
-  bool is_by_hand = false;
 };
+
+/// To a keeper: the job's time limit from now on.
+struct Lengthened {
+  static constexpr std::string_view kOp = "lengthened";
+  LeaseId id = 0;
+  Duration time_limit = kForever;
+};
+
 struct Booked {
   static constexpr std::string_view kOp = "booked";
   BookingRecord booking;
@@ -448,8 +471,6 @@ struct Cancelled {
   static constexpr std::string_view kOp = "cancelled";
   std::vector<CancelOutcome> outcomes;
   Duration kill_grace{};
-  /// As it was in the Cancel. An older broker leaves it out, having ignored it.
-  std::optional<Uid> uid;
 };
 struct StatusReply {
   static constexpr std::string_view kOp = "status";
@@ -470,6 +491,10 @@ struct Usage {
   bool taken_by_job = false;
   /// At some time another lease or a foreign compute process was on one of its devices.
   std::optional<bool> shared;
+  std::optional<double> mean_cpus;
+  std::optional<std::uint32_t> mean_load_percent;
+  /// What later jobs of its kind are expected to want, if it has shown that.
+  std::optional<Appetite> lesson;
 };
 /// To the keeper of a capped job: these processes of the job have begun to use a device.
 struct CheckCap {
@@ -491,6 +516,7 @@ struct DayReply {
   static constexpr std::string_view kOp = "day";
   /// The oldest comes first.
   std::vector<DayPoint> points;
+  std::vector<DeviceFault> faults;
 };
 struct Pong {
   static constexpr std::string_view kOp = "pong";
@@ -524,6 +550,14 @@ struct FeedAccepted {
   Duration interval{};
   std::string device;
 };
+/// To `berth serve`. Its next ServerReport shows that it obeys.
+struct OrderServer {
+  static constexpr std::string_view kOp = "order_server";
+  Token token = 0;
+  ServerOrder order = ServerOrder::run;
+  /// For a person: who is to have the memory.
+  std::string for_whom;
+};
 /// Something that only a later version knows; to be ignored.
 struct Unknown {
   static constexpr std::string_view kOp = "unknown";
@@ -532,6 +566,6 @@ struct Unknown {
 using BrokerMessage =
     std::variant<Granted, Waiting, Offer, Refused, Done, Attached, Terminate, Released, Stopping, Cancelled,
                  StatusReply, Pong, Notice, Demand, EventReport, GateReply, FeedAccepted, Usage, HistoryReply,
-                 CheckCap, GrowAnswer, Booked, UsageSums, DayReply, Unknown>;
+                 CheckCap, GrowAnswer, Booked, UsageSums, DayReply, Lengthened, OrderServer, Unknown>;
 
 }  // namespace berth

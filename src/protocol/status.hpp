@@ -3,6 +3,7 @@
 #include "devices/device_kind.hpp"
 #include "guards/names.hpp"
 #include "protocol/lease_record.hpp"
+#include "protocol/served.hpp"
 #include "scheduler/reading.hpp"
 #include "scheduler/wait_reason.hpp"
 
@@ -33,6 +34,7 @@ struct DeviceStatus {
   std::optional<Bytes> charged_bytes;
   std::optional<Bytes> used_bytes;
   std::optional<Bytes> foreign_bytes;
+  /// What a new job of the user who asks could get, with the default priority and no time limit.
   std::optional<Bytes> available_bytes;
   std::optional<Pressure> pressure;
   std::vector<ForeignHolder> foreign;
@@ -42,6 +44,12 @@ struct DeviceStatus {
   /// The waiting request that it is kept for, or zero.
   LeaseId kept_for = 0;
   std::optional<Uid> drained_by;
+  /// Memory that nobody holds, and that such a job could not get.
+  Bytes kept_bytes = 0;
+  /// Why that job would wait for it, and the lease, request or booking that it would wait behind, or zero.
+  /// There is no reason for memory that is only set aside for the desktop.
+  std::optional<WaitReason> kept_reason;
+  LeaseId kept_by = 0;
 };
 
 enum class LeaseState : std::uint8_t {
@@ -107,6 +115,9 @@ struct LeaseStatus {
   Duration idle_for = kForever;
   /// That is longer than idle_after.
   bool is_idle = false;
+  std::optional<std::string> group;
+  /// The cores that it has used, on average since its start.
+  std::optional<double> mean_cpus;
 };
 
 struct WaiterStatus {
@@ -130,6 +141,9 @@ struct WaiterStatus {
   Duration ends_in = kForever;
   /// From 1, as the waiter itself is told it.
   std::uint32_t place = 0;
+  std::optional<std::string> group;
+  /// The requests that wait now will start in the order of their places. Otherwise whichever fits first may.
+  bool place_is_firm = false;
 };
 
 struct BookingStatus {
@@ -144,6 +158,21 @@ struct BookingStatus {
   std::int64_t ends_ms = 0;
   bool exclusive = false;
   bool is_maintenance = false;
+};
+
+/// A server of `berth serve`.
+struct ServerStatus {
+  std::string name;
+  Uid uid = 0;
+  ServerState state = ServerState::stopped;
+  /// Zero while it has none.
+  LeaseId lease = 0;
+  /// kForever unless it is idle.
+  Duration idle_for = kForever;
+  /// It finishes its requests, and takes no new ones.
+  bool is_making_way = false;
+  bool has_failed = false;
+  ServerCounts counts;
 };
 
 struct BrokerStatus {
@@ -170,17 +199,13 @@ struct GateReport {
   std::optional<std::string> note;
 };
 
-enum class ReclaimReason : std::uint8_t { dead, expired };
-constexpr auto names_of(ReclaimReason /*reason*/) { return names("dead", "expired"); }
-constexpr ReclaimReason if_unknown(ReclaimReason /*reason*/) { return ReclaimReason::dead; }
-
 /// A lease that the broker had to take back.
 struct Reclaimed {
   LeaseId id = 0;
   std::string name;
   Uid uid = 0;
   Bytes bytes = 0;
-  ReclaimReason reason = ReclaimReason::dead;
+  Cause reason = Cause::dead;
   /// Since 1970.
   std::int64_t time_ms = 0;
 };
@@ -193,14 +218,15 @@ struct UserBacklog {
   std::uint64_t held = 0;
 };
 
-/// A submitted job that has not ended, or a sweep that has such jobs.
+/// A submitted job, or a sweep.
 struct QueuedWork {
   Uid uid = 0;
   std::uint32_t queue = 0;
   std::uint64_t first_job = 0;
   std::uint64_t last_job = 0;
   std::string name;
-  /// On each device. It is empty for a whole GPU, and for a size that is not yet known.
+  /// On each device, and the least if its jobs differ. It is empty for a whole GPU, and for a size that is
+  /// not yet known.
   std::optional<Bytes> bytes;
   std::uint32_t gpus = 1;
   /// How many of its jobs are in each state. `queued` includes those that are listed as waiters, and `failed`
@@ -215,6 +241,11 @@ struct QueuedWork {
   std::string detail;
   /// How long its jobs that succeeded took, if any has.
   std::optional<Duration> typical_run;
+  std::optional<std::string> group;
+  /// The size of its largest job, if that is more than `bytes`.
+  std::optional<Bytes> largest_bytes;
+  /// Since 1970. It is set once all its jobs have ended, and `detail` then says why any never started.
+  std::optional<std::int64_t> ended_ms;
 
   bool operator==(const QueuedWork&) const = default;
 };
@@ -229,13 +260,6 @@ struct WaitBucket {
   double le_s = 0;
   std::uint64_t count = 0;
 };
-
-/// How the job of a lease ended. The history stores it by number, so it is only ever added to.
-enum class LeaseOutcome : std::uint8_t { unknown, succeeded, failed, cancelled, time_limit, preempted };
-constexpr auto names_of(LeaseOutcome /*outcome*/) {
-  return names("unknown", "succeeded", "failed", "cancelled", "time_limit", "preempted");
-}
-constexpr LeaseOutcome if_unknown(LeaseOutcome /*outcome*/) { return LeaseOutcome::unknown; }
 
 /// How many of a user's jobs have ended in one way.
 struct OutcomeCount {
@@ -286,14 +310,21 @@ struct EndedLease {
   std::optional<double> used_byte_seconds;
   /// The most that it used on any one device, in each of up to 32 equal steps of its life.
   std::vector<Bytes> use_over_time;
-  /// Host memory is measured only for a lease that has reserved some.
   std::optional<Bytes> peak_ram_bytes;
+  /// It is empty if the job succeeded, or nobody said why it ended.
+  std::optional<Cause> cause;
+  std::optional<std::string> group;
+  /// These two are over its whole life, and are empty if it was too short to measure.
+  std::optional<double> mean_cpus;
+  std::optional<std::uint32_t> mean_load_percent;
+  /// For a person: what memory it lacked, and the size to ask for. It is empty if it lacked none.
+  std::string detail;
 };
 
-enum class UsageKey : std::uint8_t { user, name, device, day };
-constexpr auto names_of(UsageKey /*key*/) { return names("user", "name", "device", "day"); }
+enum class UsageKey : std::uint8_t { user, name, device, day, group };
+constexpr auto names_of(UsageKey /*key*/) { return names("user", "name", "device", "day", "group"); }
 
-/// The sums over the leases of one user, name, device or day.
+/// The sums over the leases of one user, name, device, day or group.
 struct UsageRow {
   std::string key;
   /// It is set where the rows are by user.
@@ -325,6 +356,14 @@ struct DayPoint {
   std::string cause;
 };
 
+/// A fault that the driver reported. The record keeps a day of them.
+struct DeviceFault {
+  std::string device;
+  /// Since 1970.
+  std::int64_t time_ms = 0;
+  std::string cause;
+};
+
 struct Status {
   BrokerStatus broker;
   std::vector<DeviceStatus> devices;
@@ -346,7 +385,10 @@ struct Status {
   std::optional<DeviceStatus> ram;
   /// The earliest comes first.
   std::vector<BookingStatus> bookings;
+  std::vector<ServerStatus> servers;
   std::vector<QueuedWork> submitted;
+  /// The last submissions whose jobs have all ended. They are sent only on request.
+  std::vector<QueuedWork> ended;
 };
 
 }  // namespace berth

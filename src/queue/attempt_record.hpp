@@ -24,8 +24,6 @@ struct AttemptRecord {
   std::uint64_t log_offset = 0;
   /// Its --output file could not be opened or was another's, so a later attempt must not add to that file.
   bool has_no_log = false;
-  /// The job's --vram-max, or zero.
-  Bytes max_bytes = 0;
   /// Since 1970.
   std::int64_t ended_ms = 0;
   /// The same moment on the monotonic clock. The first release did not record it.
@@ -35,6 +33,8 @@ struct AttemptRecord {
   Outcome outcome;
   /// The id of the card on which the test of CUDA failed, if that is what kept the command from starting.
   std::string broken_card;
+  /// Set once its time limit has been lengthened.
+  std::optional<Duration> new_time_limit;
 
   /// The command has exited, though its keeper may have more to add.
   void note_exit(int wait_status) {

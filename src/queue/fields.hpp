@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/text.hpp"
 #include "job/fields.hpp"
 #include "queue/attempt_record.hpp"
 #include "queue/job_order.hpp"
@@ -12,7 +13,9 @@ namespace berth {
 void fields(auto& field, JobRange& jobs) { field("first", jobs.first)("last", jobs.last); }
 void fields(auto& field, Tally& tally) { field("counts", tally.counts); }
 void fields(auto& field, IndexRun& run) { field("first", run.first)("step", run.step)("count", run.count); }
-void fields(auto& field, Dependency& after) { field("jobs", after.jobs)("on_any_end", after.on_any_end); }
+void fields(auto& field, Dependency& after) {
+  field("jobs", after.jobs)("on_any_end", after.on_any_end)("is_paired", after.is_paired);
+}
 
 void fields(auto& field, Submission& given) {
   spec_fields(field, given);
@@ -21,8 +24,18 @@ void fields(auto& field, Submission& given) {
   field("not_before_ms", given.not_before_ms)("grid", given.grid)("on_done", given.on_done);
 }
 
+void fields(auto& field, GivenOption& option) { field("name", option.name)("value", option.value); }
 void fields(auto& field, Amendment& change) {
-  field("time_limit", change.time_limit)("devices", change.devices)("environment", change.environment);
+  field("options", change.options)("environment", change.environment)("snapshot", change.snapshot);
+  if (!kReads<decltype(field)>) return;
+  std::optional<Duration> limit;
+  std::optional<std::vector<std::string>> devices;
+  field("time_limit", limit)("devices", devices);
+  const std::int64_t limit_ms =
+      std::max<std::int64_t>(limit.value_or(kForever) / std::chrono::milliseconds(1), 1);
+  if (limit)
+    change.options.push_back({"time-limit", limit == kForever ? "none" : formatted("{}ms", limit_ms)});
+  if (devices) change.options.push_back({"device", devices->empty() ? "any" : join(*devices, ",")});
 }
 void fields(auto& field, Estimate& guess) {
   field("first_start_ms", guess.first_start_ms)("last_start_ms", guess.last_start_ms)("length_ms",
@@ -30,27 +43,20 @@ void fields(auto& field, Estimate& guess) {
 }
 
 void fields(auto& field, EndedAttempt& attempt) {
-  field("number", attempt.number)("state", attempt.state)("reason", attempt.reason)("detail", attempt.detail);
-  field("started_ms", attempt.started_ms)("ended_ms", attempt.ended_ms)("exit_code", attempt.exit_code);
-  field("bytes", attempt.granted_bytes)("peak_bytes", attempt.peak_bytes)("devices", attempt.devices);
+  fields(field("number", attempt.number)("state", attempt.state), static_cast<Attempt&>(attempt));
 }
-
-void fields(auto& field, Job& job) {
-  field("ids", job.ids)("submission", job.submission)("name", job.name)("index", job.index);
+void fields(auto& field, ListedJob& job) {
+  field("id", job.id)("last_id", job.last_id)("submission", job.submission)("name", job.name)("index",
+                                                                                              job.index);
   field("index_step", job.index_step)("state", job.state)("priority", job.priority)("size", job.size);
   field("size_from", job.size_from)("auto_size", job.auto_size)("gpus", job.gpus)("ram_bytes", job.ram_bytes);
-  field("attempts", job.attempts)("queued_ms", job.queued_ms)("started_ms", job.started_ms);
-  field("ended_ms", job.ended_ms)("exit_code", job.exit_code)("granted_bytes", job.granted_bytes);
-  field("peak_bytes", job.peak_bytes)("devices", job.devices)("reason", job.reason)("detail", job.detail);
-  field("in_slurm", job.in_slurm)("slurm_job", job.slurm_job)("last_failure", job.last_failure);
-  field("earlier_attempts", job.earlier_attempts)("peak_is_partial", job.peak_is_partial)("preemptions",
-                                                                                          job.preemptions);
-  field("last_error", job.last_error)("script_changed", job.script_changed)("params", job.params);
+  field("attempts", job.attempts)("queued_ms", job.queued_ms)("in_slurm", job.in_slurm)("slurm_job",
+                                                                                        job.slurm_job);
+  field("last_failure", job.last_failure)("earlier_attempts", job.earlier_attempts)("params", job.params);
   field("command", job.command)("has_own_name", job.has_own_name)("is_line_of_file", job.is_line_of_file);
-  field("script", job.script)("estimate", job.estimate)("peak_ram_bytes", job.peak_ram_bytes)("requeues",
-                                                                                              job.requeues);
+  field("group", job.group);
+  fields(field("script", job.script)("estimate", job.estimate), static_cast<Progress&>(job));
 }
-
 void fields(auto& field, JobOrder& order) {
   spec_fields(field, order.spec);
   field("job", order.facts.job)("attempt", order.facts.attempt)("index", order.facts.array_index);
@@ -61,58 +67,72 @@ void fields(auto& field, JobOrder& order) {
 
 void fields(auto& field, AttemptRecord& record) {
   field("phase", record.phase)("command", record.command)("log_offset", record.log_offset);
-  field("ended_ms", record.ended_ms)("outcome", record.outcome)("why", record.outcome.why);
-  field("folder_is_gone", record.outcome.folder_is_gone)("token", record.token)("ended_at", record.ended_at);
-  field("has_no_log", record.has_no_log)("max_bytes", record.max_bytes)("broken_card", record.broken_card);
+  field("ended_ms", record.ended_ms)("outcome", record.outcome)("token", record.token)("ended_at",
+                                                                                       record.ended_at);
+  field("has_no_log", record.has_no_log)("broken_card", record.broken_card);
+  field("new_time_limit", record.new_time_limit);
+  if (kReads<decltype(field)>)
+    field("why", record.outcome.why)("folder_is_gone", record.outcome.folder_is_gone);
 }
 
+void fields(auto& field, Versioned<RunnerRequest>& sent) {
+  field("version", sent.version)("request", sent.message);
+}
+void fields(auto& field, Versioned<RunnerReply>& sent) {
+  fields(field("version", sent.version), sent.message);
+}
 void fields(auto& field, Submit& submit) {
   field("token", submit.token)("submission", submit.submission)("lines", submit.lines);
+  field("is_dry_run", submit.is_dry_run);
 }
 void fields(auto& field, ListJobs& list) {
   field("jobs", list.jobs)("states", list.states)("limit", list.limit)("newest_first", list.newest_first);
   field("is_overview", list.is_overview)("only_refused", list.only_refused);
 }
-void fields(auto& field, CountJobs& count) { field("jobs", count.jobs)("follow", count.follow); }
+void fields(auto& field, CountJobs& count) {
+  field("jobs", count.jobs)("follow", count.follow)("wants_errors", count.wants_errors);
+  field("wants_notes", count.wants_notes);
+}
 void fields(auto& field, DescribeJob& describe) { field("id", describe.id); }
 void fields(auto& field, ActOnJobs& act) {
   field("action", act.action)("jobs", act.jobs)("states", act.states)("ended_before_ms", act.ended_before_ms);
   field("priority", act.priority)("size", act.size)("auto_size", act.auto_size);
   field("amendment", act.amendment)("at_once", act.at_once);
+  field("after", act.after)("is_dry_run", act.is_dry_run);
 }
-void fields(auto& /*field*/, StopRunner& /*stop*/) {}
 void fields(auto& field, AskSlurm& ask) { field("is_patient", ask.is_patient); }
 
 void fields(auto& field, SelectJobs& select) {
   field("jobs", select.jobs)("name", select.name)("sweep", select.sweep)("params", select.params);
+  field("group", select.group);
 }
 void fields(auto& field, DescribeMembers& describe) {
   field("jobs", describe.jobs)("wants_sweep", describe.wants_sweep);
 }
-void fields(auto& field, GroupErrors& group) { field("jobs", group.jobs); }
 
 void fields(auto& field, Selected& selected) { field("jobs", selected.jobs); }
 void fields(auto& field, Members& members) { field("sweep", members.sweep)("lines", members.lines); }
-void fields(auto& field, ErrorGroup& group) {
-  field("error", group.error)("count", group.count)("jobs", group.jobs);
+void fields(auto& field, JobGroup& group) {
+  // --on-done has always called it this.
+  field("error", group.trait)("count", group.count)("jobs", group.jobs);
 }
-void fields(auto& field, ErrorGroups& all) { field("groups", all.groups); }
+void fields(auto& field, MixedCode& mixed) { field("count", mixed.count)("versions", mixed.versions); }
 void fields(auto& field, Submitted& done) { field("jobs", done.jobs)("warnings", done.warnings); }
 void fields(auto& field, JobList& list) { field("jobs", list.jobs)("tally", list.tally); }
 void fields(auto& field, JobCount& count) {
-  field("tally", count.tally)("problem", count.problem)("warning", count.warning)("generation",
-                                                                                  count.generation);
+  field("tally", count.tally)("problem", count.problem)("warning", count.warning)("errors", count.errors);
+  field("mixed_code", count.mixed_code)("reruns", count.reruns);
 }
 void fields(auto& field, JobDetails& job) {
-  field("folder", job.folder)("arguments", job.arguments)("log", job.log)("request",
-                                                                          AsLine<Acquire>{job.request});
+  field("folder", job.folder)("log", job.log)("request", AsLine<Acquire>{job.request});
   field("command_key", job.command_key)("program_key", job.program_key);
+  field("snapshot", job.snapshot)("script", job.script);
   field("log_is_anothers", job.log_is_anothers)("log_replaced_by", job.log_replaced_by)("is_starting",
                                                                                         job.is_starting);
 }
 void fields(auto& field, Acted& acted) {
   field("count", acted.count)("before", acted.before)("running", acted.running);
-  field("concerns_slurm", acted.concerns_slurm);
+  field("concerns_slurm", acted.concerns_slurm)("dependants", acted.dependants)("outdated", acted.outdated);
 }
 void fields(auto& /*field*/, Agreed& /*agreed*/) {}
 void fields(auto& field, SlurmSeen& seen) {

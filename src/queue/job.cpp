@@ -28,6 +28,32 @@ void append_job(JobRanges& jobs, JobId job) {
   jobs.back().last = job;
 }
 
+void JobGroup::add(JobId job) {
+  constexpr size_t kMaxRangesShown = 6;
+  ++count;
+  append_job(jobs, job);
+  jobs.resize(std::min(jobs.size(), kMaxRangesShown));
+}
+
+std::string JobGroup::numbers() const {
+  std::string text;
+  std::uint64_t named = 0;
+  for (const JobRange& range : jobs) {
+    text += (text.empty() ? "" : ",") + format_jobs(range);
+    named += range.count();
+  }
+  return named < count ? text + ",..." : text;
+}
+
+std::string MixedCode::describe() const {
+  std::vector<std::string> parts;
+  parts.reserve(versions.size() + 1);
+  for (const JobGroup& version : versions)
+    parts.push_back(formatted("{} ran {}", version.numbers(), version.trait));
+  if (count > versions.size()) parts.push_back(formatted("and {} more versions", count - versions.size()));
+  return "the jobs of one sweep ran different code: " + printable(join(parts, "; "));
+}
+
 Result<JobRanges> parse_jobs(const std::vector<std::string>& words) {
   JobRanges ranges;
   for (const std::string& word : words) {
@@ -47,16 +73,6 @@ Result<JobRanges> parse_jobs(const std::vector<std::string>& words) {
   return merged;
 }
 
-JobState state_after(Ending ending) {
-  switch (ending) {
-    case Ending::succeeded: return JobState::succeeded;
-    case Ending::failed: return JobState::failed;
-    case Ending::cancelled: return JobState::cancelled;
-    case Ending::lost: break;
-  }
-  return JobState::lost;
-}
-
 std::vector<JobState> each_of(JobStates states) {
   std::vector<JobState> each;
   for (size_t number = 0; number < kJobStateCount; ++number) {
@@ -65,7 +81,8 @@ std::vector<JobState> each_of(JobStates states) {
   return each;
 }
 
-std::string Job::whole_detail() const {
+std::string ListedJob::whole_detail() const {
+  const std::string& detail = latest.detail;
   if (last_failure.empty()) return detail;
   return formatted("{}{}(last time: {})", detail, detail.empty() ? "" : " ", last_failure);
 }
@@ -109,18 +126,6 @@ Result<> for_each_index(const Submission& submission,
     }
   }
   return {};
-}
-
-void Amendment::add(const Amendment& later) {
-  if (later.time_limit) time_limit = later.time_limit;
-  if (later.devices) devices = later.devices;
-  if (later.environment) environment = later.environment;
-}
-
-void Amendment::apply_to(JobSpec& spec) const {
-  if (time_limit) spec.request.terms.time_limit = *time_limit;
-  if (devices) spec.request.devices = *devices;
-  if (environment) spec.environment = *environment;
 }
 
 std::uint64_t Submission::job_count() const {

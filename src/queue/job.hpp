@@ -4,10 +4,11 @@
 #include <functional>
 
 #include "base/names.hpp"
+#include "job/attempt.hpp"
 #include "job/command.hpp"
 #include "job/grid.hpp"
 #include "job/job_spec.hpp"
-#include "job/verdict.hpp"
+#include "job/option_table.hpp"
 #include "os/job_limits.hpp"
 
 namespace berth {
@@ -34,25 +35,30 @@ void append_job(JobRanges& jobs, JobId job);
 /// Numbers and ranges, apart or with commas between them. The result is in order, and holds no job twice.
 [[nodiscard]] Result<JobRanges> parse_jobs(const std::vector<std::string>& words);
 
-/// Stored by number, so only ever added to.
-enum class JobState : std::uint8_t {
-  queued,
-  /// It waits for other jobs, or in Slurm. Users see it as queued.
-  blocked,
-  held,
-  running,
-  succeeded,
-  failed,
-  cancelled,
-  /// Nobody saw it end.
-  lost,
-};
-constexpr auto names_of(JobState /*state*/) {
-  return names("queued", "queued", "held", "running", "succeeded", "failed", "cancelled", "lost");
-}
-constexpr size_t kJobStateCount = kNames<JobState>.size();
+/// Jobs that have something in common, such as an error.
+struct JobGroup {
+  std::string trait;
+  std::uint64_t count = 0;
+  /// The first few.
+  JobRanges jobs;
 
-[[nodiscard]] JobState state_after(Ending ending);
+  /// The job must come after all the others.
+  void add(JobId job);
+  /// `1-4,7`, with `,...` after it if there are more.
+  [[nodiscard]] std::string numbers() const;
+};
+
+/// A sweep whose jobs did not all run the same code.
+struct MixedCode {
+  /// How many versions they ran, and the first few of those.
+  std::uint64_t count = 0;
+  std::vector<JobGroup> versions;
+
+  /// "the jobs of one sweep ran different code: 1-4 ran 3f2a9c1d7e4b; 5-8 ran 3f2a9c1d7e4b+9c41e07a"
+  [[nodiscard]] std::string describe() const;
+};
+
+constexpr size_t kJobStateCount = kNames<JobState>.size();
 
 /// A bit for each JobState.
 using JobStates = std::uint32_t;
@@ -93,6 +99,8 @@ struct Dependency {
   bool on_any_end = false;
   /// In the store: one of them that did not succeed, and has been cleaned.
   JobId cleaned_failure = 0;
+  /// For --after-each: a job waits only for the one among them that has its own index.
+  bool is_paired = false;
 };
 
 /// What one `berth submit` says: all that its jobs have in common. Its command has no arguments if each job
@@ -127,18 +135,6 @@ struct Submission : JobSpec {
 [[nodiscard]] std::vector<std::string> arguments_for(const Submission& sweep, MemberPlace place,
                                                      std::string_view line);
 
-/// What `change` or `retry` has given some of a submission's jobs, in place of what it says.
-struct Amendment {
-  std::optional<Duration> time_limit;
-  std::optional<std::vector<std::string>> devices;
-  std::optional<std::vector<std::string>> environment;
-
-  [[nodiscard]] bool empty() const { return !time_limit && !devices && !environment; }
-  /// Takes over what the later one changes.
-  void add(const Amendment& later);
-  void apply_to(JobSpec& spec) const;
-};
-
 /// When a job will probably run. The times count from the moment of the estimate, and may be negative.
 struct Estimate {
   /// Of the first and of the last job of a row.
@@ -150,71 +146,42 @@ struct Estimate {
 /// `train.py[7]`
 [[nodiscard]] std::string display_name(const std::string& name, std::optional<std::int64_t> index);
 
-/// How one run of a job ended.
-struct EndedAttempt {
-  /// From 1.
-  std::uint32_t number = 0;
-  JobState state = JobState::failed;
-  Reason reason;
-  std::string detail;
-  std::optional<std::int64_t> started_ms;
-  std::optional<std::int64_t> ended_ms;
-  std::optional<int> exit_code;
-  std::optional<Bytes> granted_bytes;
-  std::optional<Bytes> peak_bytes;
-  std::string devices;
-};
-
-/// A job as it is listed; or several in a row that never started, and differ only by their index.
-struct Job {
-  JobRange ids;
+/// A submitted job, as the store has it. Its `size` is what it asks for next, or last asked for.
+struct Job : Progress {
+  JobId id = 0;
   /// The first job of its submission.
   JobId submission = 0;
   std::string name;
-  /// Of the first; empty unless it is part of a sweep.
+  /// Empty unless it is part of a sweep.
   std::optional<std::int64_t> index;
-  std::int64_t index_step = 0;
   JobState state = JobState::queued;
   int priority = 0;
-  /// What it asks for next, or last asked for. Empty in the store where that is to be learned.
-  std::optional<Size> size;
-  SizeOrigin size_from;
-  bool auto_size = false;
   std::uint32_t gpus = 1;
   Bytes ram_bytes = 0;
-  std::uint32_t attempts = 0;
-  std::uint32_t preemptions = 0;
-  /// How many of those were by hand.
-  std::uint32_t requeues = 0;
-  std::optional<Bytes> peak_ram_bytes;
   /// Since 1970.
   std::int64_t queued_ms = 0;
-  std::optional<std::int64_t> started_ms;
-  std::optional<std::int64_t> ended_ms;
-  std::optional<int> exit_code;
-  /// On each device.
-  std::optional<Bytes> granted_bytes;
-  std::optional<Bytes> peak_bytes;
-  bool peak_is_partial = false;
-  std::string devices;
-  /// Why it waits or did not succeed: one word for scripts, and a line for people.
-  Reason reason;
-  std::string detail;
-  /// For a job that waits or runs again: why its last attempt did not succeed.
-  std::string last_failure;
-  /// Those that the fields above do not describe. They are filled in only for a listing.
-  std::vector<EndedAttempt> earlier_attempts;
   bool in_slurm = false;
   /// Like `41_7`; empty until Slurm is known to have it.
   std::string slurm_job;
-  /// For a job that failed: the line of its log that most likely says why.
-  std::string last_error;
-  /// It ran a script that had changed since it was submitted.
-  bool script_changed = false;
   /// Which amendment applies to it, or zero.
   std::uint64_t amendment = 0;
+};
 
-  // The rest is filled in only for a listing. The parameters and the command are those of a row's first job.
+struct EndedAttempt : Attempt {
+  /// From 1.
+  std::uint32_t number = 0;
+  JobState state = JobState::failed;
+};
+
+/// A row of a listing: one job, or the first of several that never started and differ only by their index.
+/// For an unfinished job, the reason in `latest` says why it waits.
+struct ListedJob : Job {
+  JobId last_id = id;
+  std::int64_t index_step = 0;
+  /// For a job that waits or runs again: why its last attempt did not succeed.
+  std::string last_failure;
+  /// Those that `latest` does not describe.
+  std::vector<EndedAttempt> earlier_attempts;
   Params params;
   std::vector<std::string> command;
   /// Its name has placeholders in it, and so needs no index.
@@ -222,12 +189,10 @@ struct Job {
   bool is_line_of_file = false;
   ScriptStamp script;
   std::optional<Estimate> estimate;
+  std::string group;
 
-  void explain(Reason why, std::string line) {
-    reason = why;
-    detail = std::move(line);
-  }
-  /// `detail`, followed by `last_failure`.
+  [[nodiscard]] JobRange ids() const { return {id, last_id}; }
+  /// The detail of its reason, followed by `last_failure`.
   [[nodiscard]] std::string whole_detail() const;
 };
 

@@ -6,8 +6,8 @@
 
 namespace berth {
 
-// Between `berth` and its user's runner: one request, then its reply. A message is known by its place in its
-// variant, and a runner may be older than its client, so both lists are only ever added to.
+// Between `berth` and its user's runner: one request, then its reply. Both ends must be of one version; see
+// Versioned.
 
 struct Submit {
   /// The same again gives the same jobs, so it is safe to repeat after a lost answer.
@@ -15,6 +15,10 @@ struct Submit {
   Submission submission;
   /// For a submission with no arguments: each job's command, ending in a newline.
   std::string lines;
+  /// Its dependencies are checked, and nothing is queued.
+  bool is_dry_run = false;
+  /// Its snapshot is that of earlier jobs, and so must stay if it is refused. This is not sent.
+  bool shares_snapshot = false;
 };
 struct ListJobs {
   JobRanges jobs;
@@ -22,21 +26,18 @@ struct ListJobs {
   /// Of rows.
   std::uint32_t limit = 1000;
   bool newest_first = false;
-  /// In place of the three fields above: all that run, the next to start and the last to have ended.
+  /// In place of the three fields above: those of `jobs` that run, the next to start and the last to have
+  /// ended.
   bool is_overview = false;
   /// Only those that exited with 0 just after their cap refused them memory.
   bool only_refused = false;
 };
-[[nodiscard]] inline std::array<ListJobs, 3> parts_of_overview() {
-  constexpr std::uint32_t kRows = 20;
-  return {ListJobs{{JobRange()}, kFinished, kRows, true}, ListJobs{{JobRange()}, any_of(JobState::running)},
-          ListJobs{{JobRange()}, kUnstarted, kRows}};
-}
-
 struct CountJobs {
   JobRanges jobs;
   /// It is answered again whenever the count changes.
   bool follow = false;
+  bool wants_errors = false;
+  bool wants_notes = false;
 };
 struct DescribeJob {
   JobId id = 0;
@@ -57,6 +58,10 @@ struct ActOnJobs {
   Amendment amendment;
   /// For change. It applies to the whole of each sweep that the jobs are in, and zero lifts the limit.
   std::optional<std::uint32_t> at_once;
+  /// For change and retry. These take the place of all that the jobs' sweeps have waited for.
+  std::optional<std::vector<Dependency>> after;
+  /// For retry: it is answered as if it had been done.
+  bool is_dry_run = false;
 
   /// Slurm has to be told of these three, for a job that it has.
   [[nodiscard]] bool is_order_for_slurm() const {
@@ -64,10 +69,9 @@ struct ActOnJobs {
   }
   [[nodiscard]] bool may_queue_jobs() const { return action == Action::resume || action == Action::retry; }
   [[nodiscard]] bool changes_request() const {
-    return priority || size || auto_size || !amendment.empty() || at_once;
+    return priority || size || auto_size || !amendment.empty() || at_once || after;
   }
 };
-struct StopRunner {};
 /// Answered once the runner has taken a new look at Slurm, or has waited long enough for that.
 struct AskSlurm {
   /// Else it waits only a moment.
@@ -83,8 +87,12 @@ struct SelectJobs {
   std::optional<JobId> sweep;
   /// Of several values for one name, a job needs any.
   Params params;
+  /// Empty for any group.
+  std::string group;
 
-  [[nodiscard]] bool has_conditions() const { return !name.empty() || sweep || !params.empty(); }
+  [[nodiscard]] bool has_conditions() const {
+    return !name.empty() || sweep || !params.empty() || !group.empty();
+  }
 };
 /// For a client that shows each job of a row: what tells them apart.
 struct DescribeMembers {
@@ -93,37 +101,32 @@ struct DescribeMembers {
   bool wants_sweep = false;
 };
 constexpr std::uint64_t kMaxMembersDescribed = 500;
-/// Answered with the commonest errors of the failed ones.
-struct GroupErrors {
-  JobRanges jobs;
-};
-
-using RunnerRequest = std::variant<Submit, ListJobs, CountJobs, DescribeJob, ActOnJobs, StopRunner, AskSlurm,
-                                   SelectJobs, DescribeMembers, GroupErrors>;
+using RunnerRequest =
+    std::variant<Submit, ListJobs, CountJobs, DescribeJob, ActOnJobs, AskSlurm, SelectJobs, DescribeMembers>;
 
 struct Submitted {
   JobRange jobs;
   std::vector<std::string> warnings;
 };
 struct JobList {
-  std::vector<Job> jobs;
+  std::vector<ListedJob> jobs;
   /// For an overview.
-  std::optional<Tally> tally;
+  Tally tally;
 };
-/// It is raised when a submission gains a field that an older runner would ignore, to the job's harm.
-constexpr int kRunnerGeneration = 2;
 struct JobCount {
   Tally tally;
   /// What keeps the runner from starting jobs.
   std::string problem;
   /// What slows the queue down without stopping it.
   std::string warning;
-  /// The runner's kRunnerGeneration.
-  int generation = 0;
+  /// The commonest errors of the failed ones, with the commonest first.
+  std::vector<JobGroup> errors;
+  /// These two are for `wants_notes`.
+  std::vector<MixedCode> mixed_code;
+  std::vector<JobGroup> reruns;
 };
 struct JobDetails {
   std::string folder;
-  std::vector<std::string> arguments;
   std::string log;
   Acquire request;
   /// The keys under which its size is learned.
@@ -134,6 +137,9 @@ struct JobDetails {
   /// The job counts as running, but its keeper may not have opened `log` yet.
   bool is_starting = false;
   std::optional<JobId> log_replaced_by;
+  /// The folder of its snapshot, if it has one.
+  std::string snapshot;
+  ScriptStamp script;
 };
 struct Acted {
   std::uint64_t count = 0;
@@ -143,6 +149,10 @@ struct Acted {
   JobRanges running;
   /// Some are Slurm's, which has yet to be told.
   bool concerns_slurm = false;
+  /// For retry: the jobs that were not named, and that are queued again because what they wait for is.
+  JobRanges dependants;
+  /// For retry: the jobs that succeeded after an earlier attempt of these, and are not run again.
+  JobRanges outdated;
 };
 struct Agreed {};
 struct SlurmSeen {
@@ -160,29 +170,29 @@ struct Members {
   /// For a sweep from a file: the lines of the first jobs, up to kMaxMembersDescribed.
   std::vector<std::string> lines;
 };
-struct ErrorGroup {
-  std::string error;
-  std::uint64_t count = 0;
-  /// The first few.
-  JobRanges jobs;
-};
-struct ErrorGroups {
-  /// The largest comes first.
-  std::vector<ErrorGroup> groups;
-};
-
+/// A keeper of any version reads the Error or the Agreed of a runner that it starts, so those keep their
+/// places.
 using RunnerReply = std::variant<Error, Submitted, JobList, JobCount, JobDetails, Acted, Agreed, SlurmSeen,
-                                 Selected, Members, ErrorGroups>;
+                                 Selected, Members>;
 
-/// The states that an action changes a job from. There are none for an action of a later version.
+/// What goes over the socket. A runner carries out no request of another version, and answers it with an
+/// Error. Its version in that answer lets a newer command replace it.
+template <typename Message>
+struct Versioned {
+  Message message;
+  /// Empty from a berth before 0.2.0, which also cannot read such a request.
+  std::string version;
+};
+
+/// The states that an action changes a job from.
 [[nodiscard]] constexpr JobStates states_for(ActOnJobs::Action action) {
   using enum ActOnJobs::Action;
   switch (action) {
     case cancel: return kUnfinished;
     case hold: return any_of(JobState::queued, JobState::blocked);
     case resume: return any_of(JobState::held);
-    case retry: return kUnsuccessful;
-    case change: return kUnstarted;
+    case retry: return kFinished;
+    case change: return kUnfinished;
     case clean: return kFinished;
   }
   return 0;

@@ -71,7 +71,7 @@ Result<> OutputCheck::check_is_free(const std::string& path, bool has_content) c
   if (!has_content && !(user && is_in(user->state, kUnfinished))) return {};
   return fail(ErrorCode::invalid, "--output: {} {}; name another file, or add --overwrite or --append",
               printable(path, kMaxPathShown),
-              user ? formatted("is the log of job {} ({})", user->ids.first, to_string(user->state))
+              user ? formatted("is the log of job {} ({})", user->id, to_string(user->state))
                    : "has content already");
 }
 

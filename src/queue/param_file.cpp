@@ -48,7 +48,9 @@ class NamingText {
   explicit NamingText(std::string_view command) : text_(lowercase(command)) {}
 
   [[nodiscard]] bool has_in_braces(std::string_view name) const {
-    return text_.find('{' + lowercase(name) + '}') != std::string::npos;
+    const std::string opening = '{' + lowercase(name);
+    return text_.find(opening + '}') != std::string::npos ||
+           text_.find(opening + "...}") != std::string::npos;
   }
   [[nodiscard]] bool uses(std::string_view heading) const {
     const std::string name = name_in_heading(heading);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "os/file.hpp"
 #include "queue/job.hpp"
 
@@ -21,6 +23,13 @@ struct QueuePaths {
   [[nodiscard]] std::string runner_log() const { return folder + "/runner.log"; }
   [[nodiscard]] std::string logs_folder() const { return folder + "/logs"; }
   [[nodiscard]] std::string log_of(JobId job) const { return formatted("{}/{}.log", logs_folder(), job); }
+  [[nodiscard]] std::string snapshots_folder() const { return folder + "/snapshots"; }
+  /// These two are for `berth serve`.
+  [[nodiscard]] std::string servers_folder() const { return folder + "/servers"; }
+  [[nodiscard]] std::string log_of_server(std::string name) const {
+    std::ranges::replace(name, '/', '%');
+    return formatted("{}/{}.log", servers_folder(), name);
+  }
   [[nodiscard]] std::string attempts_folder() const { return folder + "/running"; }
   /// These files are reused: making and removing one for each job would cost as much as a short job.
   [[nodiscard]] std::string record_in(std::uint32_t slot) const {

@@ -20,8 +20,8 @@ Failure too_many_jobs(std::string_view what) {
 
 std::optional<IndexRun> parse_index_run(std::string_view text) {
   const auto by_colon = split(text, ':');
-  const auto ends = split(by_colon.empty() ? text : by_colon[0], '-');
-  if (by_colon.empty() || by_colon.size() > 2 || ends.empty() || ends.size() > 2) return std::nullopt;
+  const auto ends = split(by_colon[0], '-');
+  if (by_colon.size() > 2 || ends.size() > 2) return std::nullopt;
   const auto first = to_integer<std::int64_t>(trim(ends.front()));
   const auto last = to_integer<std::int64_t>(trim(ends.back()));
   const auto step = by_colon.size() == 2 ? to_integer<std::int64_t>(trim(by_colon[1])) : 1;

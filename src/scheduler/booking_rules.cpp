@@ -112,13 +112,12 @@ Bytes BookingRules::lacking_at(DeviceSlot device, const Ledger& ledger, Time tim
 }
 
 const Booking* first_booking_to_need(const PlacedLease& lease, const std::vector<Booking>& bookings,
-                                     std::span<const Ledger> ledgers, Time now) {
+                                     std::span<const Ledger> ledgers, Time ends) {
   const Booking* first = nullptr;
   for (const Hold& hold : lease.holds) {
     const Ledger& ledger = ledgers[hold.device];
-    const Time lease_ends = std::max(ledger.account(lease.id)->expected_end, now);
     for (const Booking& booking : bookings) {
-      const Time time = std::max(booking.starts, lease_ends);
+      const Time time = std::max(booking.starts, ends);
       if (booking.bytes_on(hold.device) == 0 || !booking.covers(time) || booking.owner == lease.terms.uid)
         continue;
       Forecast forecast = booked_for_others(bookings, lease.terms.uid, hold.device, time);

@@ -54,11 +54,11 @@ class BookingRules {
   const SchedulerState& state_;
 };
 
-/// Of the bookings of others that the lease would be in the way of if it stayed on after its expected end,
+/// Of the bookings of others that the lease would be in the way of if it stayed on after `ends`,
 /// the one that begins first. Null if there is none.
 [[nodiscard]] const Booking* first_booking_to_need(const PlacedLease& lease,
                                                    const std::vector<Booking>& bookings,
-                                                   std::span<const Ledger> ledgers, Time now);
+                                                   std::span<const Ledger> ledgers, Time ends);
 
 [[nodiscard]] inline bool outlasts(const Ledger::Account& account, Time time) {
   return std::min(after(account.started, account.terms.time_limit), account.expected_end) > time;

@@ -1,7 +1,5 @@
 #include "scheduler/bookkeeper.hpp"
 
-#include <algorithm>
-
 namespace berth {
 namespace {
 
@@ -20,6 +18,7 @@ PlacedLease& Bookkeeper::new_lease(LeaseId id) {
   node.mapped().holds.clear();
   node.mapped().ram = 0;
   node.mapped().course = Course::runs;
+  node.mapped().offer.reset();
   const auto outcome = state_.leases.insert(std::move(node));
   state_.spare_leases.pop_back();
   ensure(outcome.inserted, "a new lease id");
@@ -34,7 +33,7 @@ void Bookkeeper::restore(PlacedLease lease, std::uint64_t admission) {
 
 void Bookkeeper::open_accounts(PlacedLease& lease, std::uint64_t admission) {
   const bool is_claim = lease.course == Course::is_claim;
-  if (lease.terms.preemptible) ++state_.preemptible_leases;
+  if (lease.terms.preemptible || lease.course == Course::leaves) state_.givers.insert(lease.id);
   for (const Hold& hold : lease.holds) {
     state_.ledgers.at(hold.device)
         .open_account({.lease = lease.id,
@@ -43,7 +42,7 @@ void Bookkeeper::open_accounts(PlacedLease& lease, std::uint64_t admission) {
                        .started = lease.started,
                        .admission = admission,
                        .is_claim = is_claim});
-    state_.queue.add_held(lease.terms.party(), hold.bytes);
+    state_.queue.add_held(lease.terms, hold.bytes);
   }
   if (lease.ram > 0) {
     state_.ledgers.at(state_.ram_device)
@@ -60,16 +59,16 @@ void Bookkeeper::open_accounts(PlacedLease& lease, std::uint64_t admission) {
 const PlacedLease& Bookkeeper::take_lease(LeaseId id) {
   auto node = state_.leases.extract(id);
   ensure(!node.empty(), "a held lease");
-  for (const Hold& hold : node.mapped().holds)
-    state_.queue.remove_held(node.mapped().terms.party(), hold.bytes);
+  for (const Hold& hold : node.mapped().holds) state_.queue.remove_held(node.mapped().terms, hold.bytes);
   state_.book.remove(node.mapped());
-  if (node.mapped().terms.preemptible) --state_.preemptible_leases;
+  state_.givers.erase(id);
   if (state_.spare_leases.size() == kMaxSpareLeases) state_.spare_leases.pop_back();
   return state_.spare_leases.emplace_back(std::move(node)).mapped();
 }
 
 void Bookkeeper::revoke(LeaseId id) {
   const PlacedLease& lease = take_lease(id);
+  state_.appetites.forget(id);
   if (lease.ram > 0) state_.ledgers[state_.ram_device].cancel_account(id);
   for (const Hold& hold : lease.holds) state_.ledgers[hold.device].cancel_account(id);
 }
@@ -94,9 +93,9 @@ void Bookkeeper::resize(LeaseId id, Size size, Time now) {
   state_.book.remove(lease);
   lease.terms.resize(size);
   for (Hold& hold : lease.holds) {
-    state_.queue.remove_held(lease.terms.party(), hold.bytes);
+    state_.queue.remove_held(lease.terms, hold.bytes);
     hold.bytes = state_.ledgers[hold.device].resize_account(id, size, now);
-    state_.queue.add_held(lease.terms.party(), hold.bytes);
+    state_.queue.add_held(lease.terms, hold.bytes);
   }
   count_in_quota(lease);
 }
@@ -111,8 +110,7 @@ void Bookkeeper::note_ready(LeaseId id) {
 
 // A claim is charged like a lease, so no rule has to know of it to leave its memory alone.
 void Bookkeeper::add_claim(LeaseId id, std::vector<Hold> holds, Time now) {
-  const DeviceSet usable = state_.queue.find(id)->lane->key().usable;
-  Request request = state_.queue.take(id);
+  const Request& request = state_.queue.find(id)->request;
   PlacedLease claim{
       id, request.terms,    std::move(holds), now + state_.policy.max_preempt_grace, request.ram,
       0,  request.priority, Course::is_claim};
@@ -123,17 +121,13 @@ void Bookkeeper::add_claim(LeaseId id, std::vector<Hold> holds, Time now) {
   }
   restore(std::move(claim), state_.next_admission++);
   state_.claims.push_back(id);
-  request.has_claim = true;
-  state_.queue.add(std::move(request), usable);
+  state_.queue.edit(id, [](Request& waiter) { waiter.has_claim = true; });
 }
 
 void Bookkeeper::drop_claim(LeaseId id) {
   if (std::erase(state_.claims, id) == 0) return;
   revoke(id);
-  const DeviceSet usable = state_.queue.find(id)->lane->key().usable;
-  Request request = state_.queue.take(id);
-  request.has_claim = false;
-  state_.queue.add(std::move(request), usable);
+  state_.queue.edit(id, [](Request& waiter) { waiter.has_claim = false; });
 }
 
 Request Bookkeeper::withdraw(LeaseId id) {

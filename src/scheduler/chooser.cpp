@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "scheduler/packing_rules.hpp"
+
 namespace berth {
 
 bool Chooser::fits(const Request& request, Time now) {
-  find_rooms(state_.queue.find(request.id)->lane->key(), &request, now);
+  find_rooms(*state_.queue.find(request.id)->lane, &request, now);
   return fits_rooms(request.device_count, request.terms.size.amount, request.terms.time_limit);
 }
 
@@ -39,7 +41,7 @@ const Request* Chooser::next_to_start(bool preemptible, const DeviceSet& undecid
     if (state_.is_gated(lane) || (state_.devices_needed(lane.key()) & undecided).any()) continue;
     const Request* first = first_to_fit(lane, now);
     if (first != nullptr && precedence_.owed_the_quota(*first, now) != nullptr) continue;
-    if (first != nullptr && (best_of_user == nullptr || goes_before(*first, *best_of_user)))
+    if (first != nullptr && (best_of_user == nullptr || state_.queue.is_served_before(*first, *best_of_user)))
       best_of_user = first;
   }
   end_of_user();
@@ -49,7 +51,7 @@ const Request* Chooser::next_to_start(bool preemptible, const DeviceSet& undecid
 std::vector<Hold> Chooser::place(const Lane::Entry& entry, Time now) {
   const Request& request = entry.request;
   const Terms& terms = request.terms;
-  find_rooms(entry.lane->key(), &request, now);
+  find_rooms(*entry.lane, &request, now);
   std::erase_if(rooms_, [&](const Room& room) { return !room.fits(terms.size.amount, terms.time_limit); });
   ensure(rooms_.size() >= request.device_count, "room for the chosen request");
 
@@ -60,7 +62,7 @@ std::vector<Hold> Chooser::place(const Lane::Entry& entry, Time now) {
                               state_.book.is_active() ? rooms_.end() : rooms_.begin() + request.device_count,
                               {}, [&](const Room& room) {
                                 return rank(request, state_.ledgers_for(entry.lane->key())[room.device],
-                                            room.device, pack, spoiled);
+                                            room.device, pack, spoiled, now);
                               });
   }
   if (!state_.bookings.empty() || request.has_claim) {
@@ -95,7 +97,8 @@ bool Chooser::needs_cooling_bytes(const Request& request, const std::vector<Hold
 }
 
 // Fills rooms_ for a lane; `asker`, if given, is the one request of it that is being tried.
-void Chooser::find_rooms(const Lane::Key& key, const Request* asker, Time now) {
+void Chooser::find_rooms(const Lane& lane, const Request* asker, Time now) {
+  const Lane::Key& key = lane.key();
   rooms_.clear();
   const std::optional<Duration> longest = room_rules_.longest_with_ram(key, asker, now);
   if (!longest) return;
@@ -115,6 +118,14 @@ void Chooser::find_rooms(const Lane::Key& key, const Request* asker, Time now) {
     room.brief = std::min(room.brief, allowed);
     if (room.any > 0 || room.brief > 0) rooms_.push_back(std::move(room));
   }
+  if (key.pace.is_paced && !rooms_.empty()) {
+    const PackingRules packing(state_, lane, now);
+    std::erase_if(rooms_, [&](const Room& room) { return packing.crowding_on(room.device).has_value(); });
+  }
+  // The packing rules have allowed it only the devices that it has claimed.
+  if (asker != nullptr && asker->has_claim && asker->terms.pace.is_paced)
+    std::erase_if(
+        rooms_, [&](const Room& room) { return state_.ledgers[room.device].account(asker->id) == nullptr; });
   if (state_.policy.max_overtakes == 0 && asker != nullptr) leave_rooms_to_those_ahead(*asker, now);
 }
 
@@ -148,10 +159,10 @@ const Request* Chooser::first_to_fit(const Lane& lane, Time now) {
   const auto has_room = [&](std::uint64_t amount, Duration time_limit) {
     return fits_rooms(lane.key().device_count, amount, time_limit);
   };
-  find_rooms(lane.key(), nullptr, now);
+  find_rooms(lane, nullptr, now);
   const Request* first = lane.oldest(has_room);
   if (first == nullptr || state_.policy.max_overtakes != 0) return first;
-  find_rooms(lane.key(), first, now);
+  find_rooms(lane, first, now);
   return has_room(first->terms.size.amount, first->terms.time_limit) ? first : nullptr;
 }
 
@@ -169,22 +180,24 @@ bool Chooser::larger_request_waits(const Lane::Entry& entry) const {
 }
 
 Chooser::Rank Chooser::rank(const Request& request, const Ledger& ledger, DeviceSlot device, bool pack,
-                            const DeviceSet& spoiled) {
-  const bool is_elsewhere = std::ranges::count(request.head_start, device, &Hold::device) == 0;
+                            const DeviceSet& spoiled, Time now) const {
+  const bool has_no_head_start = std::ranges::count(request.head_start, device, &Hold::device) == 0;
   const auto preference = std::ranges::find(request.preferred, device) - request.preferred.begin();
   const size_t jobs = ledger.jobs() + (spoiled[device] ? Shortage::kJobsWorth : 0);
   // A whole GPU is what background use leaves, so the best fit would be the card with the largest desktop.
   if (request.terms.size == Size())
-    return {preference, is_elsewhere, ledger.foreign() / kGiB, ledger.capacity(), device};
-  return {preference, is_elsewhere, pack ? 0 : jobs, ledger.available(), device};
+    return {preference, has_no_head_start, 0, ledger.foreign() / kGiB, ledger.capacity(), device};
+  const std::uint32_t busyness =
+      pack ? 0 : PackingRules::busyness(state_, device, spoiled[device] ? Shortage::kJobsWorth : 0, now);
+  return {preference, has_no_head_start, busyness, pack ? 0 : jobs, ledger.available(), device};
 }
 
 std::optional<DeviceSlot> Chooser::place_at_once(const Request& request, Time now) const {
   const Terms& terms = request.terms;
   const bool is_plain = request.device_count == 1 && request.grows == 0 && request.head_start.empty() &&
                         !terms.exclusive && terms.size.unit == Size::Unit::bytes && terms.size.amount > 0;
-  if (!is_plain || request.ram > 0 || state_.book.is_active() || !state_.queue.empty() ||
-      state_.gate_closed || !state_.bookings.empty())
+  if (!is_plain || request.ram > 0 || terms.pace.is_paced || state_.book.is_active() ||
+      !state_.queue.empty() || state_.gate_closed || !state_.bookings.empty())
     return std::nullopt;
   const bool pack = state_.policy.placement == Placement::pack;
   const DeviceSet spoiled = pack ? DeviceSet() : state_.shortage.spoiled_by(terms, state_.ledgers, now);
@@ -194,8 +207,8 @@ std::optional<DeviceSlot> Chooser::place_at_once(const Request& request, Time no
     const Ledger& ledger = state_.ledgers[device];
     if (ledger.is_stale(now) || ledger.cooling() > 0) return std::nullopt;
     if (terms.size.amount > ledger.room(Size::Unit::bytes, false, 0)) continue;
-    if (!best || rank(request, ledger, device, pack, spoiled) <
-                     rank(request, state_.ledgers[*best], *best, pack, spoiled))
+    if (!best || rank(request, ledger, device, pack, spoiled, now) <
+                     rank(request, state_.ledgers[*best], *best, pack, spoiled, now))
       best = device;
   }
   return best;

@@ -27,15 +27,15 @@ class Chooser {
 
  private:
   /// The lowest is the best place.
-  using Rank = std::tuple<std::ptrdiff_t, bool, size_t, Bytes, DeviceSlot>;
+  using Rank = std::tuple<std::ptrdiff_t, bool, std::uint32_t, size_t, Bytes, DeviceSlot>;
 
-  void find_rooms(const Lane::Key& key, const Request* asker, Time now);
+  void find_rooms(const Lane& lane, const Request* asker, Time now);
   void leave_rooms_to_those_ahead(const Request& asker, Time now);
   [[nodiscard]] bool fits_rooms(std::uint32_t device_count, std::uint64_t amount, Duration time_limit) const;
   [[nodiscard]] const Request* first_to_fit(const Lane& lane, Time now);
   [[nodiscard]] bool larger_request_waits(const Lane::Entry& entry) const;
-  [[nodiscard]] static Rank rank(const Request& request, const Ledger& ledger, DeviceSlot device, bool pack,
-                                 const DeviceSet& spoiled);
+  [[nodiscard]] Rank rank(const Request& request, const Ledger& ledger, DeviceSlot device, bool pack,
+                          const DeviceSet& spoiled, Time now) const;
 
   const SchedulerState& state_;
   QuotaRules quota_{state_};

@@ -67,6 +67,7 @@ Explanation Explainer::explain(LeaseId id, Time now, Readings readings) const {
       here.reason = WaitReason::quota;
     per_device.push_back(here);
   }
+  if (terms.pace.is_paced) explain_crowding(*entry->lane, per_device, now);
   std::ranges::stable_sort(per_device, std::greater{}, [&](const Explanation& here) {
     const Ledger& ledger = state_.ledgers[here.device];
     return std::tuple(here.reason, ledger.compute_mode() != ComputeMode::prohibited, ledger.available());
@@ -91,6 +92,16 @@ Explanation Explainer::explain(LeaseId id, Time now, Readings readings) const {
   return explanation;
 }
 
+void Explainer::explain_crowding(const Lane& lane, std::vector<Explanation>& per_device, Time now) const {
+  std::optional<PackingRules> packing;
+  for (Explanation& here : per_device) {
+    if (here.reason != WaitReason::reading || !state_.ledgers[here.device].has_been_read()) continue;
+    if (!packing) packing.emplace(state_, lane, now);
+    here.crowding = packing->crowding_on(here.device);
+    if (here.crowding) here.reason = here.crowding->reason;
+  }
+}
+
 LeaseId Explainer::outranked_by(const Request& request, DeviceSlot device, Bytes wanted) const {
   const PriorityHold* hold =
       PriorityRules(state_).tightest_hold(device, state_.queue.find(request.id)->lane->key(), request.id);
@@ -102,36 +113,6 @@ LeaseId Explainer::booking_in_the_way(const Lane::Entry& entry, DeviceSlot devic
   const Terms& terms = entry.request.terms;
   const Room room{.booked = BookingRules(state_).limits_on(device, entry.lane->key(), now)};
   return room.in_the_way(terms.size.amount, terms.time_limit);
-}
-
-DeviceSet Explainer::blocked_only_by_holders(LeaseId id, Time now) const {
-  const Lane::Entry& entry = *state_.queue.find(id);
-  DeviceSet found;
-  if (room_rules_.longest_with_ram(entry.lane->key(), &entry.request, now) < entry.request.terms.time_limit)
-    return found;
-  const DeviceSet open = quota_.plannable(entry.lane->key(), quota_.within_quota(entry.request));
-  for (DeviceSlot device = 0; device < state_.ledgers.size() && !state_.is_gated(*entry.lane); ++device) {
-    const Protection* protection = state_.protection_on(device, entry.request.terms.preemptible);
-    const bool is_behind = state_.policy.max_overtakes == 0
-                               ? precedence_.strictly_ahead(entry.request, device, now) != nullptr
-                               : protection != nullptr && protection->request != id;
-    found[device] =
-        open[device] && !is_behind && booking_in_the_way(entry, device, now) == 0 &&
-        outranked_by(entry.request, device, state_.ledgers[device].bytes_for(entry.request.terms.size)) == 0;
-  }
-  return found;
-}
-
-std::vector<Hold> Explainer::shortfalls(LeaseId id, Time now) const {
-  const Lane::Entry& entry = *state_.queue.find(id);
-  const DeviceSet devices = blocked_only_by_holders(id, now);
-  std::vector<Hold> found;
-  for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device) {
-    if (!devices[device]) continue;
-    if (const auto bytes = state_.ledgers_for(entry.lane->key())[device].shortfall(entry.request.terms))
-      found.push_back({device, *bytes});
-  }
-  return found;
 }
 
 // For a request that nothing keeps off its devices.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "scheduler/packing_rules.hpp"
 #include "scheduler/room_rules.hpp"
 #include "scheduler/wait_reason.hpp"
 
@@ -12,6 +13,8 @@ struct Explanation {
   Bytes wanted = 0;
   /// For earlier_request, booking and start_alone, and for ram that is kept for another request.
   LeaseId behind = 0;
+  /// Set if it waits only because it is paced.
+  std::optional<Crowding> crowding;
 };
 
 /// Says why a request waits.
@@ -27,16 +30,12 @@ class Explainer {
   explicit Explainer(const SchedulerState& state) : state_(state) {}
 
   [[nodiscard]] Explanation explain(LeaseId id, Time now, Readings readings) const;
-  /// For each device where nothing but memory is in a request's way, how much would have to be freed.
-  [[nodiscard]] std::vector<Hold> shortfalls(LeaseId id, Time now) const;
-
-  /// The devices on which nothing keeps a request waiting but what holds them.
-  [[nodiscard]] DeviceSet blocked_only_by_holders(LeaseId id, Time now) const;
 
  private:
   /// The waiter of the same user for whose higher priority that much of the device is kept, or zero.
   [[nodiscard]] LeaseId outranked_by(const Request& request, DeviceSlot device, Bytes wanted) const;
   [[nodiscard]] LeaseId booking_in_the_way(const Lane::Entry& entry, DeviceSlot device, Time now) const;
+  void explain_crowding(const Lane& lane, std::vector<Explanation>& per_device, Time now) const;
   void explain_ram(const Request& request, Explanation& explanation, Time now) const;
 
   const SchedulerState& state_;

@@ -31,8 +31,8 @@ Bytes GrowthRules::most_for(LeaseId id, DeviceSlot device, Time now) const {
   if (held == 0) return kMaxBytes;
   Bytes unleased = ledger.foreign();
   for (const Reading::LeaseUse& stray : ledger.strays()) unleased += stray.lease == id ? 0 : stray.bytes;
-  // The headroom is promised to nobody, so it may be used.
-  return less(ledger.usable(), held + unleased);
+  // The headroom stays free for what no guard can refuse, such as a context that it cannot measure.
+  return less(ledger.usable(), held + unleased + ledger.headroom());
 }
 
 bool GrowthRules::could_reserve(LeaseId id, Bytes bytes, Time now) const {
@@ -52,8 +52,9 @@ std::set<LeaseId> GrowthRules::making_way_for(LeaseId id) const {
   const Lane::Key key{
       .uid = grower.terms.uid, .priority = grower.priority, .preemptible = grower.terms.preemptible};
   std::set<LeaseId> found;
-  for (const auto& [other_id, other] : state_.leases) {
-    if (SchedulerState::makes_way(other, key)) found.insert(other_id);
+  for (const LeaseId other : state_.givers) {
+    const Course course = SchedulerState::course_for(*state_.lease(other), key);
+    if (course == Course::leaves || course == Course::unloads) found.insert(other);
   }
   return found;
 }

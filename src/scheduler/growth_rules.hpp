@@ -23,7 +23,7 @@ class GrowthRules {
   /// Whether the lease itself could be made that large, within the capacity of its devices and its user's
   /// quota.
   [[nodiscard]] bool could_reserve(LeaseId id, Bytes bytes, Time now) const;
-  /// The leases that would be preempted for it, or are leaving already.
+  /// The leases that would make way for it, or are doing so already.
   [[nodiscard]] std::set<LeaseId> making_way_for(LeaseId id) const;
 
  private:

@@ -104,18 +104,20 @@ void Lane::list_below(const Entry* entry, std::vector<const Request*>& requests,
   }
 }
 
-void Lane::note_grant(Arrival arrival, bool by_own_user, size_t max_overtakes) {
-  std::vector<Arrival>& latest = by_own_user ? own_users_grants_ : other_users_grants_;
+void Lane::note_grant(Arrival arrival, Passer by, size_t max_overtakes) {
+  std::vector<Arrival>& latest = grants_.at(static_cast<size_t>(by));
   latest.insert(std::upper_bound(latest.begin(), latest.end(), arrival, std::greater{}), arrival);
   if (latest.size() > max_overtakes) latest.resize(max_overtakes);
 }
 
 bool Lane::is_starving(const Request& request, size_t max_overtakes) const {
-  const auto passes = [&](const std::vector<Arrival>& latest) {
-    return static_cast<size_t>(
+  if (key_.is_elsewhere) return key_.is_protected_elsewhere;
+  size_t passes = 0;
+  for (const std::vector<Arrival>& latest : grants_) {
+    passes += static_cast<size_t>(
         std::lower_bound(latest.begin(), latest.end(), request.arrival(), std::greater{}) - latest.begin());
-  };
-  return passes(own_users_grants_) + passes(other_users_grants_) >= max_overtakes;
+  }
+  return passes >= max_overtakes;
 }
 
 }  // namespace berth

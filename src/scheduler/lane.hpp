@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "scheduler/request.hpp"
@@ -28,6 +29,12 @@ class Lane {
     Bytes ram = 0;
     bool preemptible = false;
     Duration planned_length = kForever;
+    bool frees_foreign = false;
+    bool is_elsewhere = false;
+    bool is_protected_elsewhere = false;
+    GroupKey group = 0;
+    /// It is empty unless the requests are paced.
+    Pace pace;
 
     [[nodiscard]] Party party() const { return party_of(uid, preemptible); }
     bool operator==(const Key&) const = default;
@@ -71,9 +78,11 @@ class Lane {
     list_below(root_, requests, limit);
   }
 
+  /// Whose request passed those of a lane.
+  enum class Passer : std::uint8_t { own_group, other_group, other_user };
   /// Notes a grant, on one of this lane's devices, to a request that arrived at `arrival`.
-  void note_grant(Arrival arrival, bool by_own_user, size_t max_overtakes);
-  void forget_other_users_grants() { other_users_grants_.clear(); }
+  void note_grant(Arrival arrival, Passer by, size_t max_overtakes);
+  void forget_grants(Passer by) { grants_.at(static_cast<size_t>(by)).clear(); }
   /// True once `max_overtakes` later arrivals have been granted.
   [[nodiscard]] bool is_starving(const Request& request, size_t max_overtakes) const;
 
@@ -97,9 +106,9 @@ class Lane {
   /// The oldest. It is usually the one to go, and then nothing has to descend the tree.
   Entry* first_ = nullptr;
   /// The latest arrivals that were granted, latest first. Whoever arrived before all of them has been
-  /// passed by all of them, so these short lists count the passes of the whole lane.
-  std::vector<Arrival> own_users_grants_;
-  std::vector<Arrival> other_users_grants_;
+  /// passed by all of them, so these short lists count the passes of the whole lane. There is one for each
+  /// Passer.
+  std::array<std::vector<Arrival>, 3> grants_;
 };
 
 }  // namespace berth

@@ -146,8 +146,14 @@ void Ledger::disregard_foreign(Bytes bytes) {
   foreign_ = less(foreign_, bytes);
   lasting_foreign_ = less(lasting_foreign_, bytes);
   graphics_ = std::min(graphics_, foreign_);
-  // The one process that such a device admits is the asker's own.
-  if (compute_mode_ == ComputeMode::exclusive_process) compute_mode_ = ComputeMode::shared;
+}
+
+void Ledger::disregard_memory_of(LeaseId lease) {
+  Account account = take_account(lease);
+  account.reserved = account.observed = account.grown = 0;
+  account.terms.size = Size::of_bytes(0);
+  account.yielded = true;
+  open_account(account);
 }
 
 void Ledger::disregard_departing() {
@@ -303,15 +309,23 @@ std::uint64_t Ledger::room(Size::Unit unit, bool exclusive, Bytes withheld) cons
   return in_unit(unit, less(available(), withheld));
 }
 
-std::optional<Bytes> Ledger::shortfall(const Terms& terms) const {
-  if (!admits_another_job() || exclusive_accounts_ > 0) return std::nullopt;
-  if (!terms.exclusive) return lacks_for(bytes_for(terms.size));
-  Bytes in_the_way = less(foreign_ + stray_bytes_, background_limit());
+bool Ledger::is_overbooked() const {
+  // A claim keeps memory that others still hold, so it is left out.
+  Bytes claimed = 0;
+  size_t claims = 0;
+  size_t exclusive = 0;
+  size_t alone = 0;
   for (const Account& account : accounts_) {
-    if (terms.size.unit != Size::Unit::share || !account.terms.service) return std::nullopt;
-    if (!account.yielded) in_the_way += account.charge();
+    if (account.is_claim) {
+      claimed += account.charge();
+      ++claims;
+      continue;
+    }
+    exclusive += account.terms.exclusive ? 1 : 0;
+    alone += account.terms.starts_alone ? 1 : 0;
   }
-  return std::max(in_the_way, lacks_for(bytes_for(terms.size)));
+  return lacks_for(0) > claimed || (exclusive > 0 && accounts_.size() - claims - yielded_accounts_ > 1) ||
+         alone > 1 || (max_jobs() != 0 && less(jobs(), claims) > max_jobs());
 }
 
 bool Ledger::is_lasting(const Account& account, Duration horizon, Time now) {

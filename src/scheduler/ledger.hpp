@@ -28,7 +28,7 @@ struct DevicePolicy {
   std::uint32_t max_jobs = 0;
 };
 
-/// Who holds what on one device, and what is left. docs/reference/scheduling.md has the formulas.
+/// Who holds what on one device, and what is left. docs/internals/scheduler.md has the formulas.
 class Ledger {
  public:
   struct Account {
@@ -73,15 +73,22 @@ class Ledger {
   /// Returns its new bytes. What it gives up is treated like a release.
   Bytes resize_account(LeaseId lease, Size size, Time now);
   void freeze_account(LeaseId lease);
-  /// These three make a copy of the ledger into one request's view of it.
+  /// These make a copy of the ledger into one request's view of it.
   void disregard_account(LeaseId lease) {
     if (account(lease) != nullptr) take_account(lease);
   }
   /// For memory that ended leases have left, and that the driver is probably still freeing.
   void disregard_departing();
   void disregard_foreign(Bytes bytes);
+  /// For a server that will have unloaded. It stays on the device, with no memory.
+  void disregard_memory_of(LeaseId lease);
+  /// The one process that an exclusive-process device admits is the asker's own.
+  void disregard_own_process() {
+    if (compute_mode_ == ComputeMode::exclusive_process) compute_mode_ = ComputeMode::shared;
+  }
 
   void expect_end(LeaseId lease, Time end) { account_of(lease).expected_end = end; }
+  void set_time_limit(LeaseId lease, Duration time_limit) { account_of(lease).terms.time_limit = time_limit; }
   /// Ends the hold on other starts that a lease that starts alone has.
   void note_ready(LeaseId lease);
   void set_yielded(LeaseId lease, bool yielded);
@@ -122,6 +129,7 @@ class Ledger {
 
   [[nodiscard]] Bytes total() const { return total_; }
   [[nodiscard]] Bytes usable() const { return usable_; }
+  [[nodiscard]] Bytes headroom() const { return policy_.headroom; }
   [[nodiscard]] Bytes used() const { return used_; }
   [[nodiscard]] Bytes capacity() const { return capacity_; }
   /// The most that one lease could ever get.
@@ -161,6 +169,8 @@ class Ledger {
   [[nodiscard]] bool bars_exclusive(Size::Unit unit) const {
     return accounts_.size() > (unit == Size::Unit::share ? yielded_accounts_ : 0);
   }
+  /// Its accounts do not fit together, as can happen when two brokers have granted at the same moment.
+  [[nodiscard]] bool is_overbooked() const;
   /// The bytes that would have to be freed for `bytes` more to fit, leaving all other rules aside.
   [[nodiscard]] Bytes lacks_for(Bytes bytes) const {
     return less(charged() + set_aside(foreign_) + bytes, capacity_);
@@ -169,9 +179,6 @@ class Ledger {
   [[nodiscard]] Bytes for_leases() const {
     return less(capacity_, set_aside(lasting_foreign_) + stray_bytes_);
   }
-  /// What would have to be freed for `terms` to fit. Empty if memory alone would not do.
-  [[nodiscard]] std::optional<Bytes> shortfall(const Terms& terms) const;
-
   /// It has no known end, and is a service or has run for longer than `horizon`.
   [[nodiscard]] static bool is_lasting(const Account& account, Duration horizon, Time now);
   /// What would be available once every lease that is not lasting had ended.

@@ -18,6 +18,12 @@ const Request* Precedence::owed_the_quota(const Request& request, Time now) cons
     if (elder.priority > request.priority && request.grows == 0 && overtakes != 0 &&
         overtakes != kAnyOvertakes)
       return true;
+    if (elder.terms.group != request.terms.group && elder.priority == request.priority && overtakes != 0) {
+      // If both have been passed too often, their turns decide, or each would wait for the other.
+      return lane.is_starving(elder, overtakes) &&
+             (!state_.queue.find(request.id)->lane->is_starving(request, overtakes) ||
+              state_.queue.is_served_before(elder, request));
+    }
     // By arrival too, or under strict order two users could each wait for the other.
     return goes_before(elder, request) && would_pass(request, elder) && lane.is_starving(elder, overtakes);
   };

@@ -68,6 +68,7 @@ std::vector<DeviceSlot> PriorityRules::devices_for(const Request& waiter, const 
   if (ranks.size() < key.device_count) return {};
   std::ranges::sort(ranks);
   std::vector<DeviceSlot> devices;
+  devices.reserve(key.device_count);
   for (size_t place = 0; place < key.device_count; ++place) devices.push_back(std::get<3>(ranks[place]));
   return devices;
 }
@@ -118,11 +119,12 @@ const PriorityHold* PriorityRules::tightest_hold(DeviceSlot device, const Lane::
       tightest = &hold;
   }
   if (tightest == nullptr) return nullptr;
-  // A lease that grows is running already, and the waiter may be waiting for its end. A request with a claim
-  // or a protection has been promised its start.
+  // A lease that grows is running already, and the waiter may be waiting for its end. A request with a
+  // protection, or with a claim on this device, has been promised its start.
   const Request* alone = key.alone == 0 ? nullptr : &state_.queue.find(key.alone)->request;
-  const bool is_exempt = (alone != nullptr && (alone->grows != 0 || alone->has_claim)) ||
-                         std::ranges::count(state_.protections, asker, &Protection::request) > 0;
+  const bool is_exempt =
+      (alone != nullptr && (alone->grows != 0 || state_.ledgers[device].account(alone->id) != nullptr)) ||
+      std::ranges::count(state_.protections, asker, &Protection::request) > 0;
   return is_exempt ? nullptr : tightest;
 }
 

@@ -45,6 +45,13 @@ bool Protector::protect_next(bool preemptible, Time now) {
     const auto last = state_.last_protected.find(request->terms.party());
     return std::pair(last == state_.last_protected.end() ? 0 : last->second, request->arrival());
   };
+  // So do the groups of one user.
+  const auto comes_first = [&](const Request* one, const Request* other) {
+    if (one->terms.uid != other->terms.uid || one->terms.group == other->terms.group)
+      return turn(one) < turn(other);
+    return std::pair(state_.queue.turn_of_group(one->terms).served, one->arrival()) <
+           std::pair(state_.queue.turn_of_group(other->terms).served, other->arrival());
+  };
   const Request* starving = nullptr;
   DeviceSet open_to_it;
   for (const Lane& lane : state_.queue.lanes()) {
@@ -61,7 +68,7 @@ bool Protector::protect_next(bool preemptible, Time now) {
     const DeviceSet open = (usable & taken).any() ? usable & ~(wanted | taken) : usable;
     const Request* viable = precedence_.oldest_viable(lane, open, now);
     if (viable == nullptr || !lane.is_starving(*viable, state_.policy.max_overtakes)) continue;
-    if (starving != nullptr && turn(starving) < turn(viable)) continue;
+    if (starving != nullptr && comes_first(starving, viable)) continue;
     starving = viable;
     open_to_it = quota_.plannable(lane.key(), open);
   }

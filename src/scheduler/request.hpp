@@ -2,14 +2,20 @@
 
 #include <bitset>
 #include <compare>
+#include <optional>
 #include <vector>
 
 #include "base/units.hpp"
+#include "scheduler/pace.hpp"
+#include "scheduler/way.hpp"
 
 namespace berth {
 
 /// A request keeps its id when it becomes a lease. Zero is no lease.
 using LeaseId = std::uint64_t;
+/// The leases, requests and bookings of the host's other brokers are numbered from here, and shown as "E7".
+constexpr LeaseId kElsewhere = LeaseId{1} << 56U;
+constexpr bool is_elsewhere(LeaseId id) { return id > kElsewhere; }
 using Uid = std::uint32_t;
 /// A device's place in one scheduler; not the index that its driver shows.
 using DeviceSlot = std::uint32_t;
@@ -19,6 +25,12 @@ using DeviceSet = std::bitset<kMaxDevices>;
 /// Those who take turns. A user's preemptible work is a party of its own, and all such parties sort last.
 using Party = std::uint64_t;
 constexpr Party party_of(Uid uid, bool preemptible) { return Party{preemptible} << 32U | uid; }
+
+/// Stands for the name of a group, which takes turns with the other groups of its party. Work with no group
+/// is zero, and takes its turn like a group.
+using GroupKey = std::uint32_t;
+/// Two names with the same key would only share a turn.
+[[nodiscard]] GroupKey key_of_group(std::string_view name);
 
 /// What both a request and its lease say about the work.
 struct Terms {
@@ -35,8 +47,13 @@ struct Terms {
   bool starts_alone = false;
   /// It runs on memory that no ordinary request wants, outside its user's quota, and is ended to make way.
   bool preemptible = false;
+  /// The broker sets this from the group's name. It is not sent, stored or put on the board.
+  GroupKey group = 0;
   /// How long it has from its signal to its end when it is preempted.
   Duration preempt_grace{};
+  Pace pace;
+  /// `berth serve` starts it for a request, and stops it when the broker says so.
+  bool is_server = false;
 
   [[nodiscard]] Party party() const { return party_of(uid, preemptible); }
 
@@ -45,6 +62,7 @@ struct Terms {
     if (size == Size() && new_size != size) exclusive = false;
     size = new_size;
   }
+  bool operator==(const Terms&) const = default;
 };
 
 struct Arrival {
@@ -90,22 +108,20 @@ struct Request {
   Duration planned_length = kForever;
   /// When its timeout ends. No job is preempted for it whose grace lasts beyond that.
   Time gives_up_at = kNever;
+  /// While this is false, nobody is asked to make way for it.
+  bool may_claim = true;
+  /// Its waiter can take up the foreign offers of its user.
+  bool frees_foreign = false;
+  /// For another broker's request: that broker has protected it. Its passes are not counted here.
+  bool is_protected_elsewhere = false;
+  /// How many jobs its sweep has from this one on, or zero if it is in no sweep.
+  std::uint64_t rest_of_sweep = 0;
 
   /// Its holder keeps its lease while it waits, so the requests that wait for that lease must let it pass.
   [[nodiscard]] bool holds_while_waiting() const { return grows != 0 && !is_optional; }
   [[nodiscard]] Arrival arrival() const { return {arrived, id}; }
   /// Its age among its own user's requests.
   [[nodiscard]] Arrival seniority() const { return {arrived - waited_before, id}; }
-};
-
-enum class Course : std::uint8_t {
-  runs,
-  /// Its job has been told to end, so nobody else need make way for its memory.
-  leaves,
-  /// It was told to make way and did not, so nobody plans on that any more.
-  is_stuck,
-  /// It is no lease yet. It keeps memory for the waiter of that id, while jobs make way for that waiter.
-  is_claim,
 };
 
 struct PlacedLease {
@@ -118,10 +134,21 @@ struct PlacedLease {
   Bytes kept_from_others = 0;
   int priority = 0;
   Course course = Course::runs;
+  std::optional<WayOffer> offer;
+};
+
+/// The memory that a server outside berth holds of one device, and which one user's waiters have a command to
+/// free.
+struct ForeignOffer {
+  /// It is the same for all devices of one server, and is no lease's id.
+  LeaseId id = 0;
+  Uid uid = 0;
+  Hold hold;
+  Course course = Course::runs;
 };
 
 [[nodiscard]] std::string format_lease_id(LeaseId id);
-/// `L42`, in either case.
+/// `L42` or `E7`, in either case.
 [[nodiscard]] Result<LeaseId> parse_lease_id(std::string_view text);
 
 }  // namespace berth

@@ -5,7 +5,20 @@
 namespace berth {
 
 Room RoomRules::room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, Time now) const {
-  Room room = beside_protection(device, key, asker, now);
+  const Ledger& ledger = state_.ledgers_for(key)[device];
+  const bool is_stale = ledger.is_stale(now) && ledger.is_stale(now, state_.max_reading_age(key));
+  // Cooling bytes count as free while their reading is worth waiting for; schedule() then waits for it.
+  const Bytes withheld = now < ledger.patience_ends() ? 0 : ledger.cooling();
+  return room_within(is_stale ? 0 : ledger.room(key.unit, key.exclusive, withheld), device, key, asker, now);
+}
+
+Room RoomRules::room_at_last_reading(DeviceSlot device, const Lane::Key& key, Time now) const {
+  return room_within(state_.ledgers[device].room(key.unit, key.exclusive, 0), device, key, 0, now);
+}
+
+Room RoomRules::room_within(std::uint64_t free, DeviceSlot device, const Lane::Key& key, LeaseId asker,
+                            Time now) const {
+  Room room = beside_protection(free, device, key, asker, now);
   if (const PriorityHold* hold =
           state_.priority_holds.empty() ? nullptr : PriorityRules(state_).tightest_hold(device, key, asker)) {
     const Bytes spare = key.exclusive ? 0 : hold->spare;
@@ -16,7 +29,7 @@ Room RoomRules::room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, 
     room.brief = std::min(room.brief, most);
   }
   if (!state_.bookings.empty()) room.booked = bookings_.limits_on(device, key, now);
-  if (!state_.looks_past_preemption || state_.lease(key.alone) != nullptr) return room;
+  if (!state_.looks_past_givers || state_.lease(key.alone) != nullptr) return room;
   // A request that has yet to preempt anyone starts only when their grace is over.
   const Duration delay = state_.policy.max_preempt_grace;
   room.window -= delay;
@@ -24,12 +37,9 @@ Room RoomRules::room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, 
   return room;
 }
 
-Room RoomRules::beside_protection(DeviceSlot device, const Lane::Key& key, LeaseId asker, Time now) const {
+Room RoomRules::beside_protection(std::uint64_t free, DeviceSlot device, const Lane::Key& key, LeaseId asker,
+                                  Time now) const {
   const Ledger& ledger = state_.ledgers_for(key)[device];
-  if (ledger.is_stale(now) && ledger.is_stale(now, state_.max_reading_age(key))) return {device, 0, 0, {}};
-  // Cooling bytes count as free while their reading is worth waiting for; schedule() then waits for it.
-  const Bytes withheld = now < ledger.patience_ends() ? 0 : ledger.cooling();
-  const std::uint64_t free = ledger.room(key.unit, key.exclusive, withheld);
   const Protection* protection = free == 0 ? nullptr : state_.protection_on(device, key.preemptible);
   if (protection == nullptr || protection->request == asker) return {device, free, 0, {}};
 

@@ -33,13 +33,18 @@ class RoomRules {
   explicit RoomRules(const SchedulerState& state) : state_(state) {}
 
   [[nodiscard]] Room room_on(DeviceSlot device, const Lane::Key& key, LeaseId asker, Time now) const;
+  /// For a person: the room that a new request of the lane would have if the last reading still held.
+  [[nodiscard]] Room room_at_last_reading(DeviceSlot device, const Lane::Key& key, Time now) const;
   /// The longest time limit with which the lane can have its host memory now; empty if it cannot at all.
   [[nodiscard]] std::optional<Duration> longest_with_ram(const Lane::Key& key, const Request* asker,
                                                          Time now) const;
 
  private:
-  [[nodiscard]] Room beside_protection(DeviceSlot device, const Lane::Key& key, LeaseId asker,
-                                       Time now) const;
+  /// `free` is what the device's ledger alone would allow.
+  [[nodiscard]] Room room_within(std::uint64_t free, DeviceSlot device, const Lane::Key& key, LeaseId asker,
+                                 Time now) const;
+  [[nodiscard]] Room beside_protection(std::uint64_t free, DeviceSlot device, const Lane::Key& key,
+                                       LeaseId asker, Time now) const;
 
   const SchedulerState& state_;
   Precedence precedence_{state_};

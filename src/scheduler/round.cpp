@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "scheduler/explainer.hpp"
 #include "scheduler/protector.hpp"
 
 namespace berth {
@@ -13,10 +12,10 @@ void Round::run() {
   for (DeviceSlot device = 0; device < state_.ledgers.size(); ++device)
     undecided_[device] =
         state_.ledgers[device].is_stale(now_) && now_ < state_.ledgers[device].patience_ends();
-  const size_t for_bookings = decisions_.preempted.size();
+  const size_t for_bookings = decisions_.making_way.size();
   drop_hopeless_claims();
   while (const Request* next = choose_next()) start_or_await_reading(*next);
-  spare_needless_victims(for_bookings);
+  spare_needless_givers(for_bookings);
 }
 
 void Round::start_or_await_reading(const Request& request) {
@@ -38,30 +37,32 @@ std::vector<LeaseId> Round::covered_claims() {
   state_.update_views();
   std::vector<LeaseId> covered = state_.claims;
   std::erase_if(covered, [&](LeaseId id) {
-    return !Preemptor(state_).needs_nobody_else(state_.queue.find(id)->request, state_.lease(id)->holds);
+    return !planner_.needs_nobody_else(state_.queue.find(id)->request, state_.lease(id)->holds);
   });
   return covered;
 }
 
-// A later decision of the same round can free the memory for which a victim was chosen, before it is told.
-void Round::spare_needless_victims(size_t first) {
-  std::vector<Preemption>& preempted = decisions_.preempted;
-  if (preempted.size() == first) return;
+// A later decision of the same round can free the memory for which a giver was chosen, before it is told.
+void Round::spare_needless_givers(size_t first) {
+  std::vector<MakingWay>& making_way = decisions_.making_way;
+  if (making_way.size() == first) return;
   std::vector<LeaseId> covered = covered_claims();
-  for (size_t index = preempted.size(); index-- > first;) {
-    Preemption& preemption = preempted[index];
-    PlacedLease& victim = state_.leases.at(preemption.victim);
-    victim.course = Course::runs;
+  for (size_t index = making_way.size(); index-- > first;) {
+    auto& [giver, for_whom] = making_way[index];
+    state_.set_course(giver.id, Course::runs);
     const std::vector<LeaseId> still_covered = covered_claims();
-    const auto needs_it = [&](LeaseId claim) {
-      return std::ranges::count(covered, claim) > std::ranges::count(still_covered, claim) &&
-             SchedulerState::makes_way(victim, state_.queue.find(claim)->lane->key());
+    const auto needs_it = [&, &giver = giver](LeaseId claim) {
+      // This comes first, since the request for which it was chosen may have been granted in this round.
+      if (std::ranges::count(covered, claim) <= std::ranges::count(still_covered, claim)) return false;
+      const PlacedLease* lease = state_.lease(giver.id);
+      const Lane::Key& key = state_.queue.find(claim)->lane->key();
+      return lease == nullptr ? key.frees_foreign : SchedulerState::offers(*lease, giver.way, key);
     };
     if (const auto other = std::ranges::find_if(covered, needs_it); other != covered.end()) {
-      if (!needs_it(preemption.for_whom)) preemption.for_whom = *other;
-      victim.course = Course::leaves;
+      if (!needs_it(for_whom)) for_whom = *other;
+      state_.set_course(giver.id, course_after(giver.way));
     } else {
-      preempted.erase(preempted.begin() + static_cast<std::ptrdiff_t>(index));
+      making_way.erase(making_way.begin() + static_cast<std::ptrdiff_t>(index));
       covered = still_covered;
     }
   }
@@ -90,8 +91,8 @@ std::pair<const Request*, bool> Round::first_in_turn() {
   const auto first_of = [&](bool preemptible, const DeviceSet& undecided, const DeviceSet& held) {
     const Request* next = nullptr;
     // The order of service is that of a host on which those who can make way are not there at all.
-    if (state_.has_preemption()) {
-      const LookPastPreemption look(state_);
+    if (state_.can_make_way()) {
+      const LookPastGivers look(state_);
       next = chooser_.next_to_start(preemptible, undecided | held, now_);
     }
     if (next != nullptr && chooser_.fits(*next, now_)) return std::pair(next, false);
@@ -114,27 +115,17 @@ std::pair<const Request*, bool> Round::first_in_turn() {
 
 bool Round::make_way_for(const Request& request) {
   const LeaseId id = request.id;
-  if (request.is_optional || (unloading_.is_pending && unloading_.is_pending(id))) return false;
-  if (unloading_.find_candidates && plan_eviction(request, Explainer(state_).shortfalls(id, now_),
-                                                  state_.ledgers, unloading_.find_candidates)) {
-    decisions_.prefers_unloading = true;
-    return false;
-  }
-  std::optional<Preemptor::Plan> plan;
-  if (const LookPastPreemption look(state_); chooser_.fits(request, now_))
-    plan = Preemptor(state_).plan(request, chooser_.devices_with_room(request.terms), chooser_.allowance(),
-                                  now_);
-  const auto takes_too_long = [&](LeaseId victim) {
-    const PlacedLease& lease = *state_.lease(victim);
-    return lease.course != Course::is_claim && now_ + lease.terms.preempt_grace > request.gives_up_at;
-  };
-  if (!plan || std::ranges::any_of(plan->victims, takes_too_long)) return false;
-  for (const LeaseId victim : plan->victims) {
-    if (state_.lease(victim)->course == Course::is_claim) {
-      books_.drop_claim(victim);
+  if (request.is_optional || !request.may_claim) return false;
+  std::optional<WayPlanner::Plan> plan;
+  if (const LookPastGivers look(state_); chooser_.fits(request, now_))
+    plan = planner_.plan(request, chooser_.devices_with_room(request.terms), chooser_.allowance());
+  if (!plan) return false;
+  for (const Giver& giver : plan->givers) {
+    if (std::ranges::count(state_.claims, giver.id) > 0) {
+      books_.drop_claim(giver.id);
     } else {
-      state_.leases.at(victim).course = Course::leaves;
-      decisions_.preempted.push_back({victim, id});
+      state_.set_course(giver.id, course_after(giver.way));
+      decisions_.making_way.push_back({giver, id});
     }
   }
   books_.add_claim(id, std::move(plan->holds), now_);
@@ -152,9 +143,8 @@ void Round::drop_hopeless_claims() {
                             (entry.request.ram > 0 && is_stale(state_.ram_device));
     bool has_hope = !state_.is_gated(*entry.lane);
     if (has_hope && !is_unknown) {
-      const LookPastPreemption look(state_);
-      has_hope =
-          chooser_.fits(entry.request, now_) && Preemptor(state_).needs_nobody_else(entry.request, holds);
+      const LookPastGivers look(state_);
+      has_hope = chooser_.fits(entry.request, now_) && planner_.needs_nobody_else(entry.request, holds);
       const DeviceSet with_room = chooser_.devices_with_room(entry.request.terms);
       has_hope =
           has_hope && std::ranges::all_of(holds, [&](const Hold& hold) { return with_room[hold.device]; });

@@ -2,8 +2,7 @@
 
 #include "scheduler/bookkeeper.hpp"
 #include "scheduler/chooser.hpp"
-#include "scheduler/eviction.hpp"
-#include "scheduler/preemptor.hpp"
+#include "scheduler/way_planner.hpp"
 
 namespace berth {
 
@@ -15,19 +14,17 @@ struct Decisions {
   std::vector<LeaseId> grown;
   /// These are next, if the reading that follows a release confirms the room.
   std::vector<LeaseId> imminent;
-  /// Each is to be told to end. The scheduler counts on that, and keeps the memory for whom it is meant.
-  std::vector<Preemption> preempted;
-  /// Nobody was preempted for some waiter, since choose_who_makes_way() has a server for it.
-  bool prefers_unloading = false;
+  /// Each is to be told to make way. The scheduler counts on that, and keeps the memory for whom it is meant.
+  std::vector<MakingWay> making_way;
 };
 
-/// One pass over the waiters at one moment: it grants all that can start, and preempts for those that could.
+/// One pass over the waiters at one moment: it grants all that can start, and has way made for those that
+/// could.
 class Round {
  public:
   /// `rooms` is the Chooser's scratch, which outlives the round to spare allocations.
-  Round(SchedulerState& state, std::vector<Room>& rooms, const Unloading& unloading, Time now,
-        Decisions& decisions)
-      : state_(state), chooser_(state, rooms), unloading_(unloading), now_(now), decisions_(decisions) {}
+  Round(SchedulerState& state, std::vector<Room>& rooms, Time now, Decisions& decisions)
+      : state_(state), chooser_(state, rooms), now_(now), decisions_(decisions) {}
 
   void run();
 
@@ -40,18 +37,18 @@ class Round {
   void grant(LeaseId id, std::vector<Hold> holds);
   void drop_hopeless_claims();
   [[nodiscard]] std::vector<LeaseId> covered_claims();
-  /// Looks at the round's preemptions from the index `first` on.
-  void spare_needless_victims(size_t first);
+  /// Looks at the round's `making_way` from the index `first` on.
+  void spare_needless_givers(size_t first);
 
   SchedulerState& state_;
   Bookkeeper books_{state_};
   Chooser chooser_;
-  const Unloading& unloading_;
   Time now_;
   Decisions& decisions_;
+  WayPlanner planner_{state_, now_};
   /// The devices whose readings are to come. Their requests are not decided in this round.
   DeviceSet undecided_;
-  /// Nor are those of devices where an ordinary or a preemptible waiter may yet have a server unload.
+  /// Nor are those of devices where an ordinary or a preemptible waiter may yet take a claim.
   DeviceSet held_;
   DeviceSet held_by_preemptible_;
 };

@@ -8,6 +8,7 @@ namespace berth {
 
 void Scheduler::set_policy(SchedulerPolicy policy) {
   state_.policy = policy;
+  state_.appetites.set_settle_time(policy.settle_time);
   if (policy.max_overtakes == 0) state_.protections.clear();
 }
 
@@ -46,6 +47,18 @@ void Scheduler::record(DeviceSlot device, const Reading& reading, Time now) {
   if (!was_known || ledger.ceiling() != old_ceiling) devices_changed_ = true;
 }
 
+void Scheduler::record_host(const HostReading& reading, Time now) {
+  state_.appetites.note_host(reading, state_.leases, now);
+  std::vector<const Terms*> waiting;
+  waiting.reserve(state_.queue.lanes().size());
+  for (const Lane& lane : state_.queue.lanes()) waiting.push_back(&lane.first().terms);
+  state_.appetites.forget_unused_kinds(state_.leases, waiting, now);
+}
+
+bool Scheduler::has_paced_waiter() const {
+  return std::ranges::any_of(state_.queue.lanes(), [](const Lane& lane) { return lane.key().pace.is_paced; });
+}
+
 Result<> Scheduler::submit(Request request) {
   ensure(request.terms.size.amount > 0 && request.device_count > 0, "a request for something");
   const DeviceSet usable = feasibility().usable_by(request);
@@ -54,6 +67,7 @@ Result<> Scheduler::submit(Request request) {
     if (auto allowed = feasibility().check_growth_quota(request); !allowed) return allowed;
     if (auto safe = feasibility().check_growth(request); !safe) return safe;
   }
+  state_.appetites.note_request(request.terms);
   state_.queue.add(std::move(request), usable);
   return {};
 }
@@ -61,10 +75,7 @@ Result<> Scheduler::submit(Request request) {
 void Scheduler::set_priority(LeaseId id, int priority) {
   if (state_.queue.find(id)->request.priority == priority) return;
   books().drop_claim(id);
-  const DeviceSet usable = state_.queue.find(id)->lane->key().usable;
-  Request request = state_.queue.take(id);
-  request.priority = priority;
-  state_.queue.add(std::move(request), usable);
+  state_.queue.edit(id, [&](Request& request) { request.priority = priority; });
 }
 
 void Scheduler::recheck_waiters(Decisions& decisions) {
@@ -84,10 +95,23 @@ void Scheduler::recheck_waiters(Decisions& decisions) {
   }
 }
 
-void Scheduler::restore(PlacedLease lease) { books().restore(std::move(lease), state_.next_admission++); }
+void Scheduler::restore(PlacedLease lease) {
+  state_.appetites.note_request(lease.terms);
+  books().restore(std::move(lease), state_.next_admission++);
+}
+
+void Scheduler::note_grant_elsewhere(LeaseId id, Time arrived) {
+  const PlacedLease& lease = state_.leases.at(id);
+  DeviceSet devices;
+  for (const Hold& hold : lease.holds) devices.set(hold.device);
+  state_.queue.note_grant(
+      {.id = id, .terms = lease.terms, .priority = lease.priority, .arrived = arrived, .ram = lease.ram},
+      devices, state_.policy.max_overtakes);
+}
 
 void Scheduler::release(LeaseId id, Time now) {
   const PlacedLease& lease = books().take_lease(id);
+  if (state_.appetites.is_in_use()) state_.appetites.note_end(lease, now);
   if (lease.ram > 0) state_.ledgers[state_.ram_device].close_account(id, now);
   for (const Hold& hold : lease.holds) {
     Ledger& ledger = state_.ledgers[hold.device];
@@ -101,49 +125,34 @@ void Scheduler::expect_end(LeaseId id, Time end) {
   for (const Hold& hold : state_.leases.at(id).holds) state_.ledgers[hold.device].expect_end(id, end);
 }
 
+void Scheduler::set_time_limit(LeaseId id, Duration time_limit) {
+  state_.leases.at(id).terms.time_limit = time_limit;
+  for (Ledger& ledger : state_.ledgers) {
+    if (ledger.account(id) != nullptr) ledger.set_time_limit(id, time_limit);
+  }
+}
+
 void Scheduler::set_yielded(LeaseId id, bool yielded) {
   for (const Hold& hold : state_.leases.at(id).holds) state_.ledgers[hold.device].set_yielded(id, yielded);
 }
 
-void Scheduler::set_course(LeaseId id, Course course) { state_.leases.at(id).course = course; }
+void Scheduler::set_offer(LeaseId id, std::optional<WayOffer> offer) {
+  PlacedLease& lease = state_.leases.at(id);
+  if (std::exchange(lease.offer, offer) != offer) state_.review_giver(lease);
+}
+
+void Scheduler::let_free_foreign(LeaseId id) {
+  if (!state_.queue.find(id)->request.frees_foreign)
+    state_.queue.edit(id, [](Request& request) { request.frees_foreign = true; });
+}
 
 Time Scheduler::next_deadline(Time now) const {
-  Time deadline = Preemptor(state_).next_booking_time(now);
+  Time deadline = WayPlanner(state_, now).next_booking_time();
   if (state_.queue.empty()) return deadline;
   for (const Ledger& ledger : state_.ledgers) {
     if (ledger.patience_ends() > now) deadline = std::min(deadline, ledger.patience_ends());
   }
   return deadline;
-}
-
-std::pair<LeaseId, std::set<LeaseId>> Scheduler::choose_who_ends(
-    const std::set<LeaseId>& may_end, const std::function<bool(LeaseId)>& will_wait, Time now) const {
-  constexpr size_t kWaitersConsidered = 256;
-  for (const LeaseId id : order_of_service(kWaitersConsidered)) {
-    const Lane::Entry& entry = *state_.queue.find(id);
-    const Request& request = entry.request;
-    if (request.terms.preemptible || request.grows != 0 || request.has_claim) continue;
-    auto chosen = plan_ending(request, Explainer(state_).blocked_only_by_holders(id, now),
-                              state_.ledgers_for(entry.lane->key()), may_end);
-    if (!chosen.empty() && will_wait(id)) return {id, std::move(chosen)};
-  }
-  return {};
-}
-
-std::optional<Eviction> Scheduler::choose_who_makes_way(const FindCandidates& find_candidates, Time now) {
-  // Only the front of the queue is worth disturbing anyone for.
-  constexpr size_t kWaitersConsidered = 64;
-  state_.update_views();
-  for (const LeaseId id : order_of_service(kWaitersConsidered)) {
-    const Request& request = state_.queue.find(id)->request;
-    if (auto eviction = plan_eviction(request, shortfalls(id, now), state_.ledgers, find_candidates))
-      return eviction;
-    if (!state_.has_preemption()) continue;
-    const LookPastPreemption look(state_);
-    if (auto eviction = plan_eviction(request, shortfalls(id, now), state_.ledgers, find_candidates))
-      return eviction;
-  }
-  return std::nullopt;
 }
 
 std::vector<LeaseId> Scheduler::order_of_service(size_t limit) const {
@@ -192,11 +201,8 @@ void Scheduler::note_frozen_change(DeviceSlot device) {
 void Scheduler::set_head_start(LeaseId id, std::vector<Hold> head_start) {
   const Request& request = state_.queue.find(id)->request;
   if (request.head_start == head_start) return;
-  const DeviceSet usable = state_.queue.find(id)->lane->key().usable;
   if (request.head_start.empty() || head_start.empty()) {
-    Request moved = state_.queue.take(id);
-    moved.head_start = std::move(head_start);
-    state_.queue.add(std::move(moved), usable);
+    state_.queue.edit(id, [&](Request& moved) { moved.head_start = std::move(head_start); });
   } else {
     // In place, so that its lane keeps its count of passes.
     state_.queue.request(id).head_start = std::move(head_start);
@@ -206,16 +212,18 @@ void Scheduler::set_head_start(LeaseId id, std::vector<Hold> head_start) {
 void Scheduler::schedule(Time now, Decisions& decisions) {
   if (devices_changed_) recheck_waiters(decisions);
   if (!state_.bookings.empty()) keep_bookings(now, decisions);
-  if (!state_.queue.empty()) Round(state_, rooms_, unloading_, now, decisions).run();
+  if (!state_.queue.empty()) Round(state_, rooms_, now, decisions).run();
 }
 
 void Scheduler::keep_bookings(Time now, Decisions& decisions) {
   state_.bookings_seen = now;
   std::erase_if(state_.bookings, [&](const Booking& booking) { return booking.ends <= now; });
-  if (state_.preemptible_leases == 0) return;
-  for (const Preemption& due : Preemptor(state_).due_for_bookings(now)) {
-    set_course(due.victim, Course::leaves);
-    decisions.preempted.push_back(due);
+  if (state_.givers.empty()) return;
+  // A job that is in the way of two bookings has to leave for the earlier one.
+  std::ranges::stable_sort(state_.bookings, {}, &Booking::starts);
+  for (const MakingWay& due : WayPlanner(state_, now).due_for_bookings()) {
+    set_course(due.giver.id, Course::leaves);
+    decisions.making_way.push_back(due);
   }
 }
 

@@ -12,7 +12,10 @@ void SchedulerState::update_views() {
     if (lane.key().alone == 0) continue;
     const Request& request = queue.find(lane.key().alone)->request;
     std::vector<Ledger>& view = views[request.id] = ledgers;
-    for (const Hold& held : request.head_start) view[held.device].disregard_foreign(held.bytes);
+    for (const Hold& held : request.head_start) {
+      view[held.device].disregard_foreign(held.bytes);
+      view[held.device].disregard_own_process();
+    }
     // Its own claim is not in its way, and nor is a later one on the same devices.
     for (Ledger& ledger : view) {
       if (ledger.account(request.id) == nullptr) continue;
@@ -26,20 +29,51 @@ void SchedulerState::update_views() {
 }
 
 std::span<const Ledger> SchedulerState::ledgers_for(const Lane::Key& key) const {
-  return looks_past_preemption ? cleared_for(key) : present_for(key);
+  return looks_past_givers ? cleared_for(key) : present_for(key);
 }
 
-bool SchedulerState::makes_way(const PlacedLease& lease, const Lane::Key& key) {
-  if (lease.course == Course::leaves) return true;
-  if (!lease.terms.preemptible || lease.course == Course::is_stuck) return false;
-  return !key.preemptible || (lease.terms.uid == key.uid && lease.priority < key.priority);
+bool SchedulerState::offers(const PlacedLease& lease, Way way, const Lane::Key& key) {
+  if (lease.course == Course::leaves || lease.course == Course::is_stuck) return false;
+  if (way == Way::preempt) {
+    return lease.terms.preemptible &&
+           (!key.preemptible || (lease.terms.uid == key.uid && lease.priority < key.priority));
+  }
+  if (!lease.offer || lease.offer->way != way) return false;
+  return way == Way::unload ? lease.course == Course::runs : way == Way::stop_unused || !key.preemptible;
+}
+
+Course SchedulerState::course_for(const PlacedLease& lease, const Lane::Key& key) {
+  for (int way = kWayCount; way-- > 0;) {
+    if (offers(lease, static_cast<Way>(way), key)) return course_after(static_cast<Way>(way));
+  }
+  return lease.course;
+}
+
+void SchedulerState::set_course(LeaseId id, Course course) {
+  if (const auto lease = leases.find(id); lease != leases.end()) {
+    lease->second.course = course;
+    review_giver(lease->second);
+  }
+  for (ForeignOffer& server : foreign_offers) {
+    if (server.id == id) server.course = course;
+  }
+}
+
+void SchedulerState::review_giver(const PlacedLease& lease) {
+  if (lease.terms.preemptible || lease.offer || lease.course == Course::leaves ||
+      lease.course == Course::unloads) {
+    givers.insert(lease.id);
+  } else {
+    givers.erase(lease.id);
+  }
 }
 
 std::span<const Ledger> SchedulerState::cleared_for(const Lane::Key& key) const {
-  if (!has_preemption()) return present_for(key);
-  // The same leases make way for every ordinary lane.
-  const auto [entry, is_new] = cleared_views.try_emplace(
-      {key.preemptible ? key.party() : 0, key.preemptible ? key.priority : 0, key.alone});
+  if (!can_make_way()) return present_for(key);
+  // The same leases make way for most ordinary lanes.
+  const auto [entry, is_new] =
+      cleared_views.try_emplace({key.preemptible || key.frees_foreign ? key.party() : 0,
+                                 key.preemptible ? key.priority : 0, key.alone, key.frees_foreign});
   std::vector<Ledger>& view = entry->second;
   if (!is_new && view.size() == ledgers.size()) return view;
   const std::span<const Ledger> present = present_for(key);
@@ -48,8 +82,14 @@ std::span<const Ledger> SchedulerState::cleared_for(const Lane::Key& key) const 
     view[device].disregard_departing();
     for (const Ledger::Account& account : present[device].accounts()) {
       const PlacedLease* holder = lease(account.lease);
-      if (holder == nullptr || makes_way(*holder, key)) view[device].disregard_account(account.lease);
+      const Course course = holder == nullptr ? Course::leaves : course_for(*holder, key);
+      if (course == Course::leaves) view[device].disregard_account(account.lease);
+      if (course == Course::unloads && device != ram_device) view[device].disregard_memory_of(account.lease);
     }
+  }
+  for (const ForeignOffer& server : foreign_offers) {
+    if (server.course == Course::unloads || offers(server, key))
+      view[server.hold.device].disregard_foreign(server.hold.bytes);
   }
   return view;
 }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <unordered_map>
 
+#include "scheduler/appetites.hpp"
 #include "scheduler/booking.hpp"
 #include "scheduler/protection.hpp"
 #include "scheduler/quota.hpp"
@@ -30,6 +32,10 @@ struct SchedulerPolicy {
   Duration max_preempt_grace = std::chrono::minutes(5);
   /// A job that has no time limit of its own is given this one, which says nothing of how long it will run.
   Duration default_time_limit = kForever;
+  /// In percent. A paced job starts on a card only if the loads there add up to no more than this.
+  std::uint32_t max_load = 150;
+  /// How long a job must be steady before its figures count. It is zero where no job is measured.
+  Duration settle_time{};
 };
 
 /// What a waiter keeps of one device from the requests of its own user that have a lower priority.
@@ -62,6 +68,7 @@ struct SchedulerState {
   /// These are worked out anew before each decision.
   std::vector<PriorityHold> priority_holds;
   Shortage shortage;
+  Appetites appetites;
   std::uint64_t next_admission = 1;
   /// The ledgers as each request that has a lane to itself sees them.
   std::unordered_map<LeaseId, std::vector<Ledger>> views;
@@ -71,17 +78,19 @@ struct SchedulerState {
   /// For each party, what next_admission was when they last began a protection.
   std::map<Party, std::uint64_t> last_protected;
   bool gate_closed = false;
-  /// The leases that can be preempted, or are being.
-  size_t preemptible_leases = 0;
+  /// The leases that can make way, or are doing so.
+  std::set<LeaseId> givers;
+  std::vector<ForeignOffer> foreign_offers;
   /// The waiters for which jobs are making way, oldest claim first. Each has an entry in `leases`.
   std::vector<LeaseId> claims;
   /// Those that have not ended, and when the scheduler last looked at them.
   std::vector<Booking> bookings;
   Time bookings_seen;
   /// While this is set, ledgers_for() gives what cleared_for() does.
-  bool looks_past_preemption = false;
-  /// What cleared_for() has worked out since the last update_views(), by party, priority and lone request.
-  mutable std::map<std::tuple<Party, int, LeaseId>, std::vector<Ledger>> cleared_views;
+  bool looks_past_givers = false;
+  /// What cleared_for() has worked out since the last update_views(), by party, priority, lone request and
+  /// whether the lane frees foreign memory.
+  mutable std::map<std::tuple<Party, int, LeaseId, bool>, std::vector<Ledger>> cleared_views;
 
   [[nodiscard]] bool is_gated(const Lane& lane) const { return gate_closed && !lane.key().ignores_gate; }
   [[nodiscard]] const PlacedLease* lease(LeaseId id) const {
@@ -100,8 +109,20 @@ struct SchedulerState {
   [[nodiscard]] std::span<const Ledger> cleared_for(const Request& request) const {
     return cleared_for(queue.find(request.id)->lane->key());
   }
-  [[nodiscard]] bool has_preemption() const { return preemptible_leases > 0 || !claims.empty(); }
-  [[nodiscard]] static bool makes_way(const PlacedLease& lease, const Lane::Key& key);
+  [[nodiscard]] bool can_make_way() const {
+    return !givers.empty() || !claims.empty() || !foreign_offers.empty();
+  }
+  /// Whether the lease can be told to make way like that for a request of the lane.
+  [[nodiscard]] static bool offers(const PlacedLease& lease, Way way, const Lane::Key& key);
+  [[nodiscard]] static bool offers(const ForeignOffer& server, const Lane::Key& key) {
+    return server.course == Course::runs && key.frees_foreign && server.uid == key.uid;
+  }
+  /// The course that the lease is on, or would be put on, for a request of the lane.
+  [[nodiscard]] static Course course_for(const PlacedLease& lease, const Lane::Key& key);
+  /// The id is that of a lease or of a foreign offer.
+  void set_course(LeaseId id, Course course);
+  /// Keeps `givers` true after a change to the lease.
+  void review_giver(const PlacedLease& lease);
   /// What the user has booked just now on other devices than this one, and is not using.
   [[nodiscard]] Bytes booked_elsewhere(Uid uid, DeviceSlot device) const;
   /// Those that it can use, and host memory if it wants any.
@@ -114,12 +135,12 @@ struct SchedulerState {
 };
 
 /// While it lasts, the rules see the ledgers as they would be once all had made way that can.
-class LookPastPreemption {
+class LookPastGivers {
  public:
-  explicit LookPastPreemption(SchedulerState& state) : state_(state) { state_.looks_past_preemption = true; }
-  LookPastPreemption(const LookPastPreemption&) = delete;
-  LookPastPreemption& operator=(const LookPastPreemption&) = delete;
-  ~LookPastPreemption() { state_.looks_past_preemption = false; }
+  explicit LookPastGivers(SchedulerState& state) : state_(state) { state_.looks_past_givers = true; }
+  LookPastGivers(const LookPastGivers&) = delete;
+  LookPastGivers& operator=(const LookPastGivers&) = delete;
+  ~LookPastGivers() { state_.looks_past_givers = false; }
 
  private:
   SchedulerState& state_;

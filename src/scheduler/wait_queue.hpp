@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <map>
 #include <unordered_map>
@@ -9,10 +10,10 @@
 namespace berth {
 
 /// The waiting requests, in lanes, and what each user holds. Work here grows with the number of lanes (users,
-/// priorities and device lists in use), not with the number of requests.
+/// groups, priorities and device lists in use), not with the number of requests.
 class WaitQueue {
  public:
-  /// A party's place among the others of its kind, the lowest first.
+  /// A party's place among the others of its kind, or a group's within its party. The lowest goes first.
   struct Turn {
     Bytes held = 0;
     /// The number of the last grant to them.
@@ -30,6 +31,8 @@ class WaitQueue {
 
   /// `usable`: the allowed devices that are large enough for it.
   void add(Request request, const DeviceSet& usable);
+  /// For a change that may move the request to another lane.
+  void edit(LeaseId id, const std::function<void(Request&)>& change);
   Request take(LeaseId id);
 
   [[nodiscard]] size_t size() const { return entries_.size(); }
@@ -41,26 +44,59 @@ class WaitQueue {
   [[nodiscard]] const std::list<Lane>& lanes() const { return lanes_; }
 
   /// Counts a grant as a pass of every request that could have used one of `devices` or its host memory, and
-  /// that came earlier or whose user's turn it was.
+  /// that came earlier or whose user's or group's turn it was.
   void note_grant(const Request& granted, const DeviceSet& devices, size_t max_overtakes,
                   bool has_quotas = false);
 
-  void add_held(Party party, Bytes bytes) { turns_[party].held += bytes; }
-  void remove_held(Party party, Bytes bytes) { turns_[party].held -= bytes; }
+  void add_held(const Terms& terms, Bytes bytes) {
+    Standing& standing = standings_[terms.party()];
+    standing.turn.held += bytes;
+    standing.of_group(terms.group).held += bytes;
+  }
+  void remove_held(const Terms& terms, Bytes bytes) {
+    Standing& standing = standings_[terms.party()];
+    standing.turn.held -= bytes;
+    if (bytes > 0) standing.of_group(terms.group).held -= bytes;
+  }
   [[nodiscard]] Turn turn_of(Party party) const;
+  /// For a request that waits.
+  [[nodiscard]] Turn turn_of_group(const Terms& terms) const;
+  /// The order of one party's waiters: by priority, then by their groups' turns, and then by seniority.
+  [[nodiscard]] bool is_served_before(const Request& one, const Request& other) const;
+  /// How many groups' turns are remembered.
+  [[nodiscard]] size_t groups_known() const;
 
   /// The first `limit` requests in the order of service, were there room for all. `whole` sizes shares.
   [[nodiscard]] std::vector<LeaseId> fair_order(Bytes whole, size_t limit) const;
 
  private:
+  struct Standing {
+    Turn turn;
+    /// It is kept apart, so that work with no group looks nothing up.
+    Turn ungrouped;
+    std::unordered_map<GroupKey, Turn> groups;
+    /// With this many groups, those that neither hold nor want anything are forgotten.
+    size_t tidy_at = 0;
+
+    /// A new group goes ahead of the one that was served last, and behind those that have waited longer. If
+    /// it went ahead of all, a stream of new names would keep an old group from ever having a turn.
+    [[nodiscard]] Turn& of_group(GroupKey group) {
+      return group == 0 ? ungrouped : groups.try_emplace(group, Turn{0, less(turn.served, 1)}).first->second;
+    }
+  };
+
+  void enter_group(const Terms& terms);
+  /// Puts one party's requests in the order of service, and keeps the first `limit`.
+  void order_within_party(std::vector<const Request*>& requests, Bytes whole, size_t limit) const;
+
   std::unordered_map<LeaseId, Lane::Entry> entries_;
   std::list<Lane> lanes_;
-  std::map<Party, Turn> turns_;
+  std::map<Party, Standing> standings_;
   std::uint64_t grants_ = 0;
   Arrival latest_arrival_{kLongAgo};
 };
 
-/// Within one user: higher priority, then older.
+/// Within one group, and within one user under strict order: higher priority, then older.
 [[nodiscard]] inline bool goes_before(const Request& one, const Request& other) {
   return one.priority != other.priority ? one.priority > other.priority : one.seniority() < other.seniority();
 }

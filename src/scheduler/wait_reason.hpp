@@ -16,6 +16,10 @@ enum class WaitReason : std::uint8_t {
   job_cap,
   earlier_request,
   start_alone,
+  /// A paced request waits for the card's time, for cores, or for earlier jobs to show what they use.
+  load,
+  cpus,
+  measuring,
   ram,
   quota,
   /// Jobs are making way for it.
@@ -31,8 +35,8 @@ enum class WaitReason : std::uint8_t {
 };
 constexpr auto names_of(WaitReason /*reason*/) {
   return names("gate", "drained", "unreachable", "compute_mode", "foreign_memory", "leases", "booking",
-               "job_cap", "earlier_request", "start_alone", "ram", "quota", "preemption", "reading",
-               "starting", "paused", "on_demand", "on_demand_failed", "unknown");
+               "job_cap", "earlier_request", "start_alone", "load", "cpus", "measuring", "ram", "quota",
+               "preemption", "reading", "starting", "paused", "on_demand", "on_demand_failed", "unknown");
 }
 constexpr WaitReason if_unknown(WaitReason /*reason*/) { return WaitReason::unknown; }
 

@@ -34,16 +34,14 @@ void fields(auto& field, Batch& batch) {
   field("number", batch.number)("member", batch.members)("after", batch.after)("sent_ms", batch.sent_ms);
 }
 void fields(auto& field, Record& record) {
-  field("batch", record.batch)("stage", record.stage)("node", record.node)("devices", record.devices);
-  field("reason", record.reason)("detail", record.detail)("runs", record.runs);
-  field("retries_used", record.retries_used)("enlargements", record.enlargements);
-  field("reruns_at_same_size", record.reruns_at_same_size);
-  field("requeues", record.requeues)("shortfalls", record.shortfalls);
-  field("avoids_its_node", record.avoids_its_node)("least_size", record.least_size)("size", record.size);
-  field("sized_by", record.sized_by)("granted_bytes", record.granted_bytes)("peak_bytes", record.peak_bytes);
-  field("exit_code", record.exit_code)("started_ms", record.started_ms)("ended_ms", record.ended_ms);
-  field("due_ms", record.due_ms)("last_error", record.last_error)("script_changed", record.script_changed);
-  field("has_opened_output", record.has_opened_output);
+  field("batch", record.batch)("stage", record.stage)("node", record.node)("runs", record.attempts);
+  field("requeues", record.requeues)("shortfalls", record.shortfalls)("avoids_its_node",
+                                                                      record.avoids_its_node);
+  field("least_size", record.size)("least_size_from", record.size_from)("size", record.asked.size);
+  field("sized_by", record.asked.origin)("due_ms", record.due_ms)("has_opened_output",
+                                                                  record.has_opened_output);
+  berth::fields(field, static_cast<Progress&>(record));
+  if (kReads<decltype(field)>) field("granted_bytes", record.latest.granted_bytes);
 }
 void fields(auto& field, Followed& followed) {
   field("member", followed.member)("order", followed.order)("is_held", followed.is_held);
@@ -52,7 +50,7 @@ void fields(auto& field, Brief& brief) {
   field("folder", brief.folder)("member", brief.members)("after", brief.after);
   field("awaits_other_jobs", brief.awaits_other_jobs);
 }
-void fields(auto& field, Briefs& all) { field("brief", all.briefs); }
+void fields(auto& field, Briefs& all) { field("brief", all.briefs)("version", all.version); }
 void fields(auto& field, MemberNews& news) {
   field("member", news.member)("record", news.record)("is_held", news.is_held)("slurm_job", news.slurm_job);
   field("done", news.done);

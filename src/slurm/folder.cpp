@@ -19,8 +19,10 @@
 namespace berth::slurm {
 namespace {
 
-// Each file begins with one of these. MessagePack follows the current one.
-constexpr std::string_view kFormatLine = "berth-slurm 2\n";
+// Each file begins with one of these. MessagePack follows in formats 2 and 3, and the same field lists read
+// both.
+constexpr std::string_view kFormatLine = "berth-slurm 3\n";
+constexpr std::string_view kFormatTwoLine = "berth-slurm 2\n";
 constexpr std::string_view kFormatOneLine = "berth-slurm 1\n";
 constexpr size_t kMaxFileBytes = 1U << 30U;
 // The same for every job: what differs reaches it as arguments, which no shell reads.
@@ -34,8 +36,6 @@ std::string file_of(const T& value) {
 void sync_folder(const std::string& path) { fsync(Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC)).get()); }
 
 }  // namespace
-
-std::int64_t now_ms() { return wall_clock_ms(monotonic_now()); }
 
 Result<bool> Folder::put(const std::string& name, std::string_view text, IfThere if_there) const {
   const std::string path = formatted("{}/{}", path_, name);
@@ -61,7 +61,8 @@ Result<std::optional<T>> Folder::get(const std::string& name) const {
   if (!text && errno == ENOENT) return std::nullopt;
   if (!text) return system_failure("read " + path);
   const std::string_view body = std::string_view(*text).substr(text->find('\n') + 1);
-  if (auto value = text->starts_with(kFormatLine) ? unpack<T>(body) : std::nullopt) return value;
+  const bool is_packed = text->starts_with(kFormatLine) || text->starts_with(kFormatTwoLine);
+  if (auto value = is_packed ? unpack<T>(body) : std::nullopt) return value;
   if (T value; text->starts_with(kFormatOneLine) && read_format_one(body, value)) return value;
   return fail(ErrorCode::invalid, "{} is damaged, or from a newer berth; use the same version on every host",
               printable(path));
@@ -70,7 +71,7 @@ Result<std::optional<T>> Folder::get(const std::string& name) const {
 Result<Folder> Folder::create(const Submission& submission) {
   const std::string parent = user_state_folder() + "/slurm";
   if (auto made = ensure_own_folder(parent); !made) return fail(std::move(made.error()));
-  const Folder folder(formatted("{}/{:x}{:x}", parent, now_ms(), new_token("") & 0xFFFF'FFFFU));
+  Folder folder(formatted("{}/{:x}{:x}", parent, wall_now_ms(), new_token("") & 0xFFFF'FFFFU));
   if (mkdir(folder.path_.c_str(), 0700) != 0) return system_failure("make the folder " + folder.path_);
   const auto written = folder.put("job.sh", kScript, IfThere::keep).and_then([&](bool) {
     return folder.put("submission", file_of(submission), IfThere::keep);

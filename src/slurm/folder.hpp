@@ -61,7 +61,4 @@ class Folder {
 /// The latest batch that holds the member; null if none does.
 [[nodiscard]] const Batch* batch_of(const std::vector<Batch>& batches, const Member& member);
 
-/// Since 1970.
-[[nodiscard]] std::int64_t now_ms();
-
 }  // namespace berth::slurm

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "os/clock.hpp"
 #include "slurm/sbatch.hpp"
 #include "slurm/verdict.hpp"
 
@@ -145,10 +146,12 @@ class Look {
     has_list_ = controller_.list();
     folder_.refresh();
     std::vector<MemberNews> found;
+    found.reserve(brief_.members.size());
     for (const Followed& followed : brief_.members) found.push_back(news_of(followed));
     hand_over(found);
     for (MemberNews& member : found) {
-      if (member.record.is_final() && member.record.ended_ms == 0) member.record.ended_ms = now_ms();
+      if (member.record.is_final() && member.record.latest.ended_ms.value_or(0) == 0)
+        member.record.latest.ended_ms = wall_now_ms();
       news.members.push_back(std::move(member));
     }
     if (!problem().empty() && !news.is_unanswered) news.problem = problem();
@@ -178,13 +181,13 @@ class Look {
       const std::vector<QueueRow>& rows = rows_of(batch);
       const std::string missed = formatted("batch-{}.missed", batch.number);
       if (!job && rows.empty()) note(folder_.mark(missed));
-      if (!job &&
-          (!rows.empty() || now_ms() - folder_.marked_ms(missed).value_or(now_ms()) >= kSecondLookMs)) {
+      if (!job && (!rows.empty() ||
+                   wall_now_ms() - folder_.marked_ms(missed).value_or(wall_now_ms()) >= kSecondLookMs)) {
         const auto settled = folder_.settle(batch.number, rows.empty() ? kVoidBatch : rows[0].job);
         if (note(settled)) job = *settled;
       }
       const std::string saved = formatted("batch-{}.saved", batch.number);
-      if (!rows.empty() && now_ms() - batch.sent_ms > kSavedAfterMs && !folder_.marked_ms(saved))
+      if (!rows.empty() && wall_now_ms() - batch.sent_ms > kSavedAfterMs && !folder_.marked_ms(saved))
         note(folder_.mark(saved));
       if (job == kVoidBatch && !std::ranges::all_of(rows, &QueueRow::has_ended))
         strays.push_back(rows[0].job);
@@ -223,7 +226,7 @@ class Look {
     if (!row.is_pending() || row.reason != "BeginTime" || row.restarts == 0) return false;
     const auto record = record_of(batch, member).value_or(std::nullopt);
     if (!record || record->stage == Record::Stage::waiting) return true;
-    return record->stage == Record::Stage::requeued && now_ms() > record->due_ms + kOverdueMs;
+    return record->stage == Record::Stage::requeued && wall_now_ms() > record->due_ms + kOverdueMs;
   }
 
   // The node that gave it back may have room by now. It waits for another as long as it waited there, once
@@ -236,7 +239,7 @@ class Look {
     const Duration patience =
         was_tried ? std::min(submission_.node_wait, kLongestExclusion) : kLongestExclusion;
     return record && record->avoids_its_node &&
-           std::chrono::milliseconds(now_ms() - record->due_ms) > patience;
+           std::chrono::milliseconds(wall_now_ms() - record->due_ms) > patience;
   }
 
   bool update(const QueueRow& row, const std::string& change) {
@@ -304,7 +307,7 @@ class Look {
       news.record = not_started(Cause::cancelled, "");
       news.record.stage = Record::Stage::cancelled;
     } else if (brief_.awaits_other_jobs) {
-      news.record.explain(Cause::dependency, "");
+      news.record.latest.explain(Cause::dependency, "");
     } else if (!news.is_held) {
       unsent_.push_back(followed.member);
     }
@@ -316,12 +319,12 @@ class Look {
     Record& record = news.record;
     if (!record.has_begun()) return news_before_slurm(followed);
     if (record.stage == Record::Stage::running &&
-        now_ms() < controller_started_ms_.value_or(0) + kReportedAfterMs)
+        wall_now_ms() < controller_started_ms_.value_or(0) + kReportedAfterMs)
       return news;
-    if (record.runs <= submission_.retries && followed.order != Order::cancel)
+    if (record.attempts <= submission_.retries && followed.order != Order::cancel)
       return news_before_slurm(followed);
     record.stage = Record::Stage::lost;
-    record.explain(Cause::unseen, "Slurm's controller crashed and forgot it, after it had started");
+    record.latest.explain(Cause::unseen, "Slurm's controller crashed and forgot it, after it had started");
     return news;
   }
 
@@ -343,8 +346,8 @@ class Look {
       return news_of_forgotten(followed, std::move(news));
     if (!record || !job || !controller_.problem().empty()) {
       if (news.record.stage == Record::Stage::requeued)
-        news.record.explain(Cause::slurm,
-                            problem().empty() ? "it is not yet known whether Slurm has it" : problem());
+        news.record.latest.explain(
+            Cause::slurm, problem().empty() ? "it is not yet known whether Slurm has it" : problem());
       return news;
     }
     news.record = judge_member(evidence);
@@ -366,7 +369,7 @@ class Look {
     if (static_cast<size_t>(std::ranges::count_if(batches_, is_void)) >= kMaxVoidBatches)
       return fail(ErrorCode::invalid, "Slurm has not taken it in {} tries; see `scontrol ping`",
                   kMaxVoidBatches);
-    const Batch batch{static_cast<std::uint32_t>(batches_.size() + 1), unsent_, brief_.after, now_ms()};
+    const Batch batch{static_cast<std::uint32_t>(batches_.size() + 1), unsent_, brief_.after, wall_now_ms()};
     if (auto added = folder_.add(batch); !added) return fail(std::move(added.error()));
     auto job = send(folder_, submission_, batch, *dependency);
     if (!job) controller_.note(job.error());
@@ -386,7 +389,7 @@ class Look {
     for (MemberNews& news : found) {
       if (!std::ranges::binary_search(unsent_, news.member.index, {}, &Member::index)) continue;
       if (job) news.slurm_job = slurm_id(*job, news.member);
-      news.record.explain(Cause::slurm, job ? "pending in Slurm" : job.error().message);
+      news.record.latest.explain(Cause::slurm, job ? "pending in Slurm" : job.error().message);
       if (!job && job.error().code == ErrorCode::invalid) news.record.stage = Record::Stage::failed;
     }
   }
@@ -414,7 +417,7 @@ void report_unreadable(const Brief& brief, const Error& error, News& news) {
         news.members.emplace_back(MemberNews{followed.member, not_started(Cause::unseen, error.message)})
             .record;
     record.stage = Record::Stage::lost;
-    record.ended_ms = now_ms();
+    record.latest.ended_ms = wall_now_ms();
   }
 }
 

@@ -51,6 +51,8 @@ struct News {
 
 struct Briefs {
   std::vector<Brief> briefs;
+  /// Of the runner.
+  std::string version;
 };
 
 }  // namespace berth::slurm

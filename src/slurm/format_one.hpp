@@ -4,8 +4,8 @@
 
 namespace berth::slurm {
 
-// Reads the files of a folder that berth 0.1.0 made. Nothing writes this format any more. Each returns false
-// if the text is damaged.
+// Reads the files of a folder that the first release made. Nothing writes this format any more. Each returns
+// false if the text is damaged.
 
 bool read_format_one(std::string_view text, Submission& submission);
 bool read_format_one(std::string_view text, Batch& batch);

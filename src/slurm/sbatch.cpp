@@ -4,7 +4,6 @@
 #include <array>
 
 #include "base/text.hpp"
-#include "job/job_environment.hpp"
 #include "job/learned_peaks.hpp"
 #include "os/paths.hpp"
 #include "slurm/default_memory.hpp"
@@ -67,6 +66,8 @@ std::vector<std::string> sbatch_options(const Folder& folder, const Submission& 
   if (submission.request.terms.time_limit != kForever)
     words.push_back(formatted(
         "--time={}", std::chrono::ceil<std::chrono::minutes>(submission.request.terms.time_limit).count()));
+  if (const std::uint32_t cpus = submission.request.terms.pace.cpus; cpus != 0)
+    words.push_back(formatted("--cpus-per-task={}", cpus));
   if (submission.request.ram_bytes > 0)
     words.push_back(formatted("--mem={}M", (submission.request.ram_bytes + kMiB - 1) / kMiB));
   return words;
@@ -150,8 +151,7 @@ Result<std::string> parse_sbatch_option(std::string_view text) {
 }
 
 void drop_what_describes_this_host(JobSpec& spec) {
-  Environment environment;
-  environment.entries() = std::move(spec.environment);
+  Environment environment(std::move(spec.environment));
   drop_host_variables(environment);
   spec.environment = std::move(environment.entries());
   spec.limits = {};
@@ -159,11 +159,7 @@ void drop_what_describes_this_host(JobSpec& spec) {
   spec.request.takes_all_visible = false;
 }
 
-Tools tools_for(const Submission& submission) {
-  Environment environment;
-  environment.entries() = submission.environment;
-  return Tools(std::move(environment));
-}
+Tools tools_for(const Submission& submission) { return Tools(Environment(submission.environment)); }
 
 Result<Prepared> prepare(Submission& submission, const std::vector<std::uint32_t>& indices,
                          std::optional<Bytes> card_bytes) {
@@ -178,7 +174,7 @@ Result<Prepared> prepare(Submission& submission, const std::vector<std::uint32_t
   // A whole GPU is exclusive by itself, and must not stay so once `auto` has learned a size.
   Need need{terms.size, submission.request.gpus, terms.exclusive && !submission.auto_size,
             submission.auto_size};
-  if (submission.auto_size) need.size = choose_size(LearnedPeaks().find(submission.command_key)).size;
+  if (submission.auto_size) need.size = LearnedPeaks().size_for({{submission.command_key}}).size;
   auto gres = submission.needs_lease() ? choose_gres(*offers, need) : Gres();
   if (!gres) return fail(std::move(gres.error()));
   submission.gres = std::move(*gres);
@@ -206,6 +202,7 @@ Result<Prepared> prepare(Submission& submission, const std::vector<std::uint32_t
 Result<std::string> send(const Folder& folder, const Submission& submission, const Batch& batch,
                          const std::string& dependency) {
   std::vector<std::uint32_t> indices;
+  indices.reserve(batch.members.size());
   for (const Member& member : batch.members) indices.push_back(member.index);
   std::vector<std::string> words = sbatch_options(folder, submission, indices);
   if (!dependency.empty())

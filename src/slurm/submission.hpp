@@ -1,9 +1,8 @@
 #pragma once
 
+#include "job/attempt.hpp"
 #include "job/grid.hpp"
 #include "job/job_spec.hpp"
-#include "job/reason.hpp"
-#include "job/sizing.hpp"
 #include "slurm/offers.hpp"
 
 namespace berth::slurm {
@@ -62,8 +61,8 @@ struct Batch {
   [[nodiscard]] const Member* find(std::uint32_t index) const;
 };
 
-/// What the nodes have done with one member. Times are since 1970.
-struct Record {
+/// What the nodes have done with one member.
+struct Record : Progress {
   /// Stored by number, so only ever added to.
   enum class Stage : std::uint8_t {
     /// On a node, for its memory.
@@ -83,33 +82,16 @@ struct Record {
   std::uint32_t batch = 0;
   Stage stage = Stage::waiting;
   std::string node;
-  std::string devices;
-  /// Why it waits or did not succeed: one word for scripts, and a line for people.
-  Reason reason;
-  std::string detail;
-  std::uint32_t runs = 0;
-  std::uint32_t retries_used = 0;
-  std::uint32_t enlargements = 0;
-  std::uint32_t reruns_at_same_size = 0;
   /// How often it found no memory on its node.
   std::uint32_t requeues = 0;
   /// How often in a row it came to a node with too few shards.
   std::uint32_t shortfalls = 0;
   /// Slurm has been told not to start it on that node again.
   bool avoids_its_node = false;
-  /// With `--vram auto`: what it must have, after it ran out of memory.
-  std::optional<Size> least_size;
-  /// What it last asked for, and with `--vram auto` why.
-  Size size;
-  SizeOrigin sized_by;
-  std::optional<Bytes> granted_bytes;
-  std::optional<Bytes> peak_bytes;
-  std::optional<int> exit_code;
-  std::int64_t started_ms = 0;
-  std::int64_t ended_ms = 0;
+  /// What it last asked for on a node, and with `--vram auto` why.
+  ChosenSize asked;
+  /// Since 1970.
   std::int64_t due_ms = 0;
-  std::string last_error;
-  bool script_changed = false;
   /// Its --output file is its own by now, also if it has only written there why it waits.
   bool has_opened_output = false;
 
@@ -117,10 +99,6 @@ struct Record {
   [[nodiscard]] bool is_final() const {
     return stage == Stage::succeeded || stage == Stage::failed || stage == Stage::cancelled ||
            stage == Stage::lost;
-  }
-  void explain(Reason why, std::string line) {
-    reason = why;
-    detail = std::move(line);
   }
 };
 

@@ -1,24 +1,21 @@
 #include "slurm/tools.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "job/command.hpp"
 #include "os/capture.hpp"
 #include "os/clock.hpp"
-#include "os/process.hpp"
 #include "os/signals.hpp"
 #include "os/spawn.hpp"
 
 namespace berth::slurm {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr size_t kMaxToolOutputBytes = 256U << 20U;
 // Text formats, since the schema of --json changes with every release. Free text comes last.
@@ -47,22 +44,6 @@ std::string in_one_line(std::string_view complaint, const std::string& tool) {
     if (!trim(line).empty() && std::ranges::count(lines, trim(line)) == 0) lines.emplace_back(trim(line));
   }
   return printable(join(lines, "; "), 400);
-}
-
-// Empty if it had to be killed.
-std::optional<int> wait_for_tool(pid_t child, Time deadline) {
-  const Fd ended = open_pidfd(read_process(child).value_or(Process{}).id);
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    if (monotonic_now() >= deadline) {
-      kill(-child, SIGKILL);
-      waitpid(child, nullptr, 0);
-      return std::nullopt;
-    }
-    [[maybe_unused]] const bool has_ended =
-        wait_readable(ended.get(), ended ? deadline : monotonic_now() + 5ms);
-  }
-  return status;
 }
 
 // Slurm prints a raw wait status up to 22.05, and `status:signal` from 23.02 on.
@@ -131,7 +112,7 @@ Result<std::string> Tools::run(const std::vector<std::string>& arguments) const 
                             .output = output.get(),
                             .errors = errors.get()});
   if (!child) return fail(ErrorCode::system, "cannot run {}: {}", quote(*program), errno_text(child.error()));
-  const auto status = wait_for_tool(*child, monotonic_now() + timeout_);
+  const auto status = wait_for_child(*child, monotonic_now() + timeout_);
   if (status == 0) return contents_of(output);
 
   std::string complaint = status ? in_one_line(contents_of(errors), tool)
@@ -170,11 +151,8 @@ Result<std::string> Tools::site_setting(std::string_view name) const {
   with_plain_times.environment_.set("SLURM_TIME_FORMAT", "%s");
   const auto config = with_plain_times.run({"scontrol", "show", "config"});
   if (!config) return fail(config.error());
-  for (const std::string_view line : split(*config, '\n')) {
-    const size_t equals = line.find('=');
-    if (equals != std::string_view::npos && trim(line.substr(0, equals)) == name)
-      return std::string(trim(line.substr(equals + 1)));
-  }
+  const std::string_view rest = text_after(*config, formatted("{} ", name)).value_or("");
+  if (rest.starts_with('=')) return std::string(trim(rest.substr(1)));
   return fail(ErrorCode::not_found, "`scontrol show config` does not show {}", name);
 }
 

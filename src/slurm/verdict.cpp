@@ -12,24 +12,24 @@ using Stage = Record::Stage;
 
 Record ended(Record record, Stage stage, Reason reason, std::string detail) {
   record.stage = stage;
-  record.explain(reason, std::move(detail));
+  record.latest.explain(reason, std::move(detail));
   return record;
 }
 
 Record out_of_time(Record record) {
-  record.exit_code = kExitTimeLimit;
+  record.latest.exit_code = kExitTimeLimit;
   return ended(std::move(record), Stage::failed, Cause::time_limit, "Slurm ended it at its time limit");
 }
 
 Record judge_active(Record record, const QueueRow& row) {
   if (!row.is_pending() && (record.has_begun() || record.stage == Stage::waiting)) return record;
   // What the node said on giving it back is worth more than "BeginTime".
-  const std::string earlier = record.detail.empty() ? "" : record.detail + "; ";
+  const std::string earlier = record.latest.detail.empty() ? "" : record.latest.detail + "; ";
   const std::string state = lowercase(row.state);
   record.stage = Stage::requeued;
-  record.explain(row.reason == "Dependency" ? Cause::dependency : Cause::slurm,
-                 row.is_pending() ? formatted("{}pending in Slurm: {}", earlier, row.reason)
-                                  : formatted("{}{} in Slurm on {}", earlier, state, row.node));
+  record.latest.explain(row.reason == "Dependency" ? Cause::dependency : Cause::slurm,
+                        row.is_pending() ? formatted("{}pending in Slurm: {}", earlier, row.reason)
+                                         : formatted("{}{} in Slurm on {}", earlier, state, row.node));
   return record;
 }
 
@@ -43,7 +43,7 @@ Record judge_unrecorded(Record record, const QueueRow& row) {
                  formatted("its end on {} was not recorded; Slurm says {}", row.node, row.state));
   }
   const bool has_status = row.reason != "JobLaunchFailure" && WIFEXITED(row.wait_status);
-  if (has_status) record.exit_code = WEXITSTATUS(row.wait_status);
+  if (has_status) record.latest.exit_code = WEXITSTATUS(row.wait_status);
   return ended(std::move(record), Stage::failed, Cause::cannot_run,
                formatted("it did not start on {} (Slurm says {}); the nodes must share berth's state folder, "
                          "and have berth at the same path",
@@ -71,7 +71,8 @@ Record judge_unlisted(Record record, const Evidence& evidence) {
   if (evidence.is_cancelled) return ended(std::move(record), Stage::cancelled, Cause::cancelled, "");
   if (record.stage == Stage::interrupted) {
     // Slurm's clock for it started before the wait on the node, which is at most a tenth of the limit.
-    const std::chrono::milliseconds ran(record.ended_ms - record.started_ms);
+    const std::chrono::milliseconds ran(record.latest.ended_ms.value_or(0) -
+                                        record.latest.started_ms.value_or(0));
     if (evidence.time_limit != kForever && ran >= evidence.time_limit / 10 * 9)
       return out_of_time(std::move(record));
     return ended(std::move(record), Stage::cancelled, Cause::cancelled,

@@ -31,12 +31,15 @@ class Candidates {
   std::string answer_ = "words\n";
 };
 
-Status status_now() { return ask_broker<StatusReply>(GetStatus{}).value_or(StatusReply{}).status; }
+Status status_now() { return fetch_status().value_or(Status()); }
 
 void offer_leases(Candidates& candidates) {
   const Status status = status_now();
-  for (const LeaseStatus& lease : status.leases) candidates.offer(format_lease_id(lease.id), lease.name);
-  for (const WaiterStatus& waiter : status.waiting) candidates.offer(format_lease_id(waiter.id), waiter.name);
+  const auto offer = [&](const auto& row) {
+    if (!is_elsewhere(row.id)) candidates.offer(format_lease_id(row.id), row.name);
+  };
+  std::ranges::for_each(status.leases, offer);
+  std::ranges::for_each(status.waiting, offer);
 }
 
 void offer_jobs(Candidates& candidates) {
@@ -46,8 +49,8 @@ void offer_jobs(Candidates& candidates) {
   for (const JobStates states : {kUnfinished, kFinished}) {
     const JobList list = runner.ask<JobList>(ListJobs{{JobRange()}, states, kMostRows, states == kFinished})
                              .value_or(JobList{});
-    for (const Job& job : list.jobs)
-      candidates.offer(format_jobs(job.ids), formatted("{} {}", job.name, to_string(job.state)));
+    for (const ListedJob& job : list.jobs)
+      candidates.offer(format_jobs(job.ids()), formatted("{} {}", job.name, to_string(job.state)));
   }
 }
 
@@ -59,8 +62,7 @@ std::string complete_value(std::string_view placeholder, Candidates candidates) 
     if (kind == lowercase(kind)) candidates.offer(kind);
     if (!kind.starts_with("DEVICE")) continue;
     for (const DeviceStatus& device : status_now().devices)
-      candidates.offer(device.kind == DeviceKind::pool ? device.id : std::to_string(device.index),
-                       device.name);
+      candidates.offer(short_label(device), device.name);
   }
   return candidates.answer();
 }

@@ -32,6 +32,7 @@ void Options::option(const char* name, std::string_view placeholder, std::string
 Failure Options::unknown(std::string_view command, std::string_view word) const {
   const std::string_view name = word.substr(0, word.find('='));
   std::vector<std::string> names;
+  names.reserve(help_.options.size());
   for (const OptionHelp& option : help_.options) names.push_back(formatted("--{}", option.name));
   if (std::ranges::count(names, name) > 0)
     return fail(ErrorCode::invalid, "{}: {} takes no value; leave it out", quote(word), name);
@@ -108,13 +109,6 @@ Result<std::vector<LeaseId>> parse_lease_ids(const std::vector<std::string>& wor
     if (std::ranges::count(ids, *id) == 0) ids.push_back(*id);
   }
   return ids;
-}
-
-Result<std::int64_t> parse_whole_number(std::string_view text, std::int64_t least, std::int64_t most) {
-  const auto number = to_integer<std::int64_t>(text.starts_with('+') ? text.substr(1) : text);
-  if (number && *number >= least && *number <= most) return *number;
-  return fail(ErrorCode::invalid, "{} is {}; use a whole number from {} to {}", quote(text),
-              number ? "out of range" : "not a whole number", least, most);
 }
 
 }  // namespace berth

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/command_help.hpp"
+#include "base/whole_number.hpp"
 #include "scheduler/request.hpp"
 
 namespace berth {
@@ -56,8 +57,6 @@ class Options {
 constexpr size_t kAnyNumber = ~size_t{0};
 
 [[nodiscard]] Result<std::vector<LeaseId>> parse_lease_ids(const std::vector<std::string>& words);
-[[nodiscard]] Result<std::int64_t> parse_whole_number(std::string_view text, std::int64_t least,
-                                                      std::int64_t most);
 
 template <typename Number>
 [[nodiscard]] Options::Setter whole_number_into(Number& number, std::int64_t least, std::int64_t most) {

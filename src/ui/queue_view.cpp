@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "queue/job.hpp"
+#include "job/placeholders.hpp"
 
 namespace berth {
 namespace {
@@ -15,6 +15,29 @@ bool is_part_of(const auto& item, const QueuedWork& work) {
          item.job <= work.last_job;
 }
 
+// With `*` for what differs from job to job, which makes it a pattern for `berth jobs --name` too.
+std::string common_name(const QueuedWork& work) {
+  std::string name;
+  size_t copied = 0;
+  for (const Placeholder& placeholder : placeholders_in(work.name)) {
+    if (placeholder.is_doubled) continue;
+    name += work.name.substr(copied, placeholder.at - copied) + '*';
+    copied = placeholder.end();
+  }
+  return name + work.name.substr(copied);
+}
+
+std::string sizes_of(const QueuedWork& work) {
+  if (work.gpus == 0) return "no GPU";
+  const std::string least = size_wanted({.bytes = work.bytes, .gpus = work.gpus});
+  return work.largest_bytes ? formatted("{} to {}", least, format_bytes(*work.largest_bytes)) : least;
+}
+
+void identify(QueueRow& row, const QueuedWork& work) {
+  row.range = {work.first_job, work.last_job};
+  row.queue = work.queue;
+}
+
 void describe_sweep(QueueRow& row, const QueuedWork& work) {
   Tally tally;
   tally[JobState::running] = work.running;
@@ -23,8 +46,11 @@ void describe_sweep(QueueRow& row, const QueuedWork& work) {
   tally[JobState::succeeded] = work.succeeded;
   tally[JobState::failed] = work.failed;
   tally[JobState::cancelled] = work.cancelled;
-  row.name = work.name;
-  row.jobs = "jobs " + format_jobs({work.first_job, work.last_job});
+  row.name = common_name(work);
+  row.jobs =
+      (work.first_job == work.last_job ? "job " : "jobs ") + format_jobs({work.first_job, work.last_job});
+  if (work.largest_bytes) row.wants = sizes_of(work);
+  row.failed = work.failed;
   row.waiting = work.queued + work.held;
   row.total = tally.of(kAnyState);
   row.ended = tally.of(kFinished);
@@ -32,24 +58,28 @@ void describe_sweep(QueueRow& row, const QueuedWork& work) {
 }
 
 QueueRow row_of(const WaiterStatus& waiter) {
-  return {waiter.id,
-          waiter.place,
-          waiter.name,
-          waiter.uid,
-          waiter.job ? formatted("job {}", *waiter.job) : "",
-          size_wanted(waiter),
-          waiter.priority,
-          waiter.waited,
-          why_it_waits(waiter)};
+  return {.id = waiter.id,
+          .place = waiter.place_is_firm ? waiter.place : 0,
+          .name = waiter.name,
+          .uid = waiter.uid,
+          .jobs = waiter.job ? formatted("job {}", *waiter.job) : "",
+          .wants = size_wanted(waiter),
+          .priority = waiter.priority,
+          .waited = waiter.waited,
+          .why = why_it_waits(waiter),
+          .group = waiter.group};
 }
 
 QueueRow row_of(const QueuedWork& work) {
-  return {.name = work.name,
-          .uid = work.uid,
-          .jobs = formatted("job {}", work.first_job),
-          .wants = work.gpus == 0 ? "no GPU" : size_wanted({.bytes = work.bytes, .gpus = work.gpus}),
-          .why = work.detail.empty() && work.queued > 0 ? "it waits its turn" : work.detail,
-          .waiting = work.queued + work.held};
+  QueueRow row{.name = common_name(work),
+               .uid = work.uid,
+               .jobs = formatted("job {}", work.first_job),
+               .wants = sizes_of(work),
+               .why = work.detail.empty() && work.queued > 0 ? "it waits its turn" : work.detail,
+               .waiting = work.queued + work.held,
+               .group = work.group};
+  identify(row, work);
+  return row;
 }
 
 }  // namespace
@@ -62,7 +92,9 @@ QueueView queue_of(const Status& status) {
                                            [&](const QueuedWork& each) { return is_part_of(waiter, each); });
     if (work != status.submitted.end() && !shown.insert(&*work).second) continue;
     QueueRow& row = view.rows.emplace_back(row_of(waiter));
-    if (work != status.submitted.end() && work->first_job != work->last_job) describe_sweep(row, *work);
+    if (work == status.submitted.end()) continue;
+    identify(row, *work);
+    if (work->first_job != work->last_job) describe_sweep(row, *work);
   }
   for (const QueuedWork& work : status.submitted) {
     const bool is_sweep = work.first_job != work.last_job;
@@ -83,6 +115,18 @@ QueueView queue_of(const Status& status) {
   view.unlisted = less(known_to_broker, view.waiting);
   view.waiting += view.unlisted;
   return view;
+}
+
+std::vector<QueueRow> ended_work_of(const Status& status) {
+  std::vector<QueueRow> rows;
+  rows.reserve(status.ended.size());
+  for (const QueuedWork& work : status.ended) {
+    QueueRow& row = rows.emplace_back(row_of(work));
+    describe_sweep(row, work);
+    row.ended_ms = work.ended_ms;
+  }
+  std::ranges::stable_sort(rows, std::greater{}, &QueueRow::ended_ms);
+  return rows;
 }
 
 }  // namespace berth

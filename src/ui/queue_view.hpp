@@ -1,12 +1,13 @@
 #pragma once
 
+#include "queue/job.hpp"
 #include "ui/status_view.hpp"
 
 namespace berth {
 
 /// A waiter, a submitted job that the broker has not been asked for yet, or a whole sweep.
 struct QueueRow {
-  /// Of its first waiter. Both are zero if it has none.
+  /// Of its first waiter. Both are zero if it has none, and the place also if others could pass that one.
   LeaseId id = 0;
   std::uint32_t place = 0;
   std::string name;
@@ -24,10 +25,17 @@ struct QueueRow {
   std::uint64_t ended = 0;
   /// "2 running, 24 queued, 4 succeeded"
   std::string counts;
+  std::optional<std::string> group;
+  std::uint64_t failed = 0;
+  /// These two are for submitted work.
+  std::optional<JobRange> range;
+  std::uint32_t queue = 0;
+  /// Since 1970, for work that has ended.
+  std::optional<std::int64_t> ended_ms;
 };
 
 struct QueueView {
-  /// Those with a waiter come first, in the order of service.
+  /// Those with a waiter come first, in the order in which they have their turns.
   std::vector<QueueRow> rows;
   /// All the jobs that have yet to start, the held ones among them, and those for which there is no row.
   std::uint64_t waiting = 0;
@@ -35,5 +43,7 @@ struct QueueView {
   std::uint64_t unlisted = 0;
 };
 [[nodiscard]] QueueView queue_of(const Status& status);
+/// The last to have ended comes first. Each has its counts, also if it is a single job.
+[[nodiscard]] std::vector<QueueRow> ended_work_of(const Status& status);
 
 }  // namespace berth

@@ -13,7 +13,7 @@ void StatusFeed::advance(Time now) {
     auto reply = reply_as<StatusReply>(std::move(answer));
     on_status_(reply ? Result<Status>(std::move(reply->status)) : fail(reply.error()), monotonic_now());
   };
-  line_.ask(GetStatus{.max_waiting = max_waiting_}, deliver, now);
+  line_.ask(question_, deliver, now);
 }
 
 }  // namespace berth

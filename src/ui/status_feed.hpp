@@ -13,7 +13,8 @@ class StatusFeed {
       : line_(loop, std::move(on_event)), interval_(interval), on_status_(std::move(on_status)) {}
 
   /// Listing a long queue is what would make a view dear.
-  void list_waiters(std::uint32_t most) { max_waiting_ = most; }
+  void list_waiters(std::uint32_t most) { question_.max_waiting = most; }
+  void list_ended_work() { question_.with_ended = true; }
   /// Asks at the next turn, without waiting for the interval.
   void refresh() { due_ = kLongAgo; }
   void advance(Time now);
@@ -23,7 +24,7 @@ class StatusFeed {
   BrokerLine line_;
   Duration interval_;
   OnStatus on_status_;
-  std::uint32_t max_waiting_ = 0;
+  GetStatus question_{0};
   Time due_ = kLongAgo;
 };
 

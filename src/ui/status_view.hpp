@@ -30,8 +30,9 @@ struct DeviceView {
   std::string load;
 };
 [[nodiscard]] DeviceView view_of(const DeviceStatus& device);
-/// "kept for train.py (L7) of root, which wants 20G", or empty.
-[[nodiscard]] std::string whom_it_is_kept_for(const DeviceStatus& device, const Status& status);
+/// Why less is available than is free, like "14G is kept for train.py (L7) of root, which wants 20G"; or
+/// nothing.
+[[nodiscard]] std::string what_keeps_the_rest(const DeviceStatus& device, const Status& status);
 /// "0,1", or a pool's name.
 [[nodiscard]] std::string short_names(const std::vector<std::string>& ids, const Status& status);
 
@@ -56,11 +57,17 @@ struct BookingView {
 };
 [[nodiscard]] BookingView view_of(const BookingStatus& booking, const Status& status);
 
+/// Its state, and all that is special about it: "busy, 2 requests, making way".
+[[nodiscard]] Phrase state_of(const ServerStatus& server);
+
 /// "2 x 8G + 16G RAM"
 [[nodiscard]] std::string size_wanted(const WaiterStatus& waiter);
+/// Rounded down, so that a request for what is shown fits.
+[[nodiscard]] std::string available_or_unknown(std::optional<Bytes> bytes);
 [[nodiscard]] std::string bytes_or_unknown(std::optional<Bytes> bytes);
+[[nodiscard]] std::string cpus_if_known(std::optional<double> cpus);
 [[nodiscard]] std::string percent_or_unknown(std::optional<std::uint32_t> percent);
-/// "failed, exit status 3"
+/// "failed, exit status 3", or "failed, out of memory: " and the size to ask for.
 [[nodiscard]] Phrase outcome_of(const EndedLease& lease);
 [[nodiscard]] std::string whole_seconds(Duration duration);
 /// For an estimate, like `~2h5m`.

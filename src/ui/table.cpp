@@ -20,20 +20,26 @@ std::string painted(std::string_view text, Color color, const Display& display) 
 
 Table::Table(const std::vector<std::string_view>& headings) : rows_(1) {
   for (const std::string_view heading : headings) {
-    aligned_right_.push_back(heading.starts_with('>'));
-    rows_[0].push_back({std::string(heading.substr(aligned_right_.back() ? 1 : 0)), Color::bold});
+    const std::string_view marks = heading.substr(0, heading.find_first_not_of("?>"));
+    aligned_right_.push_back(marks.ends_with('>'));
+    is_optional_.push_back(marks.starts_with('?'));
+    rows_[0].push_back({std::string(heading.substr(marks.size())), Color::bold});
   }
 }
 
 std::string Table::render(const Display& display) const {
   std::vector<size_t> widths(aligned_right_.size());
+  std::vector<bool> is_left_out = is_optional_;
   for (const auto& row : rows_) {
-    for (size_t column = 0; column < row.size(); ++column)
+    for (size_t column = 0; column < row.size(); ++column) {
       widths[column] = std::max(widths[column], display_width(row[column].text));
+      if (&row != rows_.data() && !row[column].text.empty()) is_left_out[column] = false;
+    }
   }
   std::string text;
   for (const auto& row : rows_) {
     for (size_t column = 0; column < row.size(); ++column) {
+      if (is_left_out[column]) continue;
       const size_t padding = widths[column] - display_width(row[column].text);
       text.append(aligned_right_[column] ? padding : 0, ' ');
       text += painted(row[column].text, row[column].color, display);

@@ -20,13 +20,15 @@ class Table {
     Color color = Color::plain;
   };
 
-  /// A heading that starts with `>` is of a column that is aligned right.
+  /// A heading that starts with `>` is of a column that is aligned right. One that starts with `?` is of a
+  /// column that is left out if it is empty. `?>` is both.
   explicit Table(const std::vector<std::string_view>& headings);
   void add_row(std::vector<Cell> cells) { rows_.push_back(std::move(cells)); }
   [[nodiscard]] std::string render(const Display& display) const;
 
  private:
   std::vector<bool> aligned_right_;
+  std::vector<bool> is_optional_;
   std::vector<std::vector<Cell>> rows_;
 };
 

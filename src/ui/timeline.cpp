@@ -61,6 +61,7 @@ void Timeline::add_recorded(const std::vector<DayPoint>& points, Time now, std::
 
 std::vector<std::string> Timeline::devices() const {
   std::vector<std::string> ids;
+  ids.reserve(tracks_.size());
   for (const auto& [id, track] : tracks_) ids.push_back(id);
   return ids;
 }

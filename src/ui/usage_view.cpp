@@ -47,7 +47,7 @@ std::vector<std::string> usage_cells(const UsageRow& row) {
 }
 
 Table usage_table(const std::vector<UsageRow>& rows, UsageKey by) {
-  constexpr std::array<std::string_view, 4> kKeyHeadings{"USER", "NAME", "DEVICE", "DAY"};
+  constexpr std::array<std::string_view, 5> kKeyHeadings{"USER", "NAME", "DEVICE", "DAY", "GROUP"};
   constexpr double kWasteful = 0.5;
   Table table({kKeyHeadings.at(static_cast<size_t>(by)), ">JOBS", ">FAILED", ">MEAN WAIT", ">RESERVED G-h",
                ">USED G-h", ">UNUSED"});

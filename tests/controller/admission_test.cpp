@@ -37,7 +37,7 @@ TEST_P(Waiting, WakesOnRelease) {
 }
 
 TEST_P(Waiting, TimesOutEvenBehindALaterDeadline) {
-  auto patient = start({.bytes = 50}, {.timeout = 1h});
+  [[maybe_unused]] auto patient = start({.bytes = 50}, {.timeout = 1h});
   const auto earliest = in(20ms);
   EXPECT_EQ(code(start({.bytes = 50}, {.timeout = 20ms}).get()), "timed_out");
   EXPECT_GE(in(0ms), earliest);

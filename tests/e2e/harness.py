@@ -141,8 +141,10 @@ class Job:
         return Path(f"{self.path}.pid").exists()
 
     def started(self):
-        until(lambda: self.has_started or self.front.poll() is not None, f"{self.name} to start")
-        assert self.has_started, self.stderr
+        try:
+            until(lambda: self.has_started or self.front.poll() is not None, f"{self.name} to start")
+        finally:
+            assert self.has_started, self.stderr
         return self
 
     def waiting(self):
@@ -268,6 +270,11 @@ class Berth:
         self.home.mkdir()
         self.socket = self.home / "broker.sock"
         self.env = {"PATH": f"{Path(BERTH).parent}:/usr/bin:/bin:/usr/sbin", "BERTH_HOME": str(self.home)}
+        # The fake cards of all tests have the same UUIDs, so each test has a board of its own.
+        self.board = self.folder / "board"
+        self.board.mkdir()
+        self.board.chmod(0o1777)
+        self.env["BERTH_BOARD"] = str(self.board)
         if os.environ.get("BERTH_SANITIZED"):
             # A report must not pass unseen, though the daemon is replaced at once. The fixture looks for these files.
             options = f"log_path={self.folder}/sanitizer:abort_on_error=1:detect_leaks=0"

@@ -92,7 +92,8 @@ class Cluster:
         self._users = 0
         self._init = None
         self.env = {"PATH": f"{self.folder}/bin:{SYSTEM_PATH}", "SLURM_CONF": f"{self.folder}/slurm.conf",
-                    "FAKE_NVML_DIR": f"{self.folder}/driver", "LD_LIBRARY_PATH": f"{self.folder}/lib"}
+                    "FAKE_NVML_DIR": f"{self.folder}/driver", "LD_LIBRARY_PATH": f"{self.folder}/lib",
+                    "BERTH_BOARD": f"{self.folder}/board"}
 
     def boot(self):
         self._lay_out()
@@ -122,6 +123,8 @@ class Cluster:
         users = "".join(f"user{n}:x:{FIRST_UID + n}:65534::{self.folder}/home/user{n}:/bin/sh\n" for n in range(USERS))
         (self.folder / "passwd").write_text(f"root:x:0:0::{self.folder}/home/root:/bin/sh\n{users}")
         FakeDriver(self.folder / "driver", self.folder / "lib")
+        (self.folder / "board").mkdir()
+        (self.folder / "board").chmod(0o1777)
         for number, cards in ((1, 2), (2, 2), (3, 1)):
             (self.folder / f"n{number}" / "spool").mkdir(parents=True)
             driver = self.drivers[f"n{number}"] = FakeDriver(self.folder / f"n{number}" / "driver", self.folder / "lib")

@@ -62,4 +62,4 @@ def test_the_advice_on_host_memory_goes_by_the_final_peak(card):
     [advice] = [line for line in card.ok("logs", job.number).splitlines() if "ask for --ram" in line]
     assert 240 * MIB < peak <= int(advice.split("ask for --ram ")[1].split("M")[0]) * MIB
     assert until(lambda: json.loads(card.ok("history", "--json")))[0]["peak_ram_bytes"] == peak
-    assert "M RAM" in card.ok("jobs") and "M RAM" in card.ok("history")
+    assert " RAM " in card.ok("jobs") and " RAM " in card.ok("history")

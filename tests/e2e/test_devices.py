@@ -1,5 +1,6 @@
 """What is particular to MIG, unified memory and AMD; and how a request says what it needs."""
 
+import ctypes
 import os
 
 import pytest
@@ -185,14 +186,27 @@ def test_a_search_too_long_for_one_reading_goes_on_in_the_next(berth):
     assert until(lambda: berth.device()["foreign"])[0]["pid"] == 900001
 
 
+def watch_for_opens(paths):
+    """A file that has bytes to read once any of the paths has been opened."""
+    libc, in_open = ctypes.CDLL(None), 0x20
+    watch = open(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "rb", buffering=0)
+    assert all(libc.inotify_add_watch(watch.fileno(), bytes(path), in_open) >= 0 for path in paths)
+    return watch
+
+
 def test_no_file_that_would_wake_a_card_is_opened(berth):
     card = fake_machine(berth).add_amd(0, 16 * GIB)
     write(card.folder / "power/runtime_status", "suspended")
-    # To open one of these would block for ever.
-    for name in ("gpu_busy_percent", "mem_busy_percent", "gpu_metrics"):
-        (card.folder / name).unlink(missing_ok=True)
-        os.mkfifo(card.folder / name)
-    berth.ok("run", "--vram", "16G", "--no-wait", "--", "true")
+    waking = [card.folder / name for name in ("gpu_busy_percent", "mem_busy_percent", "gpu_metrics")]
+    for path in waking:
+        write(path, "0")
+    with watch_for_opens(waking) as opens:
+        berth.ok("run", "--vram", "16G", "--no-wait", "--", "true")
+        # The load is read only for someone who looks.
+        assert berth.device()["load_percent"] is None and not opens.read(4096)
+        write(card.folder / "power/runtime_status", "active")
+        until(lambda: berth.device()["load_percent"] == 0)
+        assert opens.read(4096)
 
 
 @pytest.mark.parametrize("vendor, name", [(0x1002, "AMD"), (0x8086, "Intel")])

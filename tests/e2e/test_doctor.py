@@ -268,17 +268,11 @@ def test_a_broker_that_cannot_see_other_users(berth, options, hides):
     assert ("hidepid" in Report(berth, env={"BERTH_SOCKET": str(berth.socket)}).on("broker", "problem")) == hides
 
 
-def test_several_brokers(berth, kernel):
-    (berth.folder / "other").mkdir()
-    (berth.folder / "other/broker.lock").touch()
-    sockets = [("00010000", path) for path in (berth.socket, "/tmp/berth-1/broker.sock", "/run/berth/broker.sock",
-                                               berth.folder / "other/broker.sock", berth.folder / "broker.sock")]
-    sockets.append(("00000000", "/tmp/berth-1002/broker.sock"))
+def test_another_users_broker_that_is_not_on_the_board(berth, kernel):
+    sockets = [("00010000", berth.socket), ("00010000", "/tmp/berth-1/broker.sock"),
+               ("00000000", "/tmp/berth-1002/broker.sock")]
     write(kernel.proc / "net/unix", "\n".join(f"0: 00000002 00000000 {flags} 0001 01 7 {path}" for flags, path in sockets))
-    warnings = Report(berth).on("broker", "warning").splitlines()
-    assert [line.split(";")[0] for line in warnings] == [
-        "this host also has a system broker", f"another broker runs for {pwd.getpwuid(1).pw_name}",
-        "1 other broker runs in a BERTH_HOME"]
+    assert Report(berth).on("broker", "warning").startswith(f"the broker of {pwd.getpwuid(1).pw_name} is not on the board")
 
 
 def test_a_broken_installation(berth, kernel, monkeypatch):

@@ -164,6 +164,20 @@ def test_pending_calls_are_finished_by_the_end_of_a_block_and_of_the_program(car
     assert ran(card) == list("abcd")
 
 
+def test_the_calls_of_a_map_share_out_the_cores_and_a_single_call_keeps_them(card):
+    passes(card, """
+        cores = len(os.sched_getaffinity(0))
+        names = ["OMP_NUM_THREADS", "BERTH_CALLS_AT_ONCE"]
+        with berth.Executor("1G") as executor:
+            threads, hint = executor.map(os.getenv, names)
+            assert 1 <= int(threads) <= max(cores // 2, 1) and hint is None
+            assert list(executor.map(os.getenv, names[:1])) == [None]
+            assert executor.submit(os.getenv, names[0]).result() is None
+        with berth.Executor("20G") as executor:
+            assert list(executor.map(os.getenv, names)) == [None, None]
+    """)
+
+
 def test_map_keeps_the_order_and_withdraws_the_rest_after_a_time_out(card):
     passes(card, """
         with berth.Executor("20G") as executor:

@@ -218,8 +218,7 @@ def test_a_job_whose_script_has_changed_says_so(card):
     assert [row["script_changed"] for row in jobs(card)] == [True, False]
     blocker.finish()
     card.ok("wait", changed, same)
-    assert "train.sh has changed since" in card.ok("logs", changed) and card.ok("logs", same) == "new\n"
-    assert card.ok("jobs").count("script changed") == 1
+    assert ["has changed since" in card.ok("jobs", job) for job in (changed, same)] == [True, False]
 
 
 def test_a_log_keeps_its_start_and_its_end_within_max_log_size(card):

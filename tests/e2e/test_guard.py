@@ -266,11 +266,11 @@ def test_a_job_that_no_cap_holds_is_ended_only_once_it_has_anothers_memory(card,
     assert job.front.wait(30) == -signal.SIGTERM and "promised (L1) was promised that memory" in job.stderr
 
 
-def test_the_headroom_is_nobodys(card):
+def test_the_headroom_is_kept_from_growth_for_what_no_guard_can_refuse(card):
     card.write_config((card.home / "config.toml").read_text().replace('"0G"', '"1G"'))
     card.job("--vram", "12G").started()
     guarded, bare = CudaJob(card, "--vram", "1G"), card.job("--vram", "1G", "--no-cap").started()
-    assert guarded.gets(10 * GIB)
+    assert not guarded.gets(10 * GIB) and guarded.gets(10 * GIB - CONTEXT)
     bare.allocate(1536 * MIB)
     assert stays(lambda: bare.front.poll() is None and guarded.front.poll() is None, 1)
 

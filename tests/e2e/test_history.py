@@ -143,7 +143,8 @@ def test_the_history_is_chosen_by_time_user_and_count(week):
 
 
 @pytest.mark.parametrize("words, expected", [
-    ("usage --by colour", "user, name, device or day"), ("usage --since soon", "like 7d"), ("usage --since 7x", "like 7d"),
+    ("usage --by colour", "user, group, name, device or day"), ("usage --since soon", "like 7d"),
+    ("usage --since 7x", "like 7d"),
     ("usage --since 2026", "like 7d"), ("history --since 30", "like 7d"),
     ("usage --since 2026-02-30", "no such day"), ("history --since 2999-01-01", "yet to come"),
     ("history --json --csv", "contradict"), ("history --limit 0", "from 1"), ("history --user nobody-here", "login name")])

@@ -26,6 +26,11 @@ def queue(berth):
     return berth.with_gpus(24)
 
 
+def learned_peaks(berth):
+    """A job that runs for long enough also leaves a file with its load and cores, which is no peak."""
+    return [path for path in berth.home.glob("peaks/*") if path.suffix != ".recent"]
+
+
 def as_ordinary_user(berth, monkeypatch, uid):
     """Permissions and process limits do not bind root. Returns the arguments that start a command as that user."""
     programs = shutil.copytree(os.path.dirname(harness.BERTH), berth.folder / "bin")
@@ -245,7 +250,7 @@ def test_a_peak_outlives_the_broker_and_is_learned(queue):
     until(lambda: job.lease().get("state") == "running" and job.lease()["used_bytes"] == 6 * GIB)
     job.finish()
     assert job.row["peak_bytes"] == 20 * GIB
-    assert [int(path.read_text()) for path in (queue.home / "peaks").iterdir()] == [20 * GIB]
+    assert [int(path.read_text()) for path in learned_peaks(queue)] == [20 * GIB]
 
 
 def test_a_peak_that_was_not_watched_throughout_is_marked_and_not_learned(queue):
@@ -259,7 +264,7 @@ def test_a_peak_that_was_not_watched_throughout_is_marked_and_not_learned(queue)
     kill_and_wait(broker)
     until(lambda: peak_of(job) == 6 * GIB)
     job.finish()
-    assert job.row["peak_is_partial"] and ">=6G" in queue.ok("jobs") and not (queue.home / "peaks").exists()
+    assert job.row["peak_is_partial"] and ">=6G" in queue.ok("jobs") and learned_peaks(queue) == []
 
 
 def test_a_job_that_ends_with_no_broker_gets_no_run_time_for_the_gap(queue):
@@ -284,7 +289,7 @@ def test_a_lower_peak_that_is_learned_at_the_same_time_does_not_win(queue):
     job = queue.job("--vram", "auto").started().allocate(20 * GIB)
     until(lambda: peak_of(job) == 20 * GIB)
     job.finish()
-    learned, = (queue.home / "peaks").iterdir()
+    learned, = learned_peaks(queue)
     learned.write_text(f"{GIB}\n")
     for path in (job.path, Path(f"{job.path}.pid")):
         path.unlink()

@@ -9,7 +9,8 @@ ADVICE = "\nSet the environment variable HYDRA_FULL_ERROR=1 for a complete stack
 @pytest.mark.parametrize("command, argument", [
     ("env python train.py seed=1", "hydra.run.dir=outputs/{job}"), ("env uv run python -m train", "hydra.run.dir="),
     ("env python train.py -m seed=1,2", "hydra.sweep.dir="), ("env python train.py hydra.run.dir=out/{job}", None),
-    ("env python plain.py", None)])
+    ("env python plain.py", None), ("env python train.py", "-m hydra/launcher=berth"),
+    ("env python -m hydra_plugins.berth_launcher._trial train.py folder 0", None)])
 def test_submit_warns_of_a_script_whose_jobs_would_share_a_folder(berth, command, argument):
     (berth.with_gpus(24).folder / "train.py").write_text("import hydra\n\n@hydra.main()\ndef fit(cfg): pass\n")
     (berth.folder / "plain.py").write_text("import hydra\n")

@@ -35,13 +35,15 @@ def test_the_load_of_devices_and_leases_is_shown_and_unknown_is_not_zero(berth):
     top.shows(rf"{busy.name}.* 60% ")
 
 
-def test_load_is_not_read_while_nobody_looks_and_no_rule_needs_it(berth):
+def test_load_is_read_seldom_while_nobody_looks(berth):
     berth.with_gpus(24).configure('idle_after = "none"\nsample_interval = "100ms"')
     asked = berth.folder / "driver" / "load_calls"
     holder(berth, 4, load=60)
-    assert stays(lambda: not asked.exists())
-    berth.status()
+    # One look takes two calls, and there is one every five seconds, for the job's record.
     until(asked.exists)
+    assert stays(lambda: asked.stat().st_size <= 4, 1)
+    before = asked.stat().st_size
+    until(lambda: berth.status() and asked.stat().st_size > before + 4, timeout=4)
 
 
 def test_an_amd_card_is_asked_for_its_load_only_while_it_is_awake(berth):
@@ -101,7 +103,7 @@ def test_an_idle_lease_is_ended_after_its_warning_and_only_for_a_waiter_that_can
     berth.job("--vram", "10G", name="urgent").started()
     assert large.exit_status() != 0 and "is ended for urgent" in large.stderr
     assert small.lease()["state"] == "running"
-    assert json.loads(berth.ok("history", "--json"))[0]["outcome"] == "cancelled"
+    assert json.loads(berth.ok("history", "--json"))[0]["outcome"] == "idle"
 
 
 def test_no_idle_lease_is_ended_for_a_waiter_that_is_stopped(berth):

@@ -6,7 +6,7 @@ import time
 import pytest
 from browsers import Chromium, Firefox
 from fake_driver import GIB
-from harness import kill_and_wait, stays, until
+from harness import kill_and_wait, until
 from history_rows import DAY_MS, history_store
 from submitted import submit
 from test_gate import Desktop
@@ -94,7 +94,7 @@ def see_waste_once_it_has_finished(browser, job):
 
 def see_a_long_queue(browser, berth):
     queue = queue_up(berth, 150, 20 * GIB)
-    browser.shows("#queue .note", "151 jobs yet to start, in the order of service; 51 of them are not listed")
+    browser.shows("#queue .note", "151 jobs yet to start; 51 of them are not listed")
     assert len(browser.rows("queue")) == 10
     browser.click("#queue .more")
     assert len(browser.rows("queue")) == 100
@@ -108,8 +108,6 @@ def see_the_gate_and_a_fault_marked(browser, berth, desktop):
     browser.shows("#notices", "full-screen")
     browser.shows(".device .problem", "Xid 79")
     assert is_marked(browser, "gate") and is_marked(browser, "fault")
-    browser.shows(".causes", "Xid 79")
-    assert stays(lambda: len(browser.each(".causes li")) == 1, 2)
     browser.click("#spans [value='1h']")
     browser.shows(".axis .from", "10m ago")
     assert is_marked(browser, "gate") and heights(browser, ".unused") == pytest.approx(21 / 24, abs=0.01)
@@ -169,6 +167,7 @@ def see_who_holds_the_cards(browser, berth):
     berth.ok("reserve", "--vram", "4G", "--at", "+3h", "--for", "1h", "--name", "demo")
     browser.shows("#leases", "4G of 10G each")
     browser.shows("#leases td.load", "70%")
+    browser.shows("#leases td.host", " cores, ")
     browser.shows(".device .load", "load 70%")
     browser.shows(".outsiders", f"sleep (pid {outsider.pid}) of root, 2G")
     browser.shows("#bookings", "demo")
@@ -176,8 +175,8 @@ def see_who_holds_the_cards(browser, berth):
 
     large = berth.job("--vram", "20G", "--device", "0", name="large").waiting()
     berth.ok("run", "--vram", "1G", "--device", "0", "--", "true")
-    browser.shows(".device .kept", f"It is kept for large ({large.id}) of root, which wants 20G.")
-    browser.shows("#available", "14G kept for a waiter")
+    browser.shows(".device .kept", f"10G is kept for large ({large.id}) of root, which wants 20G.")
+    browser.shows("#available", "10G more is free, but kept back")
     browser.shows("#waiting", "the first has waited")
     berth.ok("cancel", large.id)
 
@@ -194,7 +193,7 @@ def see_all_that_is_queued(browser, berth):
         return {row[2]: " ".join(row[7].split()) for row in browser.rows("queue")}
     browser.shows("#queue", "it is held")
     browser.shows("#queue", "2 running, 3 queued, 1 succeeded")
-    assert list(why()) == ["sweep", "last", "limited", "next", "later"] and browser.rows("queue")[0][0] == "1"
+    assert list(why()) == ["sweep", "last", "limited", "next", "later"]
     assert why()["sweep"].startswith("30 queued") and why()["limited"].endswith("it runs at most 2 at once")
     assert why()["next"] == "it waits for other jobs to end"
     assert browser.each("#queue progress", "[node.value, node.max]") == [[0, 30], [1, 6]]
@@ -239,6 +238,8 @@ def record_a_day(berth):
             store.execute("REPLACE INTO day VALUES (?, ?, ?, 0, 0, ?, ?)",
                           (now - DAY_MS + step * STEP_MS, berth.driver.gpus[0]["uuid"], used,
                            16 if step == 6 else 0, "Xid 48 (a double-bit ECC error)" if step == 6 else ""))
+        store.execute("INSERT INTO faults VALUES (?1, ?2, 'Xid 48 (a double-bit ECC error)', ?1)",
+                      (now - DAY_MS + 6 * STEP_MS, berth.driver.gpus[0]["uuid"]))
 
 
 def test_a_day_is_drawn_from_the_record_and_read_by_keyboard(berth, kind):

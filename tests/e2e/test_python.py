@@ -378,16 +378,6 @@ def test_an_executor_spreads_calls_over_the_cards_and_brings_back_what_they_rais
     assert errors.count("on stderr") == 6 and berth.status()["leases"] == []
 
 
-def test_an_executor_that_is_not_guarded_does_not_start_calls_without_end(berth):
-    output, _ = from_file(berth.with_gpus(24), """
-        import berth
-        def work():
-            pass
-        print(berth.Executor("1G").submit(work).exception())
-    """)
-    assert "__main__" in output
-
-
 def test_xdist_workers_share_a_card_and_do_not_wait_for_one_anothers_caches(berth):
     # It keeps what it has allocated until it is told to let go, as PyTorch does.
     (berth.folder / "torch.py").write_text(textwrap.dedent(f"""

@@ -57,7 +57,7 @@ def test_submitted_jobs_are_ordered_by_when_they_were_submitted(berth):
     # The last is from before the boot.
     for number, age_ns in ((1, 0), (2, HOUR_NS), (3, time.monotonic_ns() + 2 * HOUR_NS)):
         submit(runner, number, age_ns)
-    runner.send("backlog", jobs=70)
+    runner.send("queue_report", queued=73, ready=73, work=[{"first_job": 1, "last_job": 73}])
     assert waiting_jobs(berth, 3) == [3, 2, 1]
     status = berth.status()
     assert status["waiting"][1]["waited_ms"] >= 3_600_000
@@ -92,7 +92,7 @@ def test_a_runner_that_reads_nothing_for_a_while_keeps_its_requests(berth):
         submit(runner, number)
     assert waiting_jobs(berth, 2000) == list(range(1, 2001))
     # Once a client that stalled later has been dropped, the runner would have been.
-    other.send("backlog", jobs=1)
+    other.send("queue_report", queue=2, queued=1, work=[{"first_job": 1, "last_job": 1}])
     other.send("status")
     until(lambda: berth.status()["backlog"])
     status = until(lambda: (now := berth.connect().ask("status", max_waiting=3)["status"])["backlog"] == [] and now)

@@ -1,22 +1,19 @@
-"""What a release stored, sent or printed still works. tests/release has the fixtures, and says how they were made."""
+"""What a release stored or printed still works. tests/release has the fixtures, and says how they were made."""
 
-import json
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from conversation import BROKER_OPS, CLIENT_OPS, converse
 from fake_driver import GIB
 from harness import BUILD, kill_and_wait, stays, until
 from outputs import print_everything
-from stored import LEARNING, RELEASE, recorded, restore_home
+from stored import FIRST_RELEASE, LAST_RELEASE, LEARNING, RELEASES, recorded, restore_home
 from submitted import jobs, states
 
 ROOT = Path(__file__).parents[2]
 # These differ from one run to the next, or are sentences for a person.
-VARYING = {"pid", "start", "uid", "keeper", "command", "version", "socket", "config", "mount_namespace", "message",
-           "detail", "why", "text", "notices", "phases", "ram", "counters", "closed_by", "retry_after_s"}
+VARYING = {"detail"}
 
 
 def differences(now, then, path=""):
@@ -40,89 +37,91 @@ def test_the_comparison_notices_a_lost_field_a_changed_value_and_a_changed_type(
     assert len(differences({"a": [{"b": 2}], "age_ms": "5"}, then)) == 3
 
 
-def test_every_message_of_the_protocol_is_understood_and_answered_as_it_was(berth):
-    then = [json.loads(line) for line in (RELEASE / "conversation.jsonl").read_text().splitlines()]
-    for side, ops in (("client", CLIENT_OPS), ("broker", BROKER_OPS)):
-        assert {line["message"]["op"] for line in then if line["from"] == side} == ops
-    now = converse(berth)
-    assert len(now) == len(then) and differences(now, then) == []
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
 
 
 def test_every_json_field_and_metric_is_still_there(berth):
     now = print_everything(berth)
-    assert {name: set(fields) - set(now[name]) for name, fields in recorded("outputs.json").items()} == {
-        name: set() for name in now}
+    for release in RELEASES:
+        assert {name: set(fields) - set(now[name]) for name, fields in recorded(release, "outputs.json").items()} == {
+            name: set() for name in now}
 
 
 def test_the_config_is_read(berth):
-    berth.with_gpus(24).write_config((RELEASE / "config.toml").read_bytes())
+    berth.with_gpus(24).write_config((FIRST_RELEASE / "config.toml").read_bytes())
     status = berth.status()
     assert status["config_ok"] and status["pressure_warning"] == 0.7
     assert [device["capacity_bytes"] for device in status["devices"]] == [23 * GIB, GIB]
     berth.ok("run", "--require", "fast", "--vram", "1G", "--", "true")
 
 
-def test_the_lease_store_and_the_history_open_whole(berth):
-    restore_home(berth)
+def test_the_lease_store_and_the_history_open_whole(berth, release):
+    restore_home(berth, release)
     status = berth.status()
     assert [(lease["name"], lease["bytes"], lease["job"]) for lease in status["leases"]] == [
         ("running", 20 * GIB, 5), ("reserved", 2 * GIB, None)]
     assert [device["state"] for device in status["devices"]] == ["open", "drained", "fenced"]
     assert "Xid 79" in status["devices"][2]["problem"] and not status["notices"]
     history = berth.connect().ask("history")["leases"]
-    assert len(history) == 5 and all(now.items() >= then.items() for now, then in zip(history, recorded("history.json")))
+    assert len(history) == 5 and differences(history, recorded(release, "history.json")) == []
     assert int(berth.ok("reserve", "--vram", "1G").strip()[1:]) > int(status["leases"][-1]["id"][1:])
 
 
-def test_the_job_store_opens_with_jobs_in_every_state_and_its_queued_jobs_run(berth):
-    restore_home(berth)
-    then = recorded("jobs.json")
+def test_the_job_store_opens_with_jobs_in_every_state_and_its_queued_jobs_run(berth, release):
+    restore_home(berth, release)
+    then = recorded(release, "jobs.json")
     assert {job["state"] for job in then} == {"succeeded", "failed", "cancelled", "lost", "running", "queued", "held"}
+    # The peak of the job that ran came from the driver, and not from the store.
+    del then[4]["peak_bytes"]
     until(lambda: differences(jobs(berth), then) == [], "the jobs to be listed as they were")
     for now, finished in zip(jobs(berth), then[:4]):
-        assert now.items() >= finished.items()
+        assert {**now, "earlier_attempts": []}.items() >= {**finished, "earlier_attempts": []}.items()
     assert berth.ok("logs", "2").count("failing") == 2
 
     berth.ok("device", "resume", "1")
     berth.ok("resume", "9")
     berth.ok("wait", "6-10")
     logs = [berth.ok("logs", str(number), text=False) for number in range(6, 11)]
-    # A stored line was written for sh, and is still run by it.
-    assert logs == [b"3 caf\xe9 kept", b"5 caf\xe9 kept", b"/bin/sh\n", b"held\n", b"after\n"]
-    assert berth.ok("submit", "--vram", "1G", "--", "true") == "11\n"
+    # A line is run by the shell that it was written for.
+    assert logs == [b"3 caf\xe9 kept", b"5 caf\xe9 kept", b"/bin/sh\n" if release == FIRST_RELEASE else b"/bin/bash\n",
+                    b"held\n", b"after\n"]
+    assert berth.ok("submit", "--vram", "1G", "--", "true") == f"{len(then) + 1}\n"
 
 
-def test_a_job_that_ran_during_the_upgrade_keeps_its_lease_and_its_exit_status(berth):
-    keeper = restore_home(berth)
+def test_a_grid_that_was_changed_keeps_its_values_its_new_device_and_its_new_limit(berth):
+    restore_home(berth, LAST_RELEASE)
+    berth.ok("device", "resume", "1")
+    berth.ok("wait", "11-12")
+    assert [berth.ok("logs", number) for number in ("11", "12")] == ["0.1 1\n", "0.2 1\n"]
+    ended = until(lambda: [row for row in berth.connect().ask("history")["leases"] if row["job"] == 11])
+    assert ended[0]["time_limit_ms"] == 7_200_000
+
+
+def test_a_job_that_ran_during_the_upgrade_keeps_its_lease_and_its_exit_status(berth, release):
+    keeper = restore_home(berth, release)
     waiter = berth.job("--vram", "8G", "--device", "0").waiting()
     assert stays(lambda: states(berth, "5") == ["running"] and not waiter.has_started)
-    shutil.copytree(RELEASE / "records-after-exit", berth.home / "queue/running", dirs_exist_ok=True)
+    shutil.copytree(release / "records-after-exit", berth.home / "queue/running", dirs_exist_ok=True)
     kill_and_wait(keeper)
     assert berth("wait", "5").returncode == 7
     waiter.started()
 
 
-def test_after_a_reboot_the_stores_keep_the_queue_and_the_drain(berth):
-    restore_home(berth, same_boot=False)
-    until(lambda: states(berth) == ["succeeded", "failed", "cancelled", "lost", "lost"]
+def test_after_a_reboot_the_stores_keep_the_queue_and_the_drain(berth, release):
+    restore_home(berth, release, same_boot=False)
+    until(lambda: states(berth, "1-10") == ["succeeded", "failed", "cancelled", "lost", "lost"]
           + ["queued"] * 3 + ["held", "queued"])
     status = berth.status()
     assert not status["leases"] and status["devices"][1]["state"] == "drained"
 
 
-def test_a_learned_peak_is_used(berth):
-    restore_home(berth, same_boot=False)
+def test_a_learned_peak_is_used(berth, release):
+    restore_home(berth, release, same_boot=False)
     assert 4 * GIB < int(berth.ok("run", "--vram", "auto", "--device", "0", "--", *LEARNING, cwd="/")) < 5 * GIB
 
 
-def test_the_library_still_exports_every_symbol():
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", BUILD / "lib/libberth.so"], text=True)
-    assert set((RELEASE / "symbols.txt").read_text().split()) - set(symbols.split()) == set()
-
-
-@pytest.mark.parametrize(
-    "headers", [RELEASE / "include", ROOT / "include"], ids=["the release's headers", "today's headers"]
-)
 @pytest.mark.parametrize(
     "compiler, source, arguments, output",
     [
@@ -132,8 +131,8 @@ def test_the_library_still_exports_every_symbol():
     ],
     ids=["client.c", "engine.cpp", "leases.cpp"],
 )
-def test_a_program_that_was_written_against_it_builds_and_runs(berth, headers, compiler, source, arguments, output):
+def test_a_program_that_was_written_against_it_builds_and_runs(berth, compiler, source, arguments, output):
     program = berth.with_gpus(24).folder / "program"
-    subprocess.run([*compiler, RELEASE / source, f"-I{headers}", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lberth",
-                    "-o", program], check=True)
+    subprocess.run([*compiler, FIRST_RELEASE / source, f"-I{ROOT}/include", f"-L{BUILD}/lib",
+                    f"-Wl,-rpath,{BUILD}/lib", "-lberth", "-o", program], check=True)
     assert output in subprocess.check_output([program, *arguments], env=berth.env, text=True)

@@ -80,6 +80,15 @@ def test_a_case_worked_by_hand(berth):
                        "utilization": pytest.approx((16 * 1300.5 + 7.5 * 30) / 24 / span)}
 
 
+@pytest.mark.parametrize("load", ["100", "100.0", "100 %"])
+def test_jobs_with_a_load_share_the_cards_time_and_the_default_runs_them_in_turn(berth, load):
+    trace = f"arrival,size,duration,load\n0,8G,100,{load}\n0,8G,100,{load}\n"
+    rows = replay(berth, trace)
+    figures = [(rows[policy]["mean_wait_s"], rows[policy]["span_s"]) for policy in ("greedy", "default")]
+    assert figures == [(100, 200), (50, 200)]
+    assert "not a percentage" in run(berth, trace.replace(f",{load}\n", ",0.8\n"), "--cards", "1").stderr
+
+
 def test_the_table_compares_numbers_of_cards_and_starts_no_broker(berth):
     result = berth("replay", "-", "--cards", "1,2", "--policy", "strict", input=THREE_JOBS)
     assert result.stdout == ("CARDS    POLICY  JOBS  MEAN WAIT  P99 WAIT  LONGEST WAIT  UTILIZATION\n"

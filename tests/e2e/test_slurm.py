@@ -10,7 +10,7 @@ import pytest
 from fake_driver import GIB
 from harness import refusal, until
 from slurm_cluster import PATIENCE, Cluster, why_not
-from stored import RELEASE, SLURM_HOME
+from stored import FIRST_RELEASE, RELEASES, SLURM_HOME
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -193,7 +193,7 @@ def test_an_allocation_packs_tasks_under_a_broker_that_ends_with_it(cluster, use
         assert lines(user.home / "started") == ["1"] * 4 and lines(user.home / "refused") == ["75"]
         assert "submit from the login node" in (user.home / "nested").read_text()
         status = json.loads((user.home / "status").read_text())
-        assert len(status["leases"]) == 4 and system_status()["leases"] == []
+        assert len(status["leases"]) == 4 and all(lease["elsewhere"] for lease in system_status()["leases"])
         assert user.pids("berthd") and user.pids("berth-runner")
 
         (user.home / "end").touch()
@@ -327,6 +327,25 @@ def test_a_grid_runs_in_slurm_with_its_sizes_logs_errors_and_a_last_step_without
     user.ok("berth", "wait", "5")
     assert lines(user.home / "summary") == [f"a b; c {2 * GIB}"] and eventually(lambda: lines(user.home / "done")) == ["2"]
     assert [(job["name"], job["last_error"]) for job in user.jobs()[1:3]] == [("run-1G", "KeyError: x"), ("run-2G", None)]
+
+
+def test_a_pipeline_in_slurm_keeps_its_snapshot_and_follows_a_retry(user):
+    user.ok("sh", "-c", """mkdir project; cd project; echo 'echo old $#; test -e ../mended' > run.sh; git init -q; git add .
+        git -c user.name=test -c user.email=test@example.com commit -q -m work""")
+    project = {"folder": user.home / "project"}
+    user.submit("--vram", "1G", "--snapshot", "--param", 'opts="",a b', "--", "sh", "run.sh", "{opts...}", **project)
+    user.submit("--vram", "1G", "--after", "1-2", "--", "true", **project)
+    user.run("berth", "wait", "1-3")
+    commit = user.ok("git", "rev-parse", "HEAD", **project)[:12]
+    user.ok("sh", "-c", "touch mended; echo 'echo new' > project/run.sh")
+    assert "in Slurm" in refusal(user.run("berth", "retry", "--snapshot", "1"), 125, "invalid")
+    assert "dependencies" in refusal(user.run("berth", "retry", "--after", "none", "3"), 125, "invalid")
+    user.ok("berth", "retry", "1-2")
+    assert "jobs 1-2 ran again after failing" in user.run("berth", "wait", "1-3").stderr
+    user.ok("berth", "retry", "--again", "2")
+    user.ok("berth", "wait", "1-3")
+    assert [user.ok("berth", "logs", "--tail", "1", job) for job in "12"] == ["old 0\n", "old 2\n"]
+    assert [(job["code"][:13], job["attempts"]) for job in user.jobs()] == [(commit, 2), (commit, 3), (commit + "+", 1)]
 
 
 def test_a_job_in_slurm_leaves_a_file_with_content_alone(user):
@@ -558,13 +577,14 @@ def test_a_controller_restart_and_a_killed_runner_lose_nothing(cluster, user):
     assert lines(user.home / "runs") == ["1", "3"]
 
 
-def test_a_submission_folder_of_the_release_opens_whole_and_runs_again(user, cluster):
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_a_submission_folder_of_a_release_opens_whole_and_runs_again(user, cluster, release):
     home = cluster.folder / SLURM_HOME.lstrip("/")
-    shutil.copytree(RELEASE / "slurm-home", home)
+    shutil.copytree(release / "slurm-home", home)
     subprocess.run(["chown", "-R", str(user.uid), home], check=True)
     subprocess.run(["chmod", "-R", "go=", home], check=True)
     # The stored environment names the folder of the cluster that it was submitted to.
-    cluster.ok("ln", "-s", cluster.folder, (RELEASE / "slurm-cluster.txt").read_text().strip())
+    cluster.ok("ln", "-s", cluster.folder, (release / "slurm-cluster.txt").read_text().strip())
     user.env["BERTH_HOME"] = SLURM_HOME
     assert user.run("berth", "wait", "1-2").returncode == 3
     assert [(job["state"], job["exit_code"], job["bytes"]) for job in user.jobs()] == [
@@ -573,7 +593,9 @@ def test_a_submission_folder_of_the_release_opens_whole_and_runs_again(user, clu
     user.ok("touch", "go", "mended", folder=SLURM_HOME)
     user.ok("berth", "retry", "2")
     user.ok("berth", "wait", "2")
-    assert user.ok("berth", "logs", "2").count("/bin/sh\n") == 2
+    assert user.ok("berth", "logs", "2").count("/bin/sh\n" if release == FIRST_RELEASE else "/bin/bash\n") == 2
+    user.ok("berth", "runner", "stop")
+    shutil.rmtree(home)
 
 
 def test_a_cap_holds_on_the_node_and_its_refusal_is_the_reason(user):

@@ -148,8 +148,8 @@ def test_auto_measures_the_first_member_alone_and_sizes_the_rest_by_the_highest_
     until(lambda: jobs(queue, "1")[0]["peak_bytes"] == 4 * GIB)
     assert states(queue) == ["running"] + ["queued"] * 6
     end(queue, 1)
-    queue.driver.hold(pid_of(queue, 2), 0, 6 * GIB)
     pid_of(queue, 6)
+    queue.driver.hold(pid_of(queue, 2), 0, 6 * GIB)
     until(lambda: jobs(queue, "2")[0]["peak_bytes"] == 6 * GIB)
     for index in (2, 3, 4):
         end(queue, index)

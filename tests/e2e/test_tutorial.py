@@ -28,8 +28,12 @@ def without_what_varies(text):
     """The lines, less the user names, pids, times and measured sizes that the tutorial says will differ."""
     text = re.sub(r"^(L\d+ +\w+) +\S+(?: +\d+(?= ))?", r"\1 USER", text, flags=re.MULTILINE)
     text = re.sub(r"\b([\d.]+(ms|[hms]))+\b", "TIME", text)
-    text = re.sub(r"(?<=00M)( +([\d.]+[KMG]( \(\d+%\))?|[-?]))+", " MEASURED", text)
-    text = re.sub(r"\d+M +(learned|measuring) +([\d.]+[KMG] \(\d+%\)|-)", "AUTO", text)
+    # These columns appear only once a job has been measured.
+    text = re.sub(r"(?<=PEAK)( +(RAM|CPUS))+", "", text)
+    measured = r"( +([\d.]+[KMG]( \(\d+%\))?|\d\.\d|[-?]))+"
+    text = re.sub(r"(?<=00M)" + measured, " MEASURED", text)
+    text = re.sub(r"THREADS=\d+, as several will share \d+ cores?", "THREADS", text)
+    text = re.sub(r"\d+M +(learned|measuring)" + measured, "AUTO", text)
     # Sorted, because jobs in the background print in no fixed order with the command in the foreground.
     return sorted(" ".join(line.split()) for line in text.splitlines())
 

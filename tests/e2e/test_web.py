@@ -236,7 +236,8 @@ def test_the_metrics_say_what_happened_and_pass_promtool(berth):
     # The rules and the manual speak of the metrics that there are.
     names = set(re.findall(r"# TYPE (\w+)", scraped.text))
     assert set(re.findall(r"berth_\w+", (RULES / "berth.rules.yml").read_text())) <= names
-    assert set(re.findall(r"`(berth_\w+)`", (ROOT / "docs/reference/metrics.md").read_text())) == names
+    assert set(re.findall(r"`(berth_\w+)`", (ROOT / "docs/reference/metrics.md").read_text())) == names | {
+        f"berth_server_{name}" for name in ("state", "held_requests", "requests_total", "starts_total")}
 
 
 def test_a_device_with_no_reading_has_no_memory_figures(berth):

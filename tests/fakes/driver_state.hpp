@@ -3,6 +3,8 @@
 
 #include <sys/stat.h>
 
+#include <cerrno>
+#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
@@ -86,7 +88,9 @@ inline std::string host_proc() {
 inline bool is_alive(std::uint32_t pid) {
   std::ifstream file(host_proc() + '/' + std::to_string(pid) + "/stat");
   std::string line;
-  return std::getline(file, line) && line[line.rfind(')') + 2] != 'Z';
+  if (std::getline(file, line)) return line[line.rfind(')') + 2] != 'Z';
+  // A real driver also lists the processes that hidepid hides.
+  return host_proc() == "/proc" && kill(static_cast<pid_t>(pid), 0) != 0 && errno == EPERM;
 }
 
 /// All that is in use on the card of that line.

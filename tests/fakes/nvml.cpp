@@ -6,7 +6,8 @@
 //   holders  lines of `pid gpu bytes kinds`, where kinds has C, G or M; the last for a pid and gpu counts,
 //            for as long as that process lives
 //   loads    lines of `pid gpu percent`, likewise
-//   load_calls  a file that it makes once it has been asked for any load
+//   turnsN   the kernels that have lately run on the card of line N, which add to those loads
+//   load_calls  a file that gets a byte each time that it is asked for any load
 //   events   a FIFO of lines `gpu type data gpu_instance`; type 0 fails the wait, with data as the code
 //   counters two 64-bit numbers that it keeps: calls made, and users of the library
 // With FAKE_NVML_OLD it has only the symbols of an old driver.
@@ -33,6 +34,7 @@
 #include <utility>
 #include <vector>
 
+#include "card_time.hpp"
 #include "driver_state.hpp"
 
 namespace {
@@ -81,8 +83,9 @@ int on_card(Handle handle, const Answer& answer) {
 
 // By pid.
 [[maybe_unused]] std::map<std::uint32_t, std::uint32_t> loads_on(Handle handle) {
-  std::ofstream(path_of("load_calls")).close();
-  std::map<std::uint32_t, std::uint32_t> loads;
+  std::ofstream(path_of("load_calls"), std::ios::app).put('.');
+  std::map<std::uint32_t, std::uint32_t> loads =
+      CardTime(handle - 1, false).percents(std::chrono::milliseconds(50));
   std::ifstream lines(path_of("loads"));
   for (std::uint32_t pid = 0, card = 0, percent = 0; lines >> pid >> card >> percent;) {
     if (card == handle - 1 && is_alive(pid)) loads[pid] = percent;

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from fake_driver import GIB
 from fake_kernel import fake_machine
-from harness import BUILD, until
+from harness import BERTH, until
 from submitted import jobs, submit
 
 BIN = Path(os.environ["BERTH_FRAMEWORKS"]) / "bin"
@@ -40,7 +40,7 @@ while not os.path.exists("go"):
 
 
 @pytest.mark.parametrize("size, before, fraction",
-                         [("6.5G", "", "0.25"), ("6.5G", SETS_ITS_OWN, "0.1"), ("100%", "", "None")])
+                         [("6.75G", "", "0.25"), ("6.5G", SETS_ITS_OWN, "0.1"), ("100%", "", "None")])
 def test_jax_reads_its_limit_and_a_script_may_set_its_own(berth, size, before, fraction):
     berth.with_gpus(24)
     assert berth.ok("run", "--vram", size, "--", PYTHON, "-c", before + JAX_FRACTION, **SLOW) == fraction + "\n"
@@ -136,8 +136,8 @@ if __name__ == "__main__":
 
 def test_optuna_uses_every_card_through_an_executor(berth):
     (berth.with_gpus(24, 24).folder / "study.py").write_text(STUDY)
-    env = {**berth.env, "PYTHONPATH": str(Path(__file__).parents[2] / "python"),
-           "BERTH_LIBRARY": str(BUILD / "python/libberth.so")}
+    # This Python has no cloudpickle, which a script with an `if __name__` line does not need.
+    env = {**berth.env, "PYTHONPATH": str(next(Path(BERTH).parents[1].glob("lib/python*/site-packages")))}
     printed = subprocess.run([PYTHON, "-B", "study.py"], env=env, cwd=berth.folder, check=True,
                              stdout=subprocess.PIPE, **SLOW)
     assert printed.stdout == b"['0', '1'] 12\n"

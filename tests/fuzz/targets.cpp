@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "programs/replay/trace.hpp"
+#include "protocol/board.hpp"
 #include "protocol/lines.hpp"
 #include "queue/fields.hpp"
 #include "queue/param_file.hpp"
@@ -21,6 +22,12 @@ void try_messages(std::string_view line) {
   std::ignore = decode_broker_message(line);
 }
 
+void try_board_entry(std::string_view text) {
+  if (const auto entry = parse_entry(text))
+    ensure(parse_entry(encode_entry(*entry)).has_value() || encode_entry(*entry).size() > kMaxEntryBytes,
+           "an entry that was read can be written again");
+}
+
 void try_units(std::string_view text) {
   if (const auto size = parse_size(text))
     ensure(size->amount > 0 && size->amount <= kMaxBytes, "a size is in range");
@@ -33,6 +40,7 @@ void try_units(std::string_view text) {
 
 void try_input(char parser, std::string_view bytes) {
   if (parser == 'm') try_messages(bytes);
+  if (parser == 'b') try_board_entry(bytes);
   if (parser == 'u') try_units(bytes);
   if (parser == 'r') std::ignore = unpack<RunnerRequest>(bytes);
   if (parser == 'f') std::ignore = parse_command_file(bytes, "file");

@@ -26,6 +26,7 @@ PLAN = [
     (lease_cases.unguarded_overrun, ["cuda"]),
     (lease_cases.more_than_fit, ["cuda", "torch", "jax"]),
     (lease_cases.load_reading, ["torch"]),
+    (lease_cases.jobs_that_share_a_card, ["torch"]),
     (lease_cases.sweep, ["cuda"]),
     (lease_cases.cancel, ["cuda"]),
     (lease_cases.kill_job, ["cuda"]),

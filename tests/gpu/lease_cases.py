@@ -8,6 +8,9 @@ from rig import GIB, Skip, parent_of, process_fields, require
 
 SHARE = 0.3
 FIT_AT_ONCE = 3
+WIDTHS = (128, 768, 2048)
+TRAINING_SECONDS = 3
+TRAINING_LEASE = 3 * GIB // 2
 
 
 def most_at_once(rig, names):
@@ -79,6 +82,39 @@ def load_reading(rig, framework):
         raise Skip("the driver does not report this card's load")
     require(of_card >= 50 and of_lease != 0, "the card's load reached {}%, and the lease's {}%".format(of_card, of_lease))
     return "the card's load reached {}%; the lease's was {}".format(of_card, of_lease or "unknown")
+
+
+def train_together(rig, jobs, width):
+    """Returns their steps a second in all, and the card's middle load meanwhile."""
+    for job in jobs:
+        job.order("train_for", width, TRAINING_SECONDS)
+    loads = []
+
+    def have_answered():
+        loads.append(rig.card_now()["load_percent"])
+        time.sleep(0.2)
+        return all(job.has_answered() for job in jobs)
+
+    rig.until(have_answered, "the jobs to finish their training")
+    known = sorted(load for load in loads if load is not None)
+    return sum(job.answer() for job in jobs), known[len(known) // 2] if known else None
+
+
+def jobs_that_share_a_card(rig, framework):
+    """Shows what sharing gains. max_load should lie between the summed loads that gain and those that do not."""
+    if rig.share(1) < 4 * TRAINING_LEASE:
+        raise Skip("four training jobs need 6G of the card")
+    jobs = [rig.run(framework, TRAINING_LEASE, fill=PIECE_BYTES) for _ in range(4)]
+    for job in jobs:
+        job.holding()
+        # The first steps load the kernels.
+        job.ask("train_for", WIDTHS[0], 0.2)
+    findings = []
+    for width in WIDTHS:
+        (alone, load), (two, _), (four, _) = (train_together(rig, jobs[:count], width) for count in (1, 2, 4))
+        findings.append("width {}: one job has a load of {}%, two do {:.2f} x its work and four {:.2f} x".format(
+            width, "?" if load is None else load, two / alone, four / alone))
+    return "; ".join(findings)
 
 
 def start_holder_and_waiter(rig, framework):

@@ -192,6 +192,24 @@ def keep_busy(allocator, seconds):
         expect((matrix @ matrix)[0, 0].item(), 4096)
 
 
+def train_for(allocator, width, seconds):
+    """Trains a network of that width, and returns the steps a second. A narrow one leaves the card mostly idle."""
+    torch = allocator.torch
+    layers = [layer for _ in range(4) for layer in (torch.nn.Linear(width, width), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers).to(allocator.device)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.001)
+    batch = torch.ones(width, width, device=allocator.device)
+    steps, began = 0, time.monotonic()
+    while time.monotonic() < began + seconds:
+        optimiser.zero_grad()
+        loss = model(batch).square().mean()
+        loss.backward()
+        optimiser.step()
+        loss.item()
+        steps += 1
+    return steps / (time.monotonic() - began)
+
+
 def torch_times(allocator):
     step, batch = training_step(allocator), allocator.torch.ones(32, 64)
     return {"a small training step": seconds_for_each(lambda: step(batch), 200)}

@@ -31,6 +31,8 @@ def print_everything(berth):
     events.wait_for("overrun")
     berth.ok("submit", "--vram", "8G", "--array", "1-20", "--", "true")
     status = until(lambda: (now := berth.status())["backlog"] and now["waiting"] and now["reclaimed"] and now)
+    # The doctor has a remedy only if something is wrong.
+    berth.configure('[[on_event]]\nevents = ["fault"]\ncommand = ["/no/such/program"]')
     outputs = {
         "status": status,
         "jobs": jobs(berth),

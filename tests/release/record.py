@@ -9,12 +9,10 @@ import contextlib
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from conversation import converse
-from harness import BERTH, alive, kill_and_wait, running, until
+from harness import alive, kill_and_wait, running, until
 from outputs import print_everything
 from slurm_cluster import Cluster
 from stored import LEARNING, SLURM_HOME
@@ -37,21 +35,8 @@ def save_state(home, target):
                     ignore=shutil.ignore_patterns("*.sock", "*.lock", "*.toml", "broker.log", "runner.log", "job-*"))
 
 
-def test_record_the_conversation(berth, fixtures):
-    (fixtures / "conversation.jsonl").write_text("".join(json.dumps(line) + "\n" for line in converse(berth)))
-
-
 def test_record_the_outputs(berth, fixtures):
     save_json(fixtures / "outputs.json", print_everything(berth))
-
-
-def test_record_the_headers_and_symbols(fixtures):
-    prefix = Path(BERTH).parents[1]
-    shutil.copytree(
-        prefix / "include", fixtures / "include", dirs_exist_ok=True, ignore=shutil.ignore_patterns("third_party")
-    )
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", next(prefix.rglob("libberth.so"))])
-    (fixtures / "symbols.txt").write_bytes(symbols)
 
 
 def test_record_the_stores(berth, fixtures):
@@ -81,6 +66,9 @@ def test_record_the_stores(berth, fixtures):
     held = submit(berth, *on_drained, "--", "echo", "held", **anywhere)
     berth.ok("hold", held)
     submit(berth, *on_drained, "--after", held, "--", "echo", "after", **anywhere)
+    grid = submit(berth, "--vram", "1G", "--device", "2", "--param", "rate=0.1,0.2", "--on-done", "true", "--",
+                  "sh", "-c", "echo {rate} $CUDA_VISIBLE_DEVICES", **anywhere)
+    berth.ok("change", grid, "--device", "1", "--time-limit", "2h")
     save_json(fixtures / "jobs.json", jobs(berth))
     history = berth.connect().ask("history")["leases"]
     save_json(fixtures / "history.json", history)

@@ -1,4 +1,4 @@
-"""Puts what the release stored into a test's own folder."""
+"""Puts what a release stored into a test's own folder."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness import stat_fields
 
-RELEASE = Path(__file__).parent / "be0c470"
+FIRST_RELEASE, LAST_RELEASE = RELEASES = [Path(__file__).parent / commit for commit in ("be0c470", "da69bd8")]
 # A Slurm submission names its own folder, so it has to be put back at the same path. Each cluster has its own /tmp.
 SLURM_HOME = "/tmp/berth-release"
 # Run from "/", this command has a learned peak of 4 GiB.
@@ -17,15 +17,15 @@ LEARNING = ["sh", "-c", 'echo "$$ 0 $((4 << 30)) C" >> "$FAKE_NVML_DIR/holders";
                         'echo "$BERTH_VRAM_BYTES"']
 
 
-def recorded(name):
-    return json.loads((RELEASE / name).read_text())
+def recorded(release, name):
+    return json.loads((release / name).read_text())
 
 
-def restore_home(berth, same_boot=True):
+def restore_home(berth, release, same_boot=True):
     """Returns the pid of the process that stands in for the running job's keeper, unless the host has rebooted."""
     berth.with_gpus(24, 24, 24)
     keeper = berth.foreign(0, kinds="-").pid if same_boot else None
-    shutil.copytree(RELEASE / "home", berth.home, dirs_exist_ok=True)
+    shutil.copytree(release / "home", berth.home, dirs_exist_ok=True)
     for folder in berth.home.glob("queue/**/"):
         folder.chmod(0o700)
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip() if keeper else "an earlier boot"

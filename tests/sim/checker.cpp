@@ -137,6 +137,42 @@ void Checker::check_priority(const Request& granted, const std::set<DeviceSlot>&
   }
 }
 
+// Only where the answer is plain: a request of another group would have fitted wherever this one did.
+void Checker::check_turn_of_group(const Request& granted) {
+  const Uid uid = granted.terms.uid;
+  const auto held_by = [&](GroupKey group) {
+    Bytes held = 0;
+    for (const auto& [id, job] : world_.jobs) {
+      if (job.lease.terms.uid != uid || job.lease.terms.group != group) continue;
+      for (const Hold& hold : job.lease.holds) held += hold.bytes;
+    }
+    return held;
+  };
+  const auto fits_as_well = [&](const Request& other) {
+    return other.allowed == granted.allowed && other.device_count == granted.device_count &&
+           other.ram <= granted.ram && other.terms.time_limit <= granted.terms.time_limit &&
+           other.terms.size.unit == granted.terms.size.unit &&
+           other.terms.size.amount <= granted.terms.size.amount &&
+           (granted.terms.exclusive || !other.terms.exclusive);
+  };
+  // A protected request starts out of turn.
+  const Passes& passes = passes_[granted.id];
+  const bool may_be_protected = passes.own + passes.by_others >= world_.policy.max_overtakes;
+  size_t& own_last = last_grants_[{uid, granted.terms.group}];
+  for (const auto& [id, other] : world_.waiting) {
+    if (may_be_protected || other.terms.uid != uid || other.terms.group == granted.terms.group ||
+        other.priority != granted.priority || !fits_as_well(other))
+      continue;
+    ++turns_judged_;
+    const Bytes own = held_by(granted.terms.group);
+    const Bytes theirs = held_by(other.terms.group);
+    const size_t their_last = last_grants_[{uid, other.terms.group}];
+    require(own < theirs || (own == theirs && (their_last == 0 || own_last < their_last)), granted.id,
+            formatted("took the turn of the group of L{}", id));
+  }
+  own_last = ++grants_;
+}
+
 bool Checker::is_within_quota(const PlacedLease& wanted) const {
   if (wanted.terms.preemptible) return true;
   const Uid uid = wanted.terms.uid;
@@ -180,8 +216,10 @@ void Checker::count_passes(const Request& granted, const std::set<DeviceSlot>& d
     const bool shares_a_quota = is_own && world_.quotas != Quotas();
     if (!shares_a_quota && std::ranges::none_of(devices, is_allowed) && (other.ram == 0 || granted.ram == 0))
       continue;
-    if (is_own && other.arrival() < granted.arrival() && other.priority >= granted.priority) ++passes.own;
-    if (!is_own) ++passes.by_others;
+    const bool is_own_group = is_own && other.terms.group == granted.terms.group;
+    if (is_own_group && other.arrival() < granted.arrival() && other.priority >= granted.priority)
+      ++passes.own;
+    if (!is_own_group) ++passes.by_others;
     if (!is_own && other.arrival() < granted.arrival()) ++passes.surely_by_others;
   }
   passes_.erase(granted.id);
@@ -207,6 +245,8 @@ void Checker::check_grant(const PlacedLease& lease) {
   require(lease.ram == request.ram, lease.id, "with the wrong amount of host memory");
   if (lease.ram > 0) check_room(lease, *world_.ram, lease.ram);
   require(is_within_quota(lease), lease.id, "over its user's quota");
+  // Where jobs are preempted, a claim counts as held, and can be made and taken up unseen in one round.
+  if (steady_ && world_.policy.max_preempt_grace == 0s) check_turn_of_group(request);
   count_passes(request, devices);
 }
 

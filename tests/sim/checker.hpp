@@ -32,6 +32,7 @@ class Checker {
                          const std::map<LeaseId, PlacedLease>& claims);
 
   [[nodiscard]] size_t protections_seen() const { return protections_seen_; }
+  [[nodiscard]] size_t turns_judged() const { return turns_judged_; }
 
  private:
   using Signed = std::int64_t;
@@ -50,7 +51,8 @@ class Checker {
     Time limits_end = kLongAgo;
   };
 
-  /// A grant to another user is a pass or not by whose turn it was, which the checker does not judge.
+  /// A grant to another user or group is a pass or not by whose turn it was, which the checker does not
+  /// judge.
   struct Passes {
     size_t own = 0;
     size_t by_others = 0;
@@ -70,6 +72,7 @@ class Checker {
   void check_exclusion(const PlacedLease& lease, DeviceSlot device) const;
   void check_strict_order(const Request& granted, DeviceSlot device) const;
   void check_priority(const Request& granted, const std::set<DeviceSlot>& devices) const;
+  void check_turn_of_group(const Request& granted);
 
   const World& world_;
   bool steady_;
@@ -77,6 +80,10 @@ class Checker {
   std::map<LeaseId, Passes> passes_;
   std::map<LeaseId, Watched> watched_;
   size_t protections_seen_ = 0;
+  size_t turns_judged_ = 0;
+  /// The number of each group's last grant.
+  std::map<std::pair<Uid, GroupKey>, size_t> last_grants_;
+  size_t grants_ = 0;
   /// The memory that was kept for waiters after the last decisions.
   std::map<LeaseId, PlacedLease> claims_;
 };

@@ -111,14 +111,16 @@ void PreemptionChecker::check_need(const Request& waiter, const std::set<LeaseId
          "preempts although a free card would do");
 }
 
-void PreemptionChecker::check_preemptions(const std::vector<Preemption>& preemptions,
+void PreemptionChecker::check_preemptions(const std::vector<MakingWay>& preemptions,
                                           const std::map<LeaseId, PlacedLease>& claims,
                                           bool has_protections) {
   std::map<LeaseId, std::set<LeaseId>> victims_of;
-  for (const auto& [victim, for_whom] : preemptions) {
+  for (const auto& [giver, for_whom] : preemptions) {
+    const LeaseId victim = giver.id;
     const World::Job& job = world_.jobs.at(victim);
-    insist(job.lease.terms.preemptible && !job.is_leaving, victim,
-           "is preempted without having agreed to it, or twice");
+    const bool has_agreed = giver.way == Way::preempt ? job.lease.terms.preemptible
+                                                      : job.lease.offer && job.lease.offer->way == giver.way;
+    insist(has_agreed && !job.is_leaving, victim, "is preempted without having agreed to it, or twice");
     if (const auto booking = std::ranges::find(world_.bookings, for_whom, &Booking::id);
         booking != world_.bookings.end()) {
       insist(bytes_of(job.lease, booking->holds[0].device) > 0 &&
@@ -127,8 +129,9 @@ void PreemptionChecker::check_preemptions(const std::vector<Preemption>& preempt
       continue;
     }
     const Request& waiter = world_.waiting.at(for_whom);
-    insist(!waiter.terms.preemptible ||
-               (waiter.terms.uid == job.lease.terms.uid && waiter.priority > job.lease.priority),
+    insist(!waiter.terms.preemptible || giver.way == Way::stop_unused ||
+               (giver.way == Way::preempt && waiter.terms.uid == job.lease.terms.uid &&
+                waiter.priority > job.lease.priority),
            victim, "is preempted for a request that does not outrank it");
     insist(!world_.gate_closed || waiter.ignores_gate, victim,
            "is preempted for a request that cannot start");

@@ -14,7 +14,7 @@ class PreemptionChecker {
   /// Before the world has the job.
   void check_grant(const PlacedLease& lease) const;
   /// After each round of decisions, and before the world knows of these preemptions.
-  void check_preemptions(const std::vector<Preemption>& preemptions,
+  void check_preemptions(const std::vector<MakingWay>& preemptions,
                          const std::map<LeaseId, PlacedLease>& claims, bool has_protections);
   void check_bookings_are_clear() const;
 

@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "checker.hpp"
+#include "pacing.hpp"
 #include "preemption_checker.hpp"
 
 namespace berth::sim {
@@ -27,9 +28,15 @@ struct Tally {
 class Run {
  public:
   Run(std::uint64_t seed, Tally& tally)
-      : random_(seed), tally_(tally), steady_(seed % 3 == 0), preempts_(seed % 2 == 0) {
+      : random_(seed),
+        tally_(tally),
+        steady_(seed % 3 == 0),
+        preempts_(seed % 2 == 0),
+        has_groups_(seed % 5 < 3),
+        paces_(!steady_ && seed % 7 < 3) {
     world_.policy = {pick<std::uint32_t>({0, 1, 4, 4, 50}), steady_ ? kForever : 60s,
                      pick({Placement::spread, Placement::pack}), preempts_ ? kLongestGrace : 0s};
+    if (paces_) world_.policy.settle_time = 1s;
     world_.device_policy = {pick<Bytes>({0, 512 * kMiB}), pick({1.0, 1.0, 0.9}),
                             pick<Bytes>({0, 0, 2 * kGiB}), kGiB, pick<std::uint32_t>({0, 0, 0, 3})};
     const bool has_ram = chance(50);
@@ -57,7 +64,6 @@ class Run {
         any_card().compute_mode =
             pick({ComputeMode::shared, ComputeMode::exclusive_process, ComputeMode::prohibited});
       });
-      repeat(5s, faults_end, "looks for who makes way", [this] { check_eviction(); });
       repeat(150s, faults_end, "restarts", [this] { restart(); });
       if (chance(50)) repeat(40s, faults_end, "bookings", [this] { book(); });
     }
@@ -74,6 +80,7 @@ class Run {
       decide();
     }
     tally_.by_kind["protections"] += checker_->protections_seen();
+    tally_.by_kind["turns between groups"] += checker_->turns_judged();
   }
 
  private:
@@ -112,6 +119,7 @@ class Run {
     Request request{.id = ++last_id_, .priority = pick({0, 0, 0, 1, -1}), .arrived = world_.now};
     Terms& terms = request.terms;
     terms.uid = static_cast<Uid>(between(1, 3));
+    if (has_groups_) terms.group = pick<GroupKey>({0, 1, 1, 1, 2, 3});
     terms.size = Size::of_bytes(between(1, pick({4, 8, 8, 22, 90}) * 1024) * kMiB);
     if (chance(12)) terms.size = Size::of_share(pick<Share>({250'000, 500'000, kWholeShare}));
     terms.exclusive = terms.size == Size() || chance(2);
@@ -123,10 +131,19 @@ class Run {
     terms.preemptible = preempts_ && chance(50);
     if (terms.preemptible) terms.preempt_grace = up_to(kLongestGrace);
     if (world_.ram && chance(40)) request.ram = pick<Bytes>({1, 4, 4, 10, 19, 30}) * kGiB;
+    if (paces_ && chance(70)) terms.pace = any_pace();
     submit(request);
   }
 
-  void submit(const Request& request) {
+  // A job with a kind says nothing of its load, and has to be measured.
+  Pace any_pace() {
+    Pace pace{true, pick<std::uint32_t>({0, 0, 0, 2}), 0, between(0, kLoadsOfKinds.size())};
+    if (pace.kind == 0) pace.expected.load_percent = static_cast<std::uint32_t>(between(1, 100));
+    return pace;
+  }
+
+  void submit(Request request) {
+    request.rest_of_sweep = request.terms.pace.kind == 0 ? 0 : request.id % 4;
     if (scheduler_.submit(request)) {
       world_.waiting[request.id] = request;
     } else {
@@ -141,44 +158,6 @@ class Run {
         std::next(world_.waiting.begin(), static_cast<int>(between(0, world_.waiting.size() - 1)));
     scheduler_.withdraw(waiter->first);
     world_.waiting.erase(waiter);
-  }
-
-  // Half of the jobs have agreed to make way. Those chosen must be such jobs, free enough on as many devices
-  // as the waiter needs, and not be more than it takes.
-  void check_eviction() {
-    const auto is_on = [&](LeaseId id, DeviceSlot device) {
-      return std::ranges::count(world_.jobs.at(id).lease.holds, device, &Hold::device) > 0;
-    };
-    const auto eviction = scheduler_.choose_who_makes_way(
-        [&](LeaseId /*waiter*/, DeviceSlot device) {
-          std::vector<Candidate> willing;
-          for (const auto& [id, job] : world_.jobs) {
-            if (id % 2 == 0 && is_on(id, device)) willing.push_back({id});
-          }
-          return willing;
-        },
-        world_.now);
-    // Beside preemptible jobs, servers need free only what those cannot.
-    if (!eviction || scheduler_.has_preemption()) return;
-    ++tally_.by_kind["evictions"];
-    const Request& waiter = world_.waiting.at(eviction->waiter);
-    const auto devices_with_room = [&](std::span<const Candidate> leaving) {
-      return std::ranges::count_if(scheduler_.shortfalls(waiter.id, world_.now), [&](const Hold& lack) {
-        std::set<LeaseId> counted;
-        Bytes freed = 0;
-        for (const Candidate& each : leaving) {
-          if (is_on(each.lease, lack.device) && counted.insert(each.lease).second)
-            freed += scheduler_.ledgers()[lack.device].account(each.lease)->charge();
-        }
-        return freed >= lack.bytes;
-      });
-    };
-    const std::span<const Candidate> chosen = eviction->chosen;
-    if (std::ranges::any_of(chosen, [](const Candidate& each) { return each.lease % 2 != 0; }))
-      throw Violation("a job that did not agree to it makes way");
-    if (devices_with_room(chosen) < waiter.device_count) throw Violation("jobs make way in vain");
-    if (waiter.device_count == 1 && devices_with_room(chosen.first(chosen.size() - 1)) > 0)
-      throw Violation("more jobs make way than it takes");
   }
 
   // Bookings of one card never overlap here, so none clashes.
@@ -211,6 +190,21 @@ class Run {
       exit(id);
       submit(again);
     });
+  }
+
+  // A server's offer changes as its requests come and go.
+  void change_offer(LeaseId id) {
+    const auto job = world_.jobs.find(id);
+    if (job == world_.jobs.end() || job->second.is_leaving) return;
+    job->second.lease.offer =
+        WayOffer{pick({Way::stop_unused, Way::stop_idle, Way::stop_busy}), {}, world_.now};
+    scheduler_.set_offer(id, job->second.lease.offer);
+  }
+
+  void stop_server(LeaseId id) {
+    ++tally_.by_kind["stops of servers"];
+    world_.jobs.at(id).is_leaving = true;
+    at(world_.now + up_to(kLongestGrace), "exits of servers", [this, id] { exit(id); });
   }
 
   void change_foreign_use() {
@@ -265,6 +259,7 @@ class Run {
       if (job.is_leaving) scheduler_.set_course(id, Course::leaves);
     }
     std::vector<Request> returning;
+    returning.reserve(world_.waiting.size());
     for (const auto& [id, request] : world_.waiting) returning.push_back(request);
     std::ranges::shuffle(returning, random_);
     for (const Request& request : returning) submit(request);
@@ -275,6 +270,9 @@ class Run {
     for (DeviceSlot device = 0; device < world_.cards.size(); ++device) {
       if (!scheduler_.ledgers()[device].is_reading()) begin_reading(device);
     }
+    for (DeviceSlot device = 0; paces_ && device < world_.cards.size(); ++device)
+      scheduler_.record_loads(device, look_at_loads(world_, device), world_.now);
+    if (paces_) scheduler_.record_host(look_at_host(world_, 1500ms), world_.now);
     agenda_.emplace(world_.now + 1500ms, [this] { tick(); });
   }
 
@@ -310,6 +308,8 @@ class Run {
            world_.jobs[id].ram_used = ram_used;
          });
     }
+    for (int step = preempts_ && !lease.terms.preemptible && chance(30) ? 2 : 0; step > 0; --step)
+      at(world_.now + up_to(length), "offers of servers", [this, id = lease.id] { change_offer(id); });
     at(world_.now + length, "exits", [this, id = lease.id] { exit(id); });
   }
 
@@ -338,6 +338,8 @@ class Run {
       const PlacedLease& lease = *scheduler_.lease(id);
       checker_->check_grant(lease);
       preemption_checker_->check_grant(lease);
+      if (lease.terms.pace.is_paced && !claimed_.contains(id)) check_paced_grant(world_, lease);
+      if (lease.terms.pace.is_paced) ++tally_.by_kind["paced grants"];
       ++tally_.by_kind["grants"];
       if (lease.ram > 0) ++tally_.by_kind["grants with host memory"];
       if (world_.quotas != Quotas()) ++tally_.by_kind["grants under quotas"];
@@ -347,8 +349,10 @@ class Run {
     for (const auto& [id, request] : world_.waiting) {
       if (const PlacedLease* claim = scheduler_.lease(id)) claims[id] = *claim;
     }
-    preemption_checker_->check_preemptions(decisions.preempted, claims, !scheduler_.protections().empty());
-    for (const Preemption& preemption : decisions.preempted) preempt(preemption.victim);
+    for (const auto& [id, claim] : claims) claimed_.insert(id);
+    preemption_checker_->check_preemptions(decisions.making_way, claims, !scheduler_.protections().empty());
+    for (const MakingWay& planned : decisions.making_way)
+      stops_server(planned.giver.way) ? stop_server(planned.giver.id) : preempt(planned.giver.id);
     if (std::ranges::all_of(scheduler_.ledgers(), &Ledger::has_been_read))
       preemption_checker_->check_bookings_are_clear();
     checker_->check_protections(scheduler_.protections(), claims);
@@ -363,6 +367,8 @@ class Run {
   Tally& tally_;
   bool steady_;
   bool preempts_;
+  bool has_groups_;
+  bool paces_;
   bool healed_ = false;
   World world_;
   Scheduler scheduler_;
@@ -371,6 +377,8 @@ class Run {
   /// The request of each running job, and how often the job behind each request has been preempted.
   std::map<LeaseId, Request> started_as_;
   std::map<LeaseId, int> preemptions_;
+  /// The requests that have had a claim, and so were promised their start before it came.
+  std::set<LeaseId> claimed_;
   std::multimap<Time, std::function<void()>> agenda_;
   LeaseId last_id_ = 0;
   int life_ = 0;

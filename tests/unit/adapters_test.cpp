@@ -7,7 +7,7 @@
 
 #include "base/plain_text.hpp"
 #include "base/text.hpp"
-#include "broker/leases/lease_store.hpp"
+#include "broker/shell/lease_store.hpp"
 #include "config/config.hpp"
 #include "job/command.hpp"
 #include "protocol/fields.hpp"
@@ -110,7 +110,7 @@ TEST(LeaseStore, ReadsFormatOne) {
 
 TEST(LeaseStore, CutShortAnywhereItIsWholeOrKnownToBeDamaged) {
   const std::string path = formatted("{}/berth-store-{}", testing::TempDir(), getpid());
-  LeaseStore::Contents contents;
+  StoredState contents;
   {
     LeaseStore store = LeaseStore::open(path, "boot", contents).value();
     LeaseRecord lease = decode_as<LeaseRecord>(Format::json, kStoredLease).value();

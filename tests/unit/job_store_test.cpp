@@ -19,13 +19,13 @@ struct Queue {
   JobRange submit(std::uint64_t count, std::vector<Dependency> after = {}, std::int64_t step = 1) {
     Submission sweep{{.command = {.arguments = {"true"}}, .folder = "/"}, {{1, step, count}}};
     sweep.after = std::move(after);
-    return store->add({++token, std::move(sweep)});
+    return store->add({++token, std::move(sweep)}).value();
   }
   void end(JobId id, JobState state) const {
     StoredJob stored = store->jobs.get(id);
     stored.job.state = state;
     ++stored.job.attempts;
-    stored.job.started_ms = stored.job.ended_ms = 1;
+    stored.job.latest.started_ms = stored.job.latest.ended_ms = 1;
     store->attempts.keep_end_of(stored.job);
     store->save(stored);
   }
@@ -47,7 +47,7 @@ TEST(JobStore, ADependencyQueuesOrFailsAWholeChain) {
   queue.end(2, failed);
   EXPECT_EQ(queue.state_of(third.first), failed);
   EXPECT_EQ(queue.state_of(tidy.first), queued);
-  EXPECT_EQ(queue.store->apply({Action::retry, {JobRange()}}), 3U);
+  EXPECT_EQ(queue.store->apply({Action::retry, {JobRange()}, kUnsuccessful}), 3U);
   queue.end(2, succeeded);
   EXPECT_EQ(queue.state_of(second.first), queued);
   EXPECT_EQ(queue.state_of(third.first), blocked);
@@ -115,11 +115,11 @@ TEST(JobStore, TheEventsTheCountsAndTheListingsAllAgreeWithTheRows) {
         RC_ASSERT(std::exchange(replayed[id], event.to) == event.from);
     }
     Tally listed;
-    for (const Job& row : queue.store->jobs.list({{JobRange()}, kAnyState, 1000, newest_first})) {
-      for (JobId id = row.ids.first; id <= row.ids.last; ++id) {
+    for (const ListedJob& row : queue.store->jobs.list({{JobRange()}, kAnyState, 1000, newest_first})) {
+      for (JobId id = row.id; id <= row.last_id; ++id) {
         const Job job = queue.store->jobs.get(id).job;
         RC_ASSERT(replayed.at(id) == job.state && row.state == job.state && row.priority == job.priority);
-        RC_ASSERT(job.index == *row.index + static_cast<std::int64_t>(id - row.ids.first) * row.index_step);
+        RC_ASSERT(job.index == *row.index + static_cast<std::int64_t>(id - row.id) * row.index_step);
         ++listed[job.state];
       }
     }

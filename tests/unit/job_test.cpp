@@ -3,6 +3,7 @@
 
 #include "job/fields.hpp"
 #include "job/launch_plan.hpp"
+#include "job/option_table.hpp"
 #include "job/verdict.hpp"
 
 namespace berth {
@@ -10,23 +11,45 @@ namespace {
 
 TEST(Judge, NamesTheCauseThatMattersMost) {
   constexpr int kExitOne = 1 << 8;
-  const auto reason = [](const Outcome& outcome) { return to_string(judge(outcome, {}).reason); };
+  const auto reason = [](const Outcome& outcome) {
+    Attempt attempt;
+    judge(outcome, attempt);
+    return to_string(attempt.reason);
+  };
   EXPECT_EQ(reason({}), "");
   EXPECT_EQ(reason({.wait_status = kExitOne}), "exit");
   EXPECT_EQ(reason({.wait_status = SIGSEGV}), "signal");
-  EXPECT_EQ(reason({.wait_status = SIGTERM, .ended_by = EndedBy::ram_overrun, .told_of_out_of_memory = true}),
+  EXPECT_EQ(reason({.wait_status = SIGTERM, .ended_by = Cause::out_of_ram, .told_of_out_of_memory = true}),
             "out_of_ram");
-  EXPECT_EQ(reason({.ended_by = EndedBy::time_limit}), "time_limit");
+  EXPECT_EQ(reason({.ended_by = Cause::time_limit}), "time_limit");
   EXPECT_EQ(reason({.found_gpu_in_use = true}), "gpu_in_use");
   EXPECT_EQ(reason({.overran = true}), "overrun");
 }
 
+// The job as it is after the outcome, if it runs again.
+std::optional<Progress> after(const Outcome& outcome, Progress job, const JobSpec& spec) {
+  job.latest.granted_bytes = kGiB;
+  judge(outcome, job.latest);
+  return plan_rerun(outcome, outcome.measurement(kGiB, false), spec, job) ? std::optional(job) : std::nullopt;
+}
+
 TEST(Judge, AJobThatRanOutOfMemoryGrowsWithoutUsingARetry) {
   const Outcome outcome{.wait_status = 1 << 8, .told_of_out_of_memory = true};
-  const Verdict grown = judge(outcome, {.granted = kGiB, .has_retries_left = true, .may_grow = true});
-  EXPECT_TRUE(grown.runs_again_at->size == Size::of_bytes(2 * kGiB) && !grown.uses_a_retry);
-  const Verdict retried = judge(outcome, {.granted = kGiB, .has_retries_left = true});
-  EXPECT_TRUE(!retried.runs_again_at && retried.uses_a_retry);
+  const Progress grown = after(outcome, {.auto_size = true}, {.retries = 1}).value();
+  EXPECT_TRUE(grown.size == Size::of_bytes(2 * kGiB) && grown.reruns.retries == 0);
+  const Progress retried = after(outcome, {}, {.retries = 1}).value();
+  EXPECT_TRUE(!retried.size && retried.reruns.retries == 1);
+  EXPECT_FALSE(after(outcome, retried, {.retries = 1}));
+  EXPECT_FALSE(after(outcome, {.auto_size = true}, {.request = {.extras = {.max_bytes = kGiB}}}));
+}
+
+TEST(Amendment, ALaterValueTakesThePlaceOfAnEarlierOne) {
+  JobSpec spec{.request = {.devices = {"0"}}};
+  Amendment amendment{{{"device", "1"}, {"time-limit", "1h"}}};
+  amendment.add({{{"device", "2,3"}}});
+  amendment.apply_to(spec);
+  EXPECT_EQ(spec.request.devices, (std::vector<std::string>{"2", "3"}));
+  EXPECT_EQ(spec.request.terms.time_limit, std::chrono::hours(1));
 }
 
 TEST(LaunchPlan, TellsAnAttemptOfItselfAndFillsInItsArguments) {

@@ -39,12 +39,12 @@ TEST(Sizing, OnlyARunThatShowsANeedIsLearnedFrom) {
 }
 
 TEST(Sizing, KnowsOutOfMemoryErrorsFromOthers) {
-  for (const char* line : {"torch.OutOfMemoryError: CUDA out of memory.", "CUDA_ERROR_OUT_OF_MEMORY",
-                           "XlaRuntimeError: RESOURCE_EXHAUSTED", "CUBLAS_STATUS_ALLOC_FAILED", "MemoryError",
-                           "what():  std::bad_alloc", "hipErrorOutOfMemory",
-                           "ValueError: No available memory for the cache blocks.",
-                           ("ValueError: Free memory on device (3.27/15.98 GiB) on startup is less than "
-                            "desired GPU memory utilization")}) {
+  for (const char* line :
+       {"torch.OutOfMemoryError: CUDA out of memory.", "CUDA_ERROR_OUT_OF_MEMORY",
+        "XlaRuntimeError: RESOURCE_EXHAUSTED", "CUBLAS_STATUS_ALLOC_FAILED", "MemoryError",
+        "what():  std::bad_alloc", "hipErrorOutOfMemory",
+        "ValueError: No available memory for the cache blocks.",
+        "Free memory (3.27/15.98 GiB) on startup is less than desired GPU memory utilization"}) {
     EXPECT_TRUE(tells_of_out_of_memory(line)) << line;
   }
   for (const char* line :
@@ -93,17 +93,17 @@ TEST(Verdict, AJobThatMayHaveRunIsQueuedAgainOnlyForARetry) {
     const auto phase = static_cast<AttemptRecord::Phase>(*rc::gen::resize(100, rc::gen::inRange(0, 3)));
     Evidence evidence{{.is_cancelled = cancelled}, std::nullopt, rebooted};
     if (has_record) evidence.record = {.phase = phase, .outcome = {.wait_status = failed ? 256 : 0}};
-    const StoredJob stored =
-        conclude({{.state = JobState::running, .attempts = 1}}, evidence, {.retries = may_retry ? 1U : 0U}, 1)
-            .stored;
+    Job job{{.attempts = 1}};
+    job.state = JobState::running;
+    std::ignore = conclude(job, evidence, {.retries = may_retry ? 1U : 0U}, 1);
 
     const bool cannot_have_run = has_record && phase == AttemptRecord::Phase::prepared && !rebooted;
     const bool succeeded = has_record && phase == AttemptRecord::Phase::ended && !failed;
-    RC_ASSERT((stored.job.state == JobState::succeeded) == succeeded);
-    RC_ASSERT((stored.job.state == JobState::queued) ==
+    RC_ASSERT((job.state == JobState::succeeded) == succeeded);
+    RC_ASSERT((job.state == JobState::queued) ==
               (!succeeded && !cancelled && (cannot_have_run || may_retry)));
-    RC_ASSERT(stored.job.attempts == (cannot_have_run ? 0U : 1U));
-    RC_ASSERT(stored.job.ended_ms.has_value() == (stored.job.state != JobState::queued));
+    RC_ASSERT(job.attempts == (cannot_have_run ? 0U : 1U));
+    RC_ASSERT(job.latest.ended_ms.has_value() == (job.state != JobState::queued));
   }));
 }
 
@@ -115,7 +115,7 @@ class Logout : public testing::Test {
     std::ofstream(root_ + path) << text;
   }
   [[nodiscard]] bool warns(const std::string& user = "lab") const {
-    return logout_warning(user, root_).has_value();
+    return logout_warning(user, read_file(root_ + "/proc/self/cgroup").value_or(""), root_).has_value();
   }
 
  private:

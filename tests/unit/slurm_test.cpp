@@ -130,11 +130,11 @@ std::string verdict_on(std::optional<Stage> stage, const char* state, bool array
   const QueueRow row{.state = state == nullptr ? "" : state};
   Evidence evidence{
       .row = state == nullptr ? nullptr : &row, .array_is_listed = array_is_listed, .time_limit = 1h};
-  if (stage) evidence.record = Record{.stage = *stage, .reason = Cause::exit, .ended_ms = 1000};
+  if (stage) evidence.record = Record{{.latest = {.reason = Cause::exit, .ended_ms = 1000}}, 0, *stage};
   constexpr std::array kNames{"waiting",   "running", "requeued",  "interrupted",
                               "succeeded", "failed",  "cancelled", "lost"};
   const Record record = judge_member(evidence);
-  return formatted("{} {}", kNames.at(static_cast<size_t>(record.stage)), to_string(record.reason));
+  return formatted("{} {}", kNames.at(static_cast<size_t>(record.stage)), to_string(record.latest.reason));
 }
 
 TEST(SlurmVerdict, ARecordedEndStandsAndAnUnrecordedOneIsNeverASuccess) {

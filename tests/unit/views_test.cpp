@@ -5,6 +5,7 @@
 #include "programs/top/log_view.hpp"
 #include "programs/top/overview.hpp"
 #include "programs/web/access.hpp"
+#include "ui/plain_lines.hpp"
 
 namespace berth {
 namespace {

@@ -10,15 +10,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A runner's window and a scheduler together. Each shape may use the one device `shape % kDevices`.
+/// A runner's window and a scheduler together. Each shape may use the one device `shape % kDevices`, and is
+/// of the group `shape / kShapesPerGroup`.
 class QueueSimulation {
  public:
   static constexpr DeviceSlot kDevices = 3;
+  static constexpr std::uint64_t kShapesPerGroup = 3'000;
 
   QueueSimulation(std::uint64_t seed, Window::Limits limits)
       : random_(seed),
         window_({[this](const JobLane& lane, size_t count) { return front_of(lane, count); },
-                 [this](JobId job) { return ask(job); }, [this](JobId job) { scheduler_.withdraw(job); }},
+                 [this](JobId job) { return ask(job); }, [this](JobId job) { scheduler_.withdraw(job); },
+                 [this](JobId job) { return group_of(job); }},
                 limits) {
     for (DeviceSlot device = 0; device < kDevices; ++device)
       scheduler_.add_device(Ledger::fixed("card", 24 * kGiB));
@@ -26,11 +29,12 @@ class QueueSimulation {
 
   std::uint64_t any(std::uint64_t below) { return random_() % below; }
   void submit(const JobLane& lane, size_t count) {
-    window_.note_queued(lane, last_job_ + 1);
+    const JobId first = last_job_ + 1;
     while (count-- > 0) {
       queued_[lane].insert(++last_job_);
       lane_of_[last_job_] = lane;
     }
+    window_.note_queued(lane, first);
   }
   void end_any_job() {
     if (running.empty()) return;
@@ -54,6 +58,9 @@ class QueueSimulation {
     }
     return 0;
   }
+  [[nodiscard]] GroupKey group_of(JobId job) const {
+    return static_cast<GroupKey>(lane_of_.at(job).shape / kShapesPerGroup);
+  }
   [[nodiscard]] size_t asked() const { return scheduler_.waiting_count(); }
 
   std::vector<JobId> running;
@@ -66,7 +73,7 @@ class QueueSimulation {
   Window::Asked ask(JobId job) {
     const JobLane& lane = lane_of_.at(job);
     EXPECT_TRUE(scheduler_.submit({job,
-                                   {.size = Size::of_bytes(lane.size)},
+                                   {.size = Size::of_bytes(lane.size), .group = group_of(job)},
                                    lane.priority,
                                    Time(Duration(job)),
                                    1,
@@ -114,7 +121,7 @@ void expect_no_idle_device(Window::Limits limits, std::uint64_t shapes, int turn
 
 TEST(Window, NoDeviceIsIdleWhileAStoredJobFitsIt) { expect_no_idle_device({2, 4, 8, 2048}, 9, 0); }
 
-TEST(Window, WithMoreGroupsThanScoutsEachHasItsTurn) { expect_no_idle_device({2, 4, 8, 16}, 9, 30); }
+TEST(Window, WithMoreFamiliesThanScoutsEachHasItsTurn) { expect_no_idle_device({2, 4, 8, 16}, 9, 30); }
 
 TEST(Window, TheBestJobThatFitsIsSeenBehindAFullFront) {
   QueueSimulation queue(1, {});
@@ -125,6 +132,21 @@ TEST(Window, TheBestJobThatFitsIsSeenBehindAFullFront) {
   queue.submit({1, 1, 18 * kGiB}, 1);
   queue.settle(0);
   EXPECT_EQ(queue.running, (std::vector<JobId>{1, 1002}));
+}
+
+TEST(Window, AGroupHasItsShareBehindAFloodThatFillsTheFrontAndTheScouts) {
+  constexpr auto kSize = static_cast<std::int64_t>(6 * kGiB);
+  QueueSimulation queue(1, {4, 8, 16, 8});
+  for (std::uint64_t sweep = 0; sweep < 100; ++sweep) queue.submit({3 * sweep, 0, kSize}, 10);
+  queue.settle(0);
+  queue.submit({QueueSimulation::kShapesPerGroup, 0, kSize}, 50);
+  for (int round = 0; round < 10; ++round) {
+    queue.settle(0);
+    while (!queue.running.empty()) queue.end_any_job();
+    queue.settle(0);
+    EXPECT_EQ(std::ranges::count(queue.running, 1U, [&](JobId job) { return queue.group_of(job); }), 2);
+    EXPECT_EQ(queue.running.size(), 4U);
+  }
 }
 
 }  // namespace

@@ -41,6 +41,10 @@ berth_code berth_request_set_name(berth_request* request, const char* name) {
   return guarded(__func__, {{"request", request}, {"name", name}}, [&] { request->request.name = name; });
 }
 
+berth_code berth_request_set_group(berth_request* request, const char* group) {
+  return guarded(__func__, {{"request", request}, {"group", group}}, [&] { request->request.group = group; });
+}
+
 berth_code berth_request_set_priority(berth_request* request, int priority) {
   return guarded(__func__, {{"request", request}}, [&] { request->request.priority = priority; });
 }

@@ -58,6 +58,7 @@ Result<DeviceSlot> State::find_device(std::string_view id) const {
   const auto found = std::ranges::find(settings_.devices, id, &DeviceBudget::id);
   if (found != settings_.devices.end()) return static_cast<DeviceSlot>(found - settings_.devices.begin());
   std::vector<std::string> known;
+  known.reserve(settings_.devices.size());
   for (const DeviceBudget& device : settings_.devices) known.push_back(device.id);
   return fail(ErrorCode::no_device, "the controller has no device {}; use one of {}", quote(id),
               join(known, ", "));

@@ -1,13 +1,12 @@
 // Getting a lease from inside a program, and asking the broker about the others.
 #include <sys/eventfd.h>
 
-#include <cerrno>
-
 #include "api/lease/lease_state.hpp"
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
 #include "os/clock.hpp"
 #include "protocol/fields.hpp"
+#include "protocol/group.hpp"
 
 namespace berth {
 namespace {
@@ -26,31 +25,14 @@ void add(Profile::Phase& total, std::uint64_t count, Duration time) {
   total.time += time;
 }
 
-// Fills a Profile from what the wait reports. It exists only if one was asked for.
-class Profiler {
- public:
-  explicit Profiler(Profile& profile) : profile_(profile) {}
-
-  void on_connected(Duration took) { add(profile_.connect, 1, took); }
-  void on_waiting() { waiting_since_ = std::min(waiting_since_, monotonic_now()); }
-  void finish(const Result<Admission>& admission) {
-    if (waiting_since_ != kNever) add(profile_.wait, 1, monotonic_now() - waiting_since_);
-    if (!admission || !admission->granted.phases) return;
-    const BrokerPhases& phases = *admission->granted.phases;
-    for (const auto& [total, phase] : {std::pair{&profile_.device_read, phases.device_read},
-                                       {&profile_.decide, phases.decide},
-                                       {&profile_.store, phases.store}}) {
-      add(*total, phase.count, Duration(phase.time_ns));
-    }
-  }
-
- private:
-  Profile& profile_;
-  Time waiting_since_ = kNever;
-};
-
-Result<Status> fetch_status() {
-  return ask_broker<StatusReply>(GetStatus{}).map([](StatusReply reply) { return std::move(reply.status); });
+// Adds how long the request waited, and what the broker says of its own phases.
+void complete_profile(Profile& profile, Time waiting_since, const Result<Admission>& admission) {
+  if (waiting_since != kNever) add(profile.wait, 1, monotonic_now() - waiting_since);
+  if (!admission || !admission->granted.phases) return;
+  const BrokerPhases& phases = *admission->granted.phases;
+  add(profile.device_read, phases.device_read.count, Duration(phases.device_read.time_ns));
+  add(profile.decide, phases.decide.count, Duration(phases.decide.time_ns));
+  add(profile.store, phases.store.count, Duration(phases.store.time_ns));
 }
 
 }  // namespace
@@ -75,17 +57,16 @@ Result<Admission> wait_as_library(const Paths& paths, Acquire request, const Wai
   const auto raise = [&] { eventfd_write(interrupt.get(), 1); };
   const std::stop_callback on_stop(options.stop, raise);
   const std::stop_callback on_also_stop(also_stop, raise);
-  std::optional<Profiler> profiler;
-  if (options.profile != nullptr) profiler.emplace(*options.profile);
+  Time waiting_since = kNever;
   request.token = new_token(paths.socket);
   request.timeout = as_timeout(options.timeout);
-  request.profile = profiler.has_value();
+  request.profile = options.profile != nullptr;
   request.extras.reattaches = true;
 
   WaitObserver observer{.interrupt = interrupt.get()};
-  if (profiler) observer.on_connected = [&](Duration took) { profiler->on_connected(took); };
+  if (request.profile) observer.on_connected = [&](Duration took) { add(options.profile->connect, 1, took); };
   observer.on_waiting = [&, attempt = 0U](const Waiting& waiting) mutable {
-    if (profiler) profiler->on_waiting();
+    if (options.profile != nullptr) waiting_since = std::min(waiting_since, monotonic_now());
     if (!options.on_progress) return kForever;
     options.on_progress({++attempt, monotonic_now() - waiting.arrived, waiting.remaining,
                          waiting.wanted_bytes, waiting.available_bytes, waiting.reserved_bytes,
@@ -93,7 +74,7 @@ Result<Admission> wait_as_library(const Paths& paths, Acquire request, const Wai
     return std::clamp(options.reports.after(attempt), kShortestReportPause, kMaxDuration);
   };
   auto admission = wait_for_lease(paths, std::move(request), observer);
-  if (profiler) profiler->finish(admission);
+  if (options.profile != nullptr) complete_profile(*options.profile, waiting_since, admission);
   return admission;
 }
 
@@ -116,6 +97,9 @@ Result<Lease> reserve(const LeaseRequest& request, const WaitOptions& options) {
   if (request.time_limit && *request.time_limit < 1ms)
     return fail(ErrorCode::invalid, "the time limit is under a millisecond; give a longer one, or none");
   if (request.time_limit && *request.time_limit <= kMaxDuration) asked.extras.due_after = request.time_limit;
+  auto group = group_or_inherited(request.group);
+  if (!group) return fail(std::move(group.error()));
+  asked.extras.group = std::move(*group);
   add_inherited_limits(asked);
   Paths paths = client_paths();
   auto admission = wait_as_library(paths, std::move(asked), options, {});
@@ -132,6 +116,7 @@ Result<std::string> status_json() {
 Result<std::vector<ReclaimedLease>> reclaimed_leases() {
   return fetch_status().map([](const Status& status) {
     std::vector<ReclaimedLease> leases;
+    leases.reserve(status.reclaimed.size());
     for (const Reclaimed& lease : status.reclaimed) {
       leases.push_back({format_lease_id(lease.id), lease.name, lease.uid, lease.bytes,
                         std::string(to_string(lease.reason)),

@@ -1,6 +1,8 @@
 #include "broker/guards/blame.hpp"
 
 #include "base/text.hpp"
+#include "broker/board/shadows.hpp"
+#include "broker/core.hpp"
 
 namespace berth {
 namespace {
@@ -38,10 +40,10 @@ void add_neighbours(std::vector<Taker>& takers, LeaseTable& leases, const Holdin
 void add_foreign(std::vector<Taker>& takers, const Holding& victim, DeviceSlot slot, const Device& device,
                  Bytes foreign) {
   for (const ForeignHolder& holder : device.foreign) {
-    const auto before = victim.foreign_at_start.find({slot, holder.pid});
+    const auto before = victim.theft.foreign_at_start.find({slot, holder.pid});
     const Bytes bytes = holder.bytes.value_or(0);
     foreign = less(foreign, bytes);
-    takers.emplace_back(less(bytes, before == victim.foreign_at_start.end() ? 0 : before->second),
+    takers.emplace_back(less(bytes, before == victim.theft.foreign_at_start.end() ? 0 : before->second),
                         formatted("{} (pid {}) used {} with no lease", holder.name.value_or("a process"),
                                   holder.pid, format_bytes(bytes)));
   }
@@ -68,11 +70,13 @@ std::string name_takers(std::vector<Taker> takers, Bytes lacking) {
 void note_foreign_at_start(Holding& holding, const DeviceTable& devices) {
   for (const Holding::Use& use : holding.uses) {
     for (const ForeignHolder& holder : devices[use.device].foreign)
-      holding.foreign_at_start[{use.device, holder.pid}] = holder.bytes.value_or(0);
+      holding.theft.foreign_at_start[{use.device, holder.pid}] = holder.bytes.value_or(0);
   }
 }
 
-void note_who_took_memory(LeaseTable& leases, DeviceSlot slot, const Device& device, Time now) {
+void note_who_took_memory(Core& core, DeviceSlot slot) {
+  LeaseTable& leases = core.leases;
+  const Device& device = core.devices[slot];
   // A pool is only an account, so going over it makes no allocation fail.
   if (device.info.is_pool()) return;
   const Ledger& ledger = leases.scheduler_for(0).ledgers()[slot];
@@ -82,19 +86,26 @@ void note_who_took_memory(LeaseTable& leases, DeviceSlot slot, const Device& dev
     if (own == nullptr || own->observed + free >= own->reserved) continue;
     std::vector<Taker> takers;
     add_neighbours(takers, leases, holding, slot);
+    for (const Ledger::Account& account : ledger.accounts()) {
+      if (!is_elsewhere(account.lease) || account.observed <= account.reserved) continue;
+      takers.emplace_back(account.observed - account.reserved,
+                          formatted("{} ({}) used {} on a lease of {}", name_of(core, account.lease),
+                                    format_lease_id(account.lease), format_bytes(account.observed),
+                                    format_bytes(account.reserved)));
+    }
     const bool has_neighbour = !takers.empty();
     add_foreign(takers, holding, slot, device, ledger.foreign());
     std::string names = name_takers(std::move(takers), own->reserved - own->observed - free);
     if (names.empty()) continue;
-    holding.taken_by = std::move(names);
-    holding.taken_by_job = has_neighbour;
-    holding.taken_at = now;
+    holding.theft.by = std::move(names);
+    holding.theft.is_by_job = has_neighbour;
+    holding.theft.seen = core.now;
   }
 }
 
 std::string who_took_memory(const Holding& holding, Duration sample_interval, Time now) {
-  const bool is_recent = now < holding.taken_at + kTimeToFail + sample_interval;
-  return is_recent && !holding.has_overrun ? holding.taken_by : "";
+  const bool is_recent = now < holding.theft.seen + kTimeToFail + sample_interval;
+  return is_recent && !holding.measured.has_overrun ? holding.theft.by : "";
 }
 
 }  // namespace berth

@@ -1,27 +1,16 @@
 #pragma once
 
-#include "broker/guards/event_bus.hpp"
-#include "broker/leases/counter_book.hpp"
-#include "broker/leases/lease_table.hpp"
+#include "broker/leases/holding.hpp"
 
 namespace berth {
 
-/// Follows what the keepers of capped jobs report, and tells them which of their processes use a GPU.
-class CapWatch {
- public:
-  CapWatch(LeaseTable& leases, Server& server, EventBus& events, CounterBook& counters)
-      : leases_(leases), server_(server), events_(events), counters_(counters) {}
+struct Core;
 
-  void on_reading();
-  void on_report(Holding& holding, const CapReport& report, Time now);
+// These functions follow what the keepers of capped jobs report, and tell them which of their processes use
+// a GPU.
 
- private:
-  LeaseTable& leases_;
-  Server& server_;
-  EventBus& events_;
-  CounterBook& counters_;
-};
-
+void have_caps_checked(Core& core);
+void on_cap_report(Core& core, Holding& holding, const CapReport& report);
 /// As views show it.
 [[nodiscard]] CapState cap_state_of(const LeaseRecord& lease, Time now);
 

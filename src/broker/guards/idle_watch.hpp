@@ -1,44 +1,23 @@
 #pragma once
 
-#include "broker/guards/event_bus.hpp"
-#include "broker/waiting/waiting_room.hpp"
-#include "os/clock.hpp"
+#include "broker/leases/holding.hpp"
 
 namespace berth {
 
-/// Finds the leases that hold a device and do nothing with it, tells their owners, and with `on_idle = "end"`
-/// ends them for a waiter.
-class IdleWatch {
- public:
-  IdleWatch(const Config& config, const DeviceTable& devices, LeaseTable& leases, const WaitingRoom& room,
-            Server& server, EventBus& events)
-      : config_(config), devices_(devices), leases_(leases), room_(room), server_(server), events_(events) {}
+struct Core;
 
-  /// Returns true if it has ended a lease.
-  bool on_tick(Time now);
-  /// For the status: kForever where it is not known whether the lease is at work.
-  [[nodiscard]] Duration idle_for(const Holding& holding, Time now) const;
+// These functions find the leases that hold a device and do nothing with it, and tell their owners. With
+// `on_idle = "end"`, such a lease can then be ended for a waiter.
 
- private:
-  /// Empty if that is not known.
-  [[nodiscard]] std::optional<bool> is_at_rest(const Holding& holding) const;
-  [[nodiscard]] bool has_nobody_at_work(const Holding& holding) const;
-  void follow(Holding& holding, Time now);
-  void warn(Holding& holding, Time now);
-  [[nodiscard]] Duration warning_time() const;
-  [[nodiscard]] bool can_be_ended(const Holding& holding) const;
-  void end(Holding& holding, LeaseId waiter, Time now);
+/// For the status: kForever where it is not known whether the lease is at work.
+[[nodiscard]] Duration idle_for(const Core& core, const Holding& holding);
+void follow_idleness(Core& core, Holding& holding);
+[[nodiscard]] bool may_end_for_idleness(const Core& core, const Holding& holding);
+/// `waiter` reads like "train.py (L7)".
+void end_for_idleness(Core& core, Holding& holding, std::string_view waiter);
 
-  const Config& config_;
-  const DeviceTable& devices_;
-  LeaseTable& leases_;
-  const WaitingRoom& room_;
-  Server& server_;
-  EventBus& events_;
-  /// The jobs that were last told to end. No more are until these have, or have had their time.
-  std::set<LeaseId> ending_;
-  Time next_ending_ = kLongAgo;
-  Time started_ = monotonic_now();
-};
+/// berth did not start a program that holds a lease through the library, so it can only report one that is
+/// held for too long.
+void report_if_overdue(Core& core, Holding& holding);
 
 }  // namespace berth

@@ -1,33 +1,23 @@
 #pragma once
 
-#include "broker/guards/event_bus.hpp"
-#include "broker/leases/lease_table.hpp"
+#include "broker/leases/holding.hpp"
+#include "devices/reader.hpp"
 
 namespace berth {
 
-/// Reports the compute processes that take a device without a lease, and notes which leases have had company.
-class NeighbourWatch {
- public:
-  NeighbourWatch(const Config& config, const DeviceTable& devices, LeaseTable& leases, EventBus& events)
-      : config_(config), devices_(devices), leases_(leases), events_(events) {}
+struct Core;
 
-  void on_reading(DeviceSlot slot);
-  /// A short job may come and go between two readings, so this is called for each lease that ends too.
-  void note_company_of(const Holding& holding);
-  /// Whether it, or a lease that it is a part of, has shared a device so far.
-  [[nodiscard]] bool has_shared(const Holding& holding);
+// These functions report the compute processes that take a device without a lease, and note which leases
+// have had company.
 
- private:
-  [[nodiscard]] std::vector<const ForeignHolder*> outsiders_on(DeviceSlot slot);
-  void note_company_on(DeviceSlot slot, LeaseId parent);
-  void report(DeviceSlot slot, const ForeignHolder& holder);
-
-  const Config& config_;
-  const DeviceTable& devices_;
-  LeaseTable& leases_;
-  EventBus& events_;
-  /// By device: the outsiders that have been reported, for as long as they stay.
-  std::map<DeviceSlot, std::set<pid_t>> reported_;
-};
+/// A short job may come and go between two readings, so this is called for each lease that ends too.
+void note_company_of(Core& core, const Holding& holding);
+/// Whether it, or a lease that it is a part of, has shared a device so far.
+[[nodiscard]] bool has_shared(Core& core, const Holding& holding);
+/// For a job with --exclusive that is about to start: a line for each program outside berth on its devices.
+[[nodiscard]] std::vector<std::string> warn_of_outsiders(Core& core, LeaseId lease);
+/// Only its load shows whether a graphics client disturbs a job with --exclusive.
+[[nodiscard]] bool needs_load_of_graphics(const Core& core, DeviceSlot slot);
+void watch_neighbours(Core& core, DeviceSlot slot, const Snapshot& snapshot);
 
 }  // namespace berth

@@ -1,8 +1,10 @@
 #pragma once
 
-#include "broker/parts.hpp"
+#include "broker/leases/holding.hpp"
 
 namespace berth {
+
+struct Core;
 
 /// An id that a client brings from an earlier broker moves the counter, which must not be able to wrap.
 constexpr LeaseId kMaxReturningId = LeaseId{1} << 48U;
@@ -12,22 +14,11 @@ constexpr LeaseId kMaxReturningId = LeaseId{1} << 48U;
   return {token, {ErrorCode::cancelled, "it was cancelled with `berth cancel --user`"}, when};
 }
 
-/// Says who may do what to which lease.
-class Access {
- public:
-  explicit Access(BrokerParts& parts) : parts_(parts) {}
+// These functions say who may do what to which lease.
 
-  [[nodiscard]] bool is_administrator(const Client& client) const;
-  [[nodiscard]] Result<> check_controls(const Client& client, Uid owner, LeaseId id) const;
-  [[nodiscard]] Result<Holding*> controlled_by(const Client& client, LeaseId id);
-  [[nodiscard]] Holding* held_through(const Client& client, LeaseId id);
-
- private:
-  BrokerParts& parts_;
-  const Config& config_ = parts_.config;
-  LeaseTable& leases_ = parts_.leases;
-  Server& server_ = parts_.server;
-  WaitingRoom& room_ = parts_.room;
-};
+[[nodiscard]] bool is_administrator(const Core& core, const Client& client);
+[[nodiscard]] Result<> check_controls(const Core& core, const Client& client, Uid owner, LeaseId id);
+[[nodiscard]] Result<Holding*> controlled_by(Core& core, const Client& client, LeaseId id);
+[[nodiscard]] Holding* held_through(Core& core, const Client& client, LeaseId id);
 
 }  // namespace berth

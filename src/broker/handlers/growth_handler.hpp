@@ -1,31 +1,15 @@
 #pragma once
 
-#include "broker/handlers/access.hpp"
-#include "broker/handlers/announcer.hpp"
-#include "broker/handlers/status_desk.hpp"
+#include "broker/host.hpp"
+#include "protocol/messages.hpp"
 
 namespace berth {
 
-/// Answers the keepers whose jobs want more than their leases, and takes back what those jobs have freed.
-class GrowthHandler {
- public:
-  GrowthHandler(BrokerParts& parts, Access& access, StatusDesk& desk, Announcer& announcer)
-      : parts_(parts), access_(access), desk_(desk), announcer_(announcer) {}
+struct Core;
 
-  Result<> handle(const Client& client, const Grow& question, Time now);
-  Result<> handle(const Client& client, const GrowthReport& report, Time now);
+// The messages of keepers whose jobs want more than their leases, or have freed that again.
 
- private:
-  /// False, with nothing sent, if the memory is not there for the job.
-  bool try_to_allow(Holding& holding, const Grow& question, Bytes margin, Time now);
-  void refuse(const Holding& holding, const Grow& question, Time now);
-
-  BrokerParts& parts_;
-  Access& access_;
-  StatusDesk& desk_;
-  Announcer& announcer_;
-  LeaseTable& leases_ = parts_.leases;
-  Server& server_ = parts_.server;
-};
+Result<> handle(Core& core, const Client& client, const Grow& question);
+Result<> handle(Core& core, const Client& client, const GrowthReport& report);
 
 }  // namespace berth

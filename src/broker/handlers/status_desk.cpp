@@ -1,148 +1,129 @@
 #include "broker/handlers/status_desk.hpp"
-#include "broker/guards/blame.hpp"
-#include "broker/handlers/access.hpp"
-
-#include <unistd.h>
 
 #include <algorithm>
 
-namespace berth {
+#include "broker/core.hpp"
+#include "broker/guards/blame.hpp"
+#include "broker/guards/neighbour_watch.hpp"
+#include "broker/handlers/access.hpp"
+#include "broker/leases/liveness.hpp"
+#include "broker/views/status_view.hpp"
+#include "client/broker_link.hpp"
 
+namespace berth {
 namespace {
 
 constexpr Duration kStatusPatience = kDriverTimeout + std::chrono::milliseconds(300);
 constexpr size_t kMaxQuestions = 16'384;
-constexpr Duration kOtherBrokersCheck = std::chrono::seconds(10);
 
 }  // namespace
 
-Result<> StatusDesk::handle(const Client& client, const GetStatus& request, Time now) {
-  const size_t max_waiting = request.max_waiting.value_or(UINT32_MAX);
-  monitor_.note_onlooker(now);
+Result<> handle(Core& core, const Client& client, const GetStatus& request) {
+  core.readings.onlooker_seen = core.now;
+  const auto answer = [&core, asker = StatusAsker{client.id, client.peer.uid, request}] {
+    core.out.status_askers.push_back(asker);
+  };
   // A view asks each second, and the devices are being read for it anyway.
   constexpr Duration kRecentEnough = std::chrono::milliseconds(500);
-  const auto answer = [this, id = client.id, max_waiting](Time then) {
-    if (server_.is_connected(id)) server_.send_line(id, status_line(then, max_waiting));
-  };
-  if (!events_.is_watcher(client.id) || !questions_.empty() ||
-      !monitor_.has_looked_since(now - kRecentEnough))
-    return answer_after_reading(now, answer);
-  parts_.reload_config();
-  questions_.push_back({now - kRecentEnough, answer});
+  if (!core.watchers.contains(client.id) || !has_looked_since(core, core.now - kRecentEnough))
+    return answer_after_reading(core, answer);
+  answer();
   return {};
 }
 
-Result<> StatusDesk::handle(const Client& client, const GetUsage& request, Time now) {
-  const auto answer = [this, to = client.id, id = request.id](Time then) {
-    const Holding* holding = leases_.find(id);
-    if (holding == nullptr) return server_.send(to, Refused{0, no_such_lease(id).value()});
+Result<> handle(Core& core, const Client& client, const Stop& stop) {
+  if (!is_administrator(core, client))
+    return fail(ErrorCode::denied, "only an administrator may stop this broker; ask one");
+  follow_holders(core);
+  if (!stop.force && !core.leases.all().empty()) {
+    return fail(
+        ErrorCode::invalid,
+        "the broker still has {} lease(s), such as {}; wait or cancel them, or add --force: jobs then run on",
+        core.leases.all().size(), format_lease_id(core.leases.all().begin()->first));
+  }
+  const Error closed = broker_was_stopped().value();
+  while (!core.room.tickets.empty()) refuse_waiter(core, core.room.tickets.begin()->first, closed);
+  for (const auto& [waiter, request] : std::exchange(core.recovery.deferred, {}))
+    core.out.send(waiter.id, Refused{request.token, closed});
+  for (const ClientId other : core.clients) core.out.send(other, Stopping{});
+  core.out.send(client.id, Pong{about_broker(core), std::nullopt});
+  core.is_stopping = true;
+  return {};
+}
+
+Result<> handle(Core& core, const Client& client, const GetUsage& request) {
+  const auto answer = [&core, to = client.id, id = request.id]() {
+    const Holding* holding = core.leases.find(id);
+    if (holding == nullptr) return core.out.send(to, Refused{0, no_such_lease(id).value()});
     const LeaseFindings& found = holding->record.findings;
-    server_.send(to, Usage{id, holding->measured_peak(), holding->has_overrun, holding->ram_peak,
-                           found.peak_is_partial && found.cap != CapState::on,
-                           who_took_memory(*holding, config_.sample_interval, then), holding->taken_by_job,
-                           parts_.neighbours.has_shared(*holding)});
+    const PlacedLease* placed = core.scheduler.lease(id);
+    core.out.send(
+        to,
+        Usage{id, holding->measured_peak(), holding->measured.has_overrun, holding->measured.ram_peak,
+              found.peak_is_partial && found.cap != CapState::on,
+              who_took_memory(*holding, core.config.sample_interval, core.now), holding->theft.is_by_job,
+              has_shared(core, *holding), holding->measured.mean_cpus, holding->measured.mean_load_percent,
+              placed == nullptr ? std::nullopt : core.scheduler.appetites().lesson_of(*placed, core.now)});
   };
-  const Holding* holding = leases_.find(request.id);
+  const Holding* holding = core.leases.find(request.id);
   // The job that took the memory may have done so since the last reading.
   if (request.has_failed && holding != nullptr && holding->record.devices.at(0).kind != DeviceKind::pool) {
-    return answer_after_reading(now, answer);
+    return answer_after_reading(core, answer);
   }
-  answer(now);
+  answer();
   return {};
 }
 
-Result<> StatusDesk::handle(const Client& client, const Ping& /*ping*/, Time /*now*/) {
-  parts_.reload_config();
-  server_.send(client.id, Pong{about(), config_file_.problem()});
+Result<> handle(Core& core, const Client& client, const Ping& /*ping*/) {
+  core.out.send(client.id, Pong{about_broker(core), core.config_problem});
   return {};
 }
 
-Result<> StatusDesk::handle(const Client& client, const Backlog& backlog, Time /*now*/) {
-  parts_.submitted.note(client, backlog);
+Result<> handle(Core& core, const Client& client, QueueReport& report) {
+  core.submitted.note(client, std::move(report));
   return {};
 }
 
-Result<> StatusDesk::handle(const Client& client, QueueReport& report, Time /*now*/) {
-  parts_.submitted.note(client, std::move(report));
-  return {};
-}
-
-Result<> StatusDesk::answer_after_reading(Time now, std::function<void(Time)> answer) {
-  if (questions_.size() >= kMaxQuestions)
+Result<> answer_after_reading(Core& core, std::function<void()> answer) {
+  if (core.questions.size() >= kMaxQuestions)
     return fail(ErrorCode::queue_full, "the broker has too many unanswered questions; try again later");
-  parts_.reload_config();
-  monitor_.refresh(now);
-  questions_.push_back({now, std::move(answer)});
+  core.readings.refresh_asked = core.now;
+  core.questions.push_back({core.now, std::move(answer)});
   return {};
 }
 
-void StatusDesk::answer_questions(Time now) {
-  const auto unanswerable = std::ranges::find_if(questions_, [&](const Question& question) {
-    return now < question.asked + kStatusPatience && !monitor_.has_looked_since(question.asked);
+void answer_questions(Core& core) {
+  const auto unanswerable = std::ranges::find_if(core.questions, [&](const Question& question) {
+    return core.now < question.asked + kStatusPatience && !has_looked_since(core, question.asked);
   });
-  // The rest are answered in the next turns, so that grants go on between long answers.
-  constexpr Duration kTimeForAnswers = std::chrono::milliseconds(20);
-  auto next = questions_.begin();
-  while (next != unanswerable && (next == questions_.begin() || monotonic_now() < now + kTimeForAnswers))
-    (next++)->answer(now);
-  if (next != questions_.begin()) parts_.has_news = true;
-  questions_.erase(questions_.begin(), next);
-  status_line_ = std::string();
-  status_line_.shrink_to_fit();
+  const std::vector<Question> due(core.questions.begin(), unanswerable);
+  core.questions.erase(core.questions.begin(), unanswerable);
+  for (const Question& question : due) question.answer();
+  if (!due.empty()) core.has_news = true;
 }
 
-BrokerStatus StatusDesk::about() const {
-  return {getpid(), geteuid(), BERTH_VERSION, paths_.socket, paths_.config, started_ms_};
-}
-
-std::vector<std::string> StatusDesk::notices(Time now) {
+std::vector<std::string> standing_notices(Core& core) {
   std::vector<std::string> notices;
-  bool has_gpus = false;
-  for (DeviceSlot slot = 0; slot < devices_.size(); ++slot) {
-    const Device& device = devices_[slot];
+  for (DeviceSlot slot = 0; slot < core.devices.size(); ++slot) {
+    const Device& device = core.devices[slot];
     if (device.present && device.info.is_default_pool) {
-      notices.emplace_back(config_.devices.use_gpus
+      notices.emplace_back(core.config.devices.use_gpus
                                ? "no GPU found, so host memory (pool \"host\") is shared instead"
                                : "use_gpus is off, so host memory (pool \"host\") is shared instead");
     }
-    has_gpus = has_gpus || (device.present && !device.info.is_pool());
   }
-  if (has_gpus && now - other_brokers_checked_ >= kOtherBrokersCheck) {
-    other_brokers_checked_ = now;
-    other_brokers_ = warn_of_other_brokers(paths_.socket);
+  if (core.board.problem) {
+    notices.push_back(
+        formatted("this broker cannot use the board ({}), so it and other users' brokers may grant the same "
+                  "memory; mend that, or set "
+                  "BERTH_BOARD to a folder that all users can write to",
+                  core.board.problem->message));
   }
-  if (has_gpus && other_brokers_) notices.push_back(*other_brokers_);
   return notices;
 }
 
-const std::string& StatusDesk::status_line(Time now, size_t max_waiting) {
-  if (std::exchange(status_line_max_waiting_, max_waiting) == max_waiting && !status_line_.empty())
-    return status_line_;
-  StatusReply reply{reporter_.status(now, max_waiting)};
-
-  reply.status.counters = counters_.counters();
-  reply.status.pressure_warning = config_.pressure.warning();
-  reply.status.pressure_critical = config_.pressure.critical();
-  reply.status.broker = about();
-  auto& notes = reply.status.notices = notices(now);
-  if (!monitor_.is_ready()) notes.emplace_back("the GPU driver has not answered yet");
-  if (devices_.gpu_problem()) notes.push_back(devices_.gpu_problem()->message);
-  std::ranges::move(parts_.bookings.warn_of_delays(), std::back_inserter(notes));
-  if (parts_.damage_notice) notes.push_back(*parts_.damage_notice);
-  if (!parts_.store_problem.empty()) notes.push_back(parts_.store_problem);
-  // Not the line itself, which may hold a secret: the status is shown to everyone, and over HTTP.
-  if (const auto& problem = config_file_.problem()) {
-    notes.push_back(
-        formatted("new requests are refused: the config has an error ({}); `berth doctor` shows it",
-                  problem->message.substr(0, problem->message.find(": "))));
-  }
-  reply.status.config_ok = !config_file_.problem();
-  reply.status.driver_ok = monitor_.is_ready() && !devices_.gpu_problem();
-  return status_line_ = encode(BrokerMessage(std::move(reply)));
-}
-
-Time StatusDesk::next_deadline() const {
-  return questions_.empty() ? kNever : questions_.front().asked + kStatusPatience;
+Time deadline_of_questions(const Core& core) {
+  return core.questions.empty() ? kNever : core.questions.front().asked + kStatusPatience;
 }
 
 }  // namespace berth

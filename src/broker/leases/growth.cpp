@@ -38,14 +38,20 @@ Bytes room_to_grow(LeaseTable& leases, const Holding& holding, DeviceSlot slot, 
 }
 
 void set_growth(LeaseTable& leases, Holding& holding, Holding::Use& use, Bytes bytes) {
-  use.grown = bytes;
+  // It is stored, or the next broker could give the same memory to another before the job has allocated it.
+  if (std::exchange(use.grown, bytes) != bytes) {
+    std::vector<Bytes>& stored = leases.change(holding).findings.grown;
+    stored.clear();
+    for (const Holding::Use& each : holding.uses) stored.push_back(each.grown);
+  }
   charge_growth(leases, holding, use.device);
 }
 
 void tidy_growth(LeaseTable& leases) {
   for (auto& [id, holding] : leases.all()) {
     for (Holding::Use& use : holding.uses) {
-      const bool is_abandoned = use.grown > 0 && holding.client == 0;
+      const bool is_abandoned =
+          use.grown > 0 && holding.client == 0 && holding.processes.sentinel != holding.record.keeper;
       if (is_abandoned || holding.division) set_growth(leases, holding, use, is_abandoned ? 0 : use.grown);
     }
   }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "berth/pressure.hpp"
-#include "broker/server.hpp"
+#include "broker/host.hpp"
+#include "protocol/messages.hpp"
 #include "scheduler/scheduler.hpp"
 
 namespace berth {
@@ -34,36 +36,74 @@ struct Holding {
     bool grew_unasked = false;
   };
 
+  /// What is known of its processes.
+  struct Processes {
+    /// Those that were seen in readings, or found when its connection was lost.
+    std::vector<ProcessId> members;
+    /// While it has no connection: one living member. When that ends, the others are looked for.
+    ProcessId sentinel;
+    /// When its holder last had no connection.
+    Time detached = kLongAgo;
+    /// It comes from the store, and no process of its has been seen since.
+    bool is_unconfirmed = false;
+    /// Those that have newly been seen on a GPU. Its keeper is to check that they are capped.
+    std::vector<ProcessId> to_check_for_cap;
+  };
+  /// These change with every reading, so the record's findings take them over only now and then.
+  struct Measured {
+    std::optional<Bytes> peak;
+    /// When `peak` was last brought up to date.
+    Time at = kLongAgo;
+    std::optional<Bytes> ram_peak;
+    std::optional<double> mean_cpus;
+    std::optional<std::uint32_t> mean_load_percent;
+    bool has_overrun = false;
+    UseOverTime use_over_time;
+    /// When its processes were last seen to keep a device busy.
+    Time last_busy = kLongAgo;
+    /// For a server: it is not asked to unload before this, since it may be working or loading.
+    Time busy_until = kLongAgo;
+  };
+  /// What its holder has been told, so that it is not told again and again.
+  struct Told {
+    bool of_overrun = false;
+    bool of_ram_overrun = false;
+    bool of_regrowth = false;
+    Time of_refusal = kLongAgo;
+    std::vector<pid_t> of_outsiders;
+  };
+  /// Who last used memory that it had reserved, and when that was seen.
+  struct Theft {
+    std::string by;
+    bool is_by_job = false;
+    Time seen = kLongAgo;
+    /// What each foreign process held of each device when the lease was granted.
+    std::map<std::pair<DeviceSlot, pid_t>, Bytes> foreign_at_start;
+  };
+  /// While it starts alone: its use when that last moved, and when that was.
+  struct Settling {
+    std::optional<Bytes> use;
+    std::optional<Time> since;
+  };
+
+  /// Change it through LeaseTable::change(), so that the change is stored.
   LeaseRecord record;
   /// The holder's connection. While there is one, the lease is alive.
   ClientId client = 0;
-  /// Processes that are known to be its: seen in readings, or found when its connection was lost.
-  std::vector<ProcessId> members;
-  /// While it has no connection: one living member. When that ends, the others are looked for.
-  ProcessId sentinel;
-  std::unique_ptr<EventLoop::Watch> sentinel_watch;
-
-  /// When its holder last had no connection.
-  Time detached = kLongAgo;
-  /// The request that would resize it, and what to go back to if that is withdrawn too late.
-  LeaseId growth = 0;
-  std::optional<std::pair<Token, Size>> before_growth;
-
-  /// It comes from the store, and no process of its has been seen since.
-  bool is_unconfirmed = false;
+  /// The connection of whoever stands in for its killed keeper.
+  ClientId stand_in = 0;
+  bool has_called_runner = false;
   /// Its holder has not begun to use it, as far as the broker was told. For a job, no command has started.
   bool is_unused = false;
   bool lingering = false;
   /// Its holder is done, but parts of it are still held.
   bool finished = false;
-  /// Set once its job has been told to end, to what the job is told.
-  std::optional<Terminate> ending;
-  /// The connection of whoever stands in for its killed keeper.
-  ClientId stand_in = 0;
-  bool has_called_runner = false;
-  /// Once the scheduler counts on its leaving: when that has taken too long.
-  Time gone_by = kNever;
+  /// How it ended, as its keeper told or the broker found.
+  Finish finish;
 
+  /// The request that would resize it, and what to go back to if that is withdrawn too late.
+  LeaseId growth = 0;
+  std::optional<std::pair<Token, Size>> before_growth;
   /// Divides it among the requests that are made inside it.
   std::unique_ptr<Scheduler> division;
   size_t parts = 0;
@@ -71,42 +111,23 @@ struct Holding {
 
   /// Its own devices, and any other that it was seen to use.
   std::vector<Use> uses;
-  std::optional<Bytes> peak;
   Use ram;
-  std::optional<Bytes> ram_peak;
-  bool told_of_ram_overrun = false;
   /// From its first use on.
   std::optional<PressureMonitor> pressure;
-  /// When `peak` was last brought up to date.
-  Time measured = kLongAgo;
-  bool told_of_overrun = false;
-  bool has_overrun = false;
-  /// Who last used memory that it had reserved, and when that was seen.
-  std::string taken_by;
-  bool taken_by_job = false;
-  Time taken_at = kLongAgo;
-  /// What each foreign process held of each device when it was granted.
-  std::map<std::pair<DeviceSlot, pid_t>, Bytes> foreign_at_start;
-  /// Its processes that have newly been seen on a GPU. Its keeper is to check that they are capped.
-  std::vector<ProcessId> to_check_for_cap;
-  Time told_of_refusal = kLongAgo;
-  /// While it starts alone: its use when that last moved, and when that was.
-  std::optional<Bytes> steady_use;
-  std::optional<Time> steady_since;
-  /// It changes with every reading, so the record's findings take it over only when they are stored anyway.
-  UseOverTime use_over_time;
-  /// When its processes were last seen to keep a device busy.
-  Time last_busy = kLongAgo;
-  /// For a server: it is not asked to unload before this, since it may be working or loading.
-  Time busy_until = kLongAgo;
-  bool told_of_regrowth = false;
-  /// These two are as its keeper told them at its end.
-  LeaseOutcome outcome = LeaseOutcome::unknown;
-  std::optional<int> exit_code;
+  Processes processes;
+  Measured measured;
+  Told told;
+  Theft theft;
+  Settling settling;
 
+  /// "train.py (L7)"
+  [[nodiscard]] std::string label() const {
+    return formatted("{} ({})", record.name, format_lease_id(record.id));
+  }
   /// A zero from its first second is no measurement: the job had no time to allocate.
   [[nodiscard]] std::optional<Bytes> measured_peak() const {
-    return peak == 0 && measured - record.started < std::chrono::seconds(1) ? std::nullopt : peak;
+    return measured.peak == 0 && measured.at - record.started < std::chrono::seconds(1) ? std::nullopt
+                                                                                        : measured.peak;
   }
   /// On the device where it uses most; empty if unknown.
   [[nodiscard]] std::optional<Bytes> used() const {

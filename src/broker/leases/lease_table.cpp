@@ -1,8 +1,7 @@
 #include "broker/leases/lease_table.hpp"
 
 #include "broker/leases/findings.hpp"
-#include "os/clock.hpp"
-#include "os/log.hpp"
+#include "broker/leases/growth.hpp"
 
 namespace berth {
 namespace {
@@ -12,12 +11,6 @@ using namespace std::chrono_literals;
 constexpr LeaseId kIdBlock = 100;
 constexpr Duration kErasureDelay = 20ms;
 constexpr Duration kCommitRetry = 1s;
-// Pidfds come out of the descriptors that the server leaves spare; further sentinels are polled.
-constexpr size_t kMaxWatches = 128;
-constexpr Duration kSentinelPoll = 250ms;
-
-// A holder that reattaches tries at least once a second.
-constexpr Duration kReattachTime = 5s;
 constexpr size_t kReclaimedKept = 100;
 
 bool is_in_use(const Scheduler* division) {
@@ -26,27 +19,23 @@ bool is_in_use(const Scheduler* division) {
          (division->waiting_count() > 0 || std::ranges::any_of(division->ledgers(), has_accounts));
 }
 
-ProcessId anchor_of(const LeaseRecord& record) {
+}  // namespace
+
+ProcessId LeaseTable::anchor_of(const LeaseRecord& record) {
   if (record.holder == Holder::manual) return {};
   return record.holder == Holder::job ? record.keeper : record.owner;
 }
-
-}  // namespace
-
-LeaseTable::LeaseTable(EventLoop& loop, Scheduler& scheduler, DeviceTable& devices, LeaseStore store,
-                       LeaseId next_id)
-    : loop_(loop),
-      scheduler_(scheduler),
-      devices_(devices),
-      store_(std::move(store)),
-      next_id_(next_id),
-      stored_next_id_(next_id) {}
 
 LeaseId LeaseTable::new_id() { return next_id_++; }
 
 void LeaseTable::reserve_id(LeaseId id) { next_id_ = std::max(next_id_, id + 1); }
 
 Holding* LeaseTable::find(LeaseId id) {
+  const auto found = holdings_.find(id);
+  return found == holdings_.end() ? nullptr : &found->second;
+}
+
+const Holding* LeaseTable::find(LeaseId id) const {
   const auto found = holdings_.find(id);
   return found == holdings_.end() ? nullptr : &found->second;
 }
@@ -97,7 +86,7 @@ Scheduler& LeaseTable::scheduler_for(LeaseId parent) {
   return *holding.division;
 }
 
-Holding& LeaseTable::add(LeaseRecord record, ClientId client) {
+Holding& LeaseTable::add(LeaseRecord record, ClientId client, Time now) {
   const LeaseId id = record.id;
   Holding& holding = holdings_[id];
   for (const Hold& hold : scheduler_for(record.parent).lease(id)->holds) {
@@ -112,7 +101,7 @@ Holding& LeaseTable::add(LeaseRecord record, ClientId client) {
   if (holding.record.holder == Holder::manual) {
     set_expiry(holding);
   } else {
-    attach(holding, client);
+    attach(holding, client, now);
   }
   if (const LeaseRecord& kept = holding.record; kept.holder == Holder::process && kept.extras.due_after)
     scheduler_for(kept.parent).expect_end(id, after(kept.started, *kept.extras.due_after));
@@ -120,9 +109,10 @@ Holding& LeaseTable::add(LeaseRecord record, ClientId client) {
   return holding;
 }
 
-Result<> LeaseTable::restore(LeaseRecord record, ClientId client) {
+Result<> LeaseTable::restore(LeaseRecord record, ClientId client, Time now) {
   // A part whose parent is unknown is charged to the device itself: too much, perhaps, but never too little.
   if (find(record.parent) == nullptr) record.parent = 0;
+  record.terms.group = key_of_group(record.extras.group);
   PlacedLease lease{record.id, record.terms, {}, record.started, record.ram_bytes, 0, record.priority};
   if (record.ram_bytes > 0) devices_.list_ram();
   DeviceSet seen;
@@ -136,11 +126,16 @@ Result<> LeaseTable::restore(LeaseRecord record, ClientId client) {
     seen.set(*slot);
     lease.holds.push_back({*slot, device.bytes});
   }
+  if (record.ending) lease.course = Course::leaves;
   scheduler_for(record.parent).restore(std::move(lease));
+  if (record.findings.is_unloaded) scheduler_for(record.parent).set_yielded(record.id, true);
   reserve_id(record.id);
-  Holding& holding = add(std::move(record), client);
-  holding.is_unconfirmed = client == 0 && holding.record.holder != Holder::manual;
-  restore_findings(holding, scheduler_, monotonic_now());
+  Holding& holding = add(std::move(record), client, now);
+  holding.processes.is_unconfirmed = client == 0 && holding.record.holder != Holder::manual;
+  const std::vector<Bytes> grown = holding.record.findings.grown;
+  for (size_t index = 0; index < std::min(grown.size(), holding.uses.size()); ++index)
+    set_growth(*this, holding, holding.uses[index], grown[index]);
+  restore_findings(holding, scheduler_, now);
   return {};
 }
 
@@ -158,16 +153,14 @@ void LeaseTable::detach(Holding& holding) {
   by_client_.erase({holding.client, holding.record.id});
   holding.client = 0;
   in_doubt_.erase(holding.record.id);
-  polled_.erase(holding.record.id);
-  if (holding.sentinel_watch) --watch_count_;
-  holding.sentinel_watch.reset();
+  by_sentinel_.erase({holding.processes.sentinel, holding.record.id});
 }
 
-void LeaseTable::attach(Holding& holding, ClientId client) {
+void LeaseTable::attach(Holding& holding, ClientId client, Time now) {
   detach(holding);
   holding.client = client;
-  holding.is_unconfirmed = false;
-  if (client == 0) holding.detached = monotonic_now();
+  holding.processes.is_unconfirmed = false;
+  if (client == 0) holding.processes.detached = now;
   if (client == 0) in_doubt_.insert(holding.record.id);
   if (client != 0) by_client_.emplace(client, holding.record.id);
 }
@@ -213,54 +206,9 @@ void LeaseTable::note_resize(Holding& holding) {
   [[maybe_unused]] const Scheduler& resized = scheduler_for(record.id);
 }
 
-void LeaseTable::reclaim(Holding& holding, ReclaimReason reason, Time now) {
-  const LeaseRecord& record = holding.record;
-  log_line(
-      formatted("{} ({}) was reclaimed: {}", format_lease_id(record.id), record.name, to_string(reason)));
+void LeaseTable::note_reclaimed(Reclaimed lease) {
   if (reclaimed_.size() == kReclaimedKept) reclaimed_.pop_front();
-  reclaimed_.push_back(
-      {record.id, record.name, record.terms.uid, record.devices.at(0).bytes, reason, wall_clock_ms(now)});
-  finish(holding, now);
-}
-
-bool LeaseTable::check_processes(Time now) {
-  std::vector<LeaseId> over;
-  std::map<ProcessId, std::optional<Process>> owners;
-  for (auto& [id, holding] : holdings_) {
-    const LeaseRecord& record = holding.record;
-    if (record.holder != Holder::process || holding.finished) continue;
-    if (!owners.contains(record.owner)) owners[record.owner] = living(record.owner);
-    const std::optional<Process>& owner = owners[record.owner];
-    if (owner && owner->stopped) holding.detached = now;
-    if (!owner || (holding.client == 0 && record.extras.reattaches && now - holding.detached > kReattachTime))
-      over.push_back(id);
-  }
-  for (const LeaseId id : over) {
-    if (Holding* holding = find(id)) reclaim(*holding, ReclaimReason::dead, now);
-  }
-  return !over.empty();
-}
-
-bool LeaseTable::check_stopped_holders(Time now) {
-  constexpr Duration kStopCheckInterval = 1s;
-  if (now < next_stop_check_) return false;
-  next_stop_check_ = now + kStopCheckInterval;
-  const auto is_stopped = [](ProcessId process) { return living(process).value_or(Process{}).stopped; };
-  std::vector<LeaseId> idle;
-  for (const auto& [id, holding] : holdings_) {
-    const LeaseRecord& record = holding.record;
-    if (record.holder != Holder::job || holding.finished) continue;
-    // A runner's keeper starts nothing until this broker has confirmed the lease, so that one is safe to take
-    // back.
-    const bool is_untaken = record.keeper.pid == 0 && record.extras.job != 0 && is_stopped(record.owner);
-    if (is_untaken ||
-        (record.command.pid != 0 && is_stopped(record.keeper) && descendants(record.keeper.pid).empty()))
-      idle.push_back(id);
-  }
-  for (const LeaseId id : idle) {
-    if (Holding* holding = find(id)) reclaim(*holding, ReclaimReason::dead, now);
-  }
-  return !idle.empty();
+  reclaimed_.push_back(std::move(lease));
 }
 
 void LeaseTable::note_ready(Holding& holding) {
@@ -276,22 +224,22 @@ void LeaseTable::set_health(DeviceSlot slot, const DeviceHealth& health) {
   }
 }
 
-void LeaseTable::finish(Holding& holding, Time now) {
-  const LeaseId id = holding.record.id;
-  const LeaseId parent = holding.record.parent;
-  const Uid uid = holding.record.terms.uid;
+bool LeaseTable::mark_finished(Holding& holding, Time now) {
   detach(holding);
-  by_expiry_.erase({holding.expires(), id});
+  by_expiry_.erase({holding.expires(), holding.record.id});
   holding.finished = true;
   if (holding.parts > 0 && holding.record.holder == Holder::manual) {
     // Nothing else would tell a restarted broker that it is over.
-    holding.record.renewed = now;
+    change(holding).renewed = now;
     holding.record.ttl = {};
-    unsaved_.insert(id);
   }
-  if (holding.parts > 0) return;
+  return holding.parts == 0;
+}
 
-  on_release(holding);
+void LeaseTable::erase(Holding& holding, Time now) {
+  const LeaseId id = holding.record.id;
+  const LeaseId parent = holding.record.parent;
+  const Uid uid = holding.record.terms.uid;
   scheduler_for(parent).release(id, now);
   if (find_by_token(uid, holding.record.token) == &holding) by_token_.erase({uid, holding.record.token});
   by_anchor_.erase({anchor_of(holding.record), id});
@@ -305,84 +253,47 @@ void LeaseTable::finish(Holding& holding, Time now) {
   Holding* whole = find(parent);
   if (whole == nullptr) return;
   whole->last_part_ended = now;
-  if (--whole->parts == 0 && whole->finished) finish(*whole, now);
+  --whole->parts;
 }
 
-void LeaseTable::on_client_closed(ClientId client) {
+void LeaseTable::on_client_closed(ClientId client, Time now) {
   for (;;) {
     const auto held = by_client_.lower_bound({client, 0});
     if (held == by_client_.end() || held->first != client) return;
-    attach(holdings_.at(held->second), 0);
+    attach(holdings_.at(held->second), 0, now);
   }
 }
 
-void LeaseTable::follow(Time now) {
-  while (!by_expiry_.empty() && by_expiry_.begin()->first <= now) {
-    reclaim(holdings_.at(by_expiry_.begin()->second), ReclaimReason::expired, now);
-  }
-  if (!polled_.empty() && now >= next_poll_) {
-    next_poll_ = now + kSentinelPoll;
-    for (const LeaseId id : polled_) {
-      if (!living(holdings_.at(id).sentinel)) in_doubt_.insert(id);
-    }
-  }
-  if (!in_doubt_.empty()) look_for_members(now);
+void LeaseTable::on_process_ended(ProcessId process) {
+  for (auto entry = by_sentinel_.lower_bound({process, 0});
+       entry != by_sentinel_.end() && entry->first == process; ++entry)
+    in_doubt_.insert(entry->second);
 }
 
-std::vector<ProcessId> LeaseTable::find_members(const Holding& holding, const Census& census) {
-  const LeaseRecord& record = holding.record;
-  std::vector<ProcessId> known = holding.members;
-  known.push_back(record.keeper);
-  known.push_back(record.command);
-  return census.members(record.token, record.terms.uid, known);
+Holding* LeaseTable::first_expired(Time now) {
+  return by_expiry_.empty() || by_expiry_.begin()->first > now ? nullptr : find(by_expiry_.begin()->second);
 }
 
-void LeaseTable::look_for_members(Time now) {
-  // One census serves every lease, and is taken only once a keeper is known to be gone.
-  std::optional<Census> census;
-  while (!in_doubt_.empty()) {
-    Holding& holding = holdings_.at(*in_doubt_.begin());
-    const LeaseRecord& record = holding.record;
-    detach(holding);
-    if (living(anchor_of(record))) {
-      watch(holding, anchor_of(record));
-      continue;
-    }
-    if (record.holder == Holder::job) {
-      if (!census) census.emplace();
-      holding.members = find_members(holding, *census);
-      ++generation_;
-    }
-    if (record.holder == Holder::job && !holding.members.empty()) {
-      // Its keeper was killed before it could tell of the command.
-      holding.is_unused = false;
-      watch(holding, holding.members.front());
-    } else {
-      reclaim(holding, ReclaimReason::dead, now);
-    }
-  }
+Holding* LeaseTable::take_one_in_doubt() {
+  Holding* holding = in_doubt_.empty() ? nullptr : find(*in_doubt_.begin());
+  if (holding != nullptr) detach(*holding);
+  return holding;
 }
 
-void LeaseTable::watch(Holding& holding, ProcessId member) {
-  const LeaseId id = holding.record.id;
-  holding.sentinel = member;
-  holding.is_unconfirmed = false;
-  if (Fd pidfd = watch_count_ < kMaxWatches ? open_pidfd(member) : Fd()) {
-    holding.sentinel_watch =
-        std::make_unique<EventLoop::Watch>(loop_, std::move(pidfd), [this, id] { in_doubt_.insert(id); });
-    ++watch_count_;
-  } else {
-    polled_.insert(id);
-    next_poll_ = kLongAgo;
-  }
+void LeaseTable::set_sentinel(Holding& holding, ProcessId member) {
+  holding.processes.sentinel = member;
+  holding.processes.is_unconfirmed = false;
+  by_sentinel_.emplace(member, holding.record.id);
+  ++generation_;
 }
 
-Result<> LeaseTable::commit(Time now, bool at_once) {
+Result<> LeaseTable::commit(Store& store, Time now, bool at_once) {
   const bool ids_ran_out = next_id_ > stored_next_id_;
   if (unsaved_.empty() && !ids_ran_out && (unerased_.empty() || (!at_once && now < commit_due_))) return {};
   std::vector<const LeaseRecord*> saved;
+  saved.reserve(unsaved_.size());
   for (const LeaseId id : unsaved_) saved.push_back(&holdings_.at(id).record);
-  if (auto stored = store_.commit(saved, unerased_, ids_ran_out ? next_id_ + kIdBlock : 0); !stored) {
+  if (auto stored = store.commit(saved, unerased_, ids_ran_out ? next_id_ + kIdBlock : 0); !stored) {
     commit_due_ = now + kCommitRetry;
     return stored;
   }
@@ -393,16 +304,14 @@ Result<> LeaseTable::commit(Time now, bool at_once) {
   return {};
 }
 
-void LeaseTable::close(Time now) {
-  const auto stored = commit(now, true).and_then([&] { return store_.commit({}, {}, next_id_); });
-  if (!stored) log_line(stored.error().message);
-  store_.close();
+Result<> LeaseTable::commit_for_the_last_time(Store& store, Time now) {
+  return commit(store, now, true).and_then([&] { return store.commit({}, {}, next_id_); });
 }
 
 Time LeaseTable::next_deadline() const {
   if (!in_doubt_.empty()) return kLongAgo;
   const Time expiry = by_expiry_.empty() ? kNever : by_expiry_.begin()->first;
-  return std::min({commit_due_, expiry, polled_.empty() ? kNever : next_poll_});
+  return std::min(commit_due_, expiry);
 }
 
 }  // namespace berth

@@ -30,12 +30,12 @@ std::optional<Error> History::Shelf::attempt(const std::function<void()>& work) 
   return Error{ErrorCode::system, last_failure};
 }
 
-void History::Shelf::write(std::vector<EndedLease> leases, const std::vector<DayPoint>& points) {
+void History::Shelf::write(std::vector<EndedLease> leases, const DayReply& day) {
   leases.resize(std::min(leases.size(), kMaxUnwritten - unwritten.size()));
   std::ranges::move(leases, std::back_inserter(unwritten));
-  if (unwritten.empty() && points.empty()) return;
+  if (unwritten.empty() && day.points.empty()) return;
   // The second try is for a damaged file, which the first has moved aside.
-  const auto add = [&] { store.add(unwritten, points); };
+  const auto add = [&] { store.add(unwritten, day); };
   if (!attempt(add) || !attempt(add)) unwritten.clear();
 }
 
@@ -58,9 +58,9 @@ Result<> History::write_then(std::function<void(Shelf&)> work) {
     return fail(ErrorCode::system, "the broker cannot start a thread for the history: {}; try again later",
                 failure.what());
   }
-  worker_->run([shelf = shelf_, leases = std::exchange(added_, {}), points = day.take(),
+  worker_->run([shelf = shelf_, leases = std::exchange(added_, {}), day = day_.take(),
                 work = std::move(work)]() mutable {
-    shelf->write(std::move(leases), points);
+    shelf->write(std::move(leases), day);
     work(*shelf);
   });
   return {};

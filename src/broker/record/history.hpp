@@ -1,6 +1,6 @@
 #pragma once
 
-#include "broker/record/day_notes.hpp"
+#include "broker/readings/day_notes.hpp"
 #include "broker/record/history_store.hpp"
 #include "os/worker.hpp"
 
@@ -13,10 +13,9 @@ class History {
   /// It runs on that thread, and so must own all that it uses.
   using Reading = std::function<BrokerMessage(HistoryStore&)>;
 
-  explicit History(const std::string& state_folder)
-      : shelf_(std::make_shared<Shelf>(Shelf{HistoryStore(state_folder)})) {}
+  History(const std::string& state_folder, DayNotes& day)
+      : day_(day), shelf_(std::make_shared<Shelf>(Shelf{HistoryStore(state_folder)})) {}
 
-  DayNotes day;
   void add(EndedLease lease, Time now);
   /// Has the day's notes written soon, unless they were just now.
   void keep_the_day(Time now);
@@ -38,12 +37,13 @@ class History {
     std::vector<EndedLease> unwritten;
     std::string last_failure;
 
-    void write(std::vector<EndedLease> leases, const std::vector<DayPoint>& points);
+    void write(std::vector<EndedLease> leases, const DayReply& day);
     [[nodiscard]] std::optional<Error> attempt(const std::function<void()>& work);
   };
 
   [[nodiscard]] Result<> write_then(std::function<void(Shelf&)> work);
 
+  DayNotes& day_;
   std::shared_ptr<Shelf> shelf_;
   std::optional<Worker> worker_;
   std::vector<EndedLease> added_;

@@ -4,16 +4,17 @@
 #include <cstdio>
 
 #include "base/text.hpp"
-#include "broker/record/ended_lease.hpp"
+#include "broker/leases/ended_lease.hpp"
+#include "broker/readings/day_notes.hpp"
 #include "broker/record/released_history.hpp"
-#include "os/log.hpp"
 
 namespace berth {
 namespace {
 
 // The rows lie in the order of their ends, with the columns that the sums read first, so that a year's sums
 // are one pass with no index. `use_mib` is the lease's use_over_time, with commas between the steps.
-constexpr std::array kHistoryMigrations{R"(
+constexpr std::array kHistoryMigrations{
+    R"(
 CREATE TABLE leases (
   ended_ms INTEGER NOT NULL, id INTEGER NOT NULL, started_ms INTEGER NOT NULL, arrived_ms INTEGER NOT NULL,
   outcome INTEGER NOT NULL, mean_reserved INTEGER NOT NULL, mean_used INTEGER, uid INTEGER NOT NULL,
@@ -24,7 +25,17 @@ CREATE TABLE day (
   time_ms INTEGER NOT NULL, device TEXT NOT NULL, used INTEGER, unused INTEGER, foreign_bytes INTEGER,
   marks INTEGER NOT NULL, cause TEXT NOT NULL, PRIMARY KEY (time_ms, device)) WITHOUT ROWID;
 )",
-                                        "ALTER TABLE leases ADD peak_ram INTEGER"};
+    "ALTER TABLE leases ADD peak_ram INTEGER", "ALTER TABLE leases ADD cause TEXT", R"(
+ALTER TABLE leases ADD group_name TEXT;
+ALTER TABLE leases ADD mean_cpus REAL;
+ALTER TABLE leases ADD mean_load_percent INTEGER;
+ALTER TABLE leases ADD detail TEXT;
+-- Of equal faults in one step of the day, only the first is kept.
+CREATE TABLE faults (
+  step_ms INTEGER NOT NULL, device TEXT NOT NULL, cause TEXT NOT NULL, time_ms INTEGER NOT NULL,
+  PRIMARY KEY (step_ms, device, cause)) WITHOUT ROWID;
+INSERT INTO faults SELECT time_ms, device, cause, time_ms FROM day WHERE marks & 16;
+)"};
 
 constexpr Database::Wording kHistoryWording{"keep the history in",
                                             "berth moves it aside and begins a new one",
@@ -62,6 +73,11 @@ EndedLease lease_from(Database::Rows& row) {
     if (const auto mib = to_integer<Bytes>(step)) lease.use_over_time.push_back(*mib * kMiB);
   }
   lease.peak_ram_bytes = row.number_or_null<Bytes>();
+  if (const auto cause = row.bytes_or_null()) lease.cause = value_named<Cause>(*cause);
+  lease.group = row.bytes_or_null();
+  lease.mean_cpus = row.number_or_null<double>();
+  lease.mean_load_percent = row.number_or_null<std::uint32_t>();
+  lease.detail = row.bytes();
   return lease;
 }
 
@@ -112,7 +128,7 @@ void HistoryStore::insert(const EndedLease& lease) {
   for (const Bytes bytes : lease.use_over_time) steps.push_back(std::to_string((bytes + kMiB - 1) / kMiB));
   database_->change(
       "INSERT OR IGNORE INTO leases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-      "?)",
+      "?, ?, ?, ?, ?, ?)",
       {lease.ended_ms,
        lease.id,
        lease.started_ms,
@@ -134,7 +150,12 @@ void HistoryStore::insert(const EndedLease& lease) {
        lease.exit_code,
        Text{lease.overrun_cause},
        Text{join(steps, ",")},
-       lease.peak_ram_bytes});
+       lease.peak_ram_bytes,
+       lease.cause ? std::optional(Text{to_string(*lease.cause)}) : std::nullopt,
+       lease.group ? std::optional(Text{*lease.group}) : std::nullopt,
+       lease.mean_cpus,
+       lease.mean_load_percent,
+       Text{lease.detail}});
 }
 
 // Only a few go for each that comes, so a clock that is set years ahead by mistake does not wipe the record.
@@ -149,7 +170,8 @@ void HistoryStore::forget_oldest(size_t at_most, std::int64_t now_ms) {
       {is_full ? now_ms : now_ms - kKeptMs, at_most});
 }
 
-void HistoryStore::add(const std::vector<EndedLease>& leases, const std::vector<DayPoint>& points) {
+void HistoryStore::add(const std::vector<EndedLease>& leases, const DayReply& day) {
+  const std::vector<DayPoint>& points = day.points;
   Database& database = opened();
   for (const EndedLease& lease : leases) insert(lease);
   if (!leases.empty()) forget_oldest(10 * leases.size(), leases.back().ended_ms);
@@ -165,16 +187,26 @@ void HistoryStore::add(const std::vector<EndedLease>& leases, const std::vector<
         "(used IS NULL OR (used + foreign_bytes, unused) < (?3 + ?5, ?4))",
         {point.time_ms, device, point.used_bytes, point.unused_bytes, point.foreign_bytes});
   }
-  if (!points.empty()) database.change("DELETE FROM day WHERE time_ms < ?", {points.back().time_ms - kDayMs});
+  for (const DeviceFault& fault : day.faults) {
+    database.change("INSERT OR IGNORE INTO faults VALUES (?, ?, ?, ?)",
+                    {start_of_step(fault.time_ms), Database::Text{fault.device}, Database::Text{fault.cause},
+                     fault.time_ms});
+  }
+  if (!points.empty()) {
+    database.change("DELETE FROM day WHERE time_ms < ?", {points.back().time_ms - kDayMs});
+    database.change("DELETE FROM faults WHERE step_ms < ?", {points.back().time_ms - kDayMs});
+  }
   database.commit();
 }
 
 std::vector<EndedLease> HistoryStore::list(const GetHistory& wanted) {
+  const auto group = wanted.group ? std::optional(Database::Text{*wanted.group}) : std::nullopt;
   std::vector<EndedLease> leases;
-  for (auto rows = opened().query("SELECT * FROM leases WHERE ended_ms >= ?1 AND ended_ms < ?4 AND (?2 IS "
-                                  "NULL OR uid = ?2) ORDER BY ended_ms DESC, id DESC LIMIT ?3",
-                                  {wanted.since_ms, wanted.uid, std::min(wanted.limit, kMaxHistory),
-                                   wanted.until_ms.value_or(INT64_MAX)});
+  for (auto rows = opened().query(
+           "SELECT * FROM leases WHERE ended_ms >= ?1 AND ended_ms < ?4 AND (?2 IS "
+           "NULL OR uid = ?2) AND (?5 IS NULL OR group_name = ?5) ORDER BY ended_ms DESC, id DESC LIMIT ?3",
+           {wanted.since_ms, wanted.uid, std::min(wanted.limit, kMaxHistory),
+            wanted.until_ms.value_or(INT64_MAX), group});
        rows.next();)
     leases.push_back(lease_from(rows));
   std::ranges::reverse(leases);
@@ -191,7 +223,10 @@ void HistoryStore::add_up(UsageAdder& adder) {
       "SELECT ended_ms, started_ms, arrived_ms, outcome, mean_reserved, mean_used, devices FROM leases WHERE "
       "ended_ms >= ?",
       "SELECT ended_ms, started_ms, arrived_ms, outcome, mean_reserved, mean_used FROM leases WHERE ended_ms "
-      ">= ?"};
+      ">= ?",
+      "SELECT ended_ms, started_ms, arrived_ms, outcome, mean_reserved, mean_used, coalesce(group_name, '') "
+      "FROM leases WHERE "
+      "ended_ms >= ? ORDER BY ended_ms DESC"};
   const UsageKey by = adder.question().by;
   UsageAdder::Lease lease;
   for (auto rows = opened().query(kQueries.at(static_cast<size_t>(by)), {adder.question().since_ms});
@@ -203,22 +238,26 @@ void HistoryStore::add_up(UsageAdder& adder) {
     lease.mean_reserved = rows.number<Bytes>();
     lease.mean_used = rows.number_or_null<Bytes>();
     if (by == UsageKey::user) lease.uid = rows.number<Uid>();
-    if (by == UsageKey::name || by == UsageKey::device) lease.text = rows.bytes();
+    if (by != UsageKey::user && by != UsageKey::day) lease.text = rows.bytes();
     adder.add(lease);
   }
 }
 
-std::vector<DayPoint> HistoryStore::points_since(std::int64_t time_ms) {
-  std::vector<DayPoint> points;
+DayReply HistoryStore::day_since(std::int64_t time_ms) {
+  DayReply day;
   for (auto rows = opened().query("SELECT device, time_ms, used, unused, foreign_bytes, marks, cause FROM "
                                   "day WHERE time_ms >= ? ORDER BY time_ms",
                                   {time_ms});
        rows.next();) {
-    points.push_back({rows.bytes(), rows.number<std::int64_t>(), rows.number_or_null<Bytes>(),
-                      rows.number_or_null<Bytes>(), rows.number_or_null<Bytes>(),
-                      rows.number<std::uint32_t>(), rows.bytes()});
+    day.points.push_back({rows.bytes(), rows.number<std::int64_t>(), rows.number_or_null<Bytes>(),
+                          rows.number_or_null<Bytes>(), rows.number_or_null<Bytes>(),
+                          rows.number<std::uint32_t>(), rows.bytes()});
   }
-  return points;
+  for (auto rows = opened().query(
+           "SELECT device, time_ms, cause FROM faults WHERE time_ms >= ? ORDER BY time_ms", {time_ms});
+       rows.next();)
+    day.faults.push_back({rows.bytes(), rows.number<std::int64_t>(), rows.bytes()});
+  return day;
 }
 
 }  // namespace berth

@@ -11,10 +11,10 @@ class HistoryStore {
   explicit HistoryStore(std::string state_folder) : folder_(std::move(state_folder)) {}
 
   /// Also forgets some of what has grown too old.
-  void add(const std::vector<EndedLease>& leases, const std::vector<DayPoint>& points);
+  void add(const std::vector<EndedLease>& leases, const DayReply& day);
   [[nodiscard]] std::vector<EndedLease> list(const GetHistory& wanted);
   void add_up(UsageAdder& adder);
-  [[nodiscard]] std::vector<DayPoint> points_since(std::int64_t time_ms);
+  [[nodiscard]] DayReply day_since(std::int64_t time_ms);
 
   /// After a failure. The next call opens the file again, or a new one if this one was damaged.
   void recover_from(const StoreFailure& failure);

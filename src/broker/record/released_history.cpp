@@ -1,7 +1,7 @@
 #include "broker/record/released_history.hpp"
 
 #include "base/text.hpp"
-#include "broker/record/ended_lease.hpp"
+#include "broker/leases/ended_lease.hpp"
 #include "protocol/fields.hpp"
 
 namespace berth {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/text.hpp"
-#include "broker/record/ended_lease.hpp"
+#include "broker/leases/ended_lease.hpp"
 
 namespace berth {
 namespace {
@@ -58,7 +58,9 @@ UsageAdder::Lease UsageAdder::Lease::of(const EndedLease& lease, UsageKey by) {
           mean_of(lease.reserved_byte_seconds),
           lease.used_byte_seconds ? std::optional(mean_of(*lease.used_byte_seconds)) : std::nullopt,
           lease.uid,
-          by == UsageKey::device ? join(lease.devices, ",") : lease.name};
+          by == UsageKey::device  ? join(lease.devices, ",")
+          : by == UsageKey::group ? lease.group.value_or("")
+                                  : lease.name};
 }
 
 UsageRow& UsageAdder::row_for(std::string_view key) {
@@ -74,6 +76,7 @@ void UsageAdder::add(const Lease& lease) {
   };
   if (question_.by == UsageKey::user) return add_to(by_number_[lease.uid]);
   if (question_.by == UsageKey::name) return add_to(row_for(without_index(lease.text)));
+  if (question_.by == UsageKey::group) return add_to(row_for(lease.text.empty() ? kNoGroup : lease.text));
   if (question_.by == UsageKey::device) {
     const std::vector<std::string_view> devices = split(lease.text, ',');
     for (const std::string_view device : devices) add_to(row_for(device), devices.size());

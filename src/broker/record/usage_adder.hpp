@@ -6,13 +6,14 @@
 
 namespace berth {
 
-/// Adds leases up by user, name, device or day. Memory counts only for the time that was asked about, and a
-/// job counts on the day on which it ended.
+/// Adds leases up by user, name, device, day or group. Memory counts only for the time that was asked about,
+/// and a job counts on the day on which it ended.
 class UsageAdder {
  public:
   /// The rest are added up in one row, kOthers.
   static constexpr size_t kMaxRows = 10'000;
   static constexpr std::string_view kOthers = "(others)";
+  static constexpr std::string_view kNoGroup = "(none)";
   static constexpr size_t kMaxDays = 400;
 
   /// What the sums need of one lease.
@@ -25,7 +26,7 @@ class UsageAdder {
     Bytes mean_reserved = 0;
     std::optional<Bytes> mean_used;
     Uid uid = 0;
-    /// Its name, or its devices with commas between them, where the rows are by those.
+    /// Its name, its group, or its devices with commas between them, where the rows are by those.
     std::string text;
 
     [[nodiscard]] static Lease of(const EndedLease& lease, UsageKey by);

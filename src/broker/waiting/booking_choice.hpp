@@ -1,18 +1,20 @@
 #pragma once
 
-#include "broker/leases/lease_table.hpp"
+#include "protocol/messages.hpp"
 
 namespace berth {
+
+struct Core;
 
 /// Chooses the devices of a new booking, or says why there can be none. It changes nothing.
 class BookingChoice {
  public:
-  BookingChoice(const Config& config, const DeviceTable& devices, LeaseTable& leases,
-                const std::vector<BookingRecord>& others)
-      : config_(config), devices_(devices), leases_(leases), others_(others) {}
+  explicit BookingChoice(const Core& core) : core_(core) {}
 
   /// Fills in `booking.devices`, and returns a line for each lease that may delay it.
   [[nodiscard]] Result<std::vector<std::string>> choose(BookingRecord& booking, const Acquire& request) const;
+  /// For a booking that has just been made: another broker may have made one at the same moment.
+  [[nodiscard]] Result<> check_still_free(const BookingRecord& booking) const;
   /// What only an administrator may exceed: max_booking and max_booking_ahead.
   [[nodiscard]] Result<> check_limits(const BookingRecord& booking, std::int64_t now_ms) const;
   /// A line for each lease that may keep the booking from having `bytes` of the device.
@@ -28,10 +30,7 @@ class BookingChoice {
   [[nodiscard]] std::vector<std::vector<const BookingRecord*>> overlaps_of(
       const BookingRecord& booking) const;
 
-  const Config& config_;
-  const DeviceTable& devices_;
-  LeaseTable& leases_;
-  const std::vector<BookingRecord>& others_;
+  const Core& core_;
 };
 
 /// "L7 (demo), from 2027-01-05 14:00 CET to 2027-01-05 16:00 CET"

@@ -42,6 +42,9 @@ Result<Request> Matcher::request_for(const Ticket& ticket) {
                   {},
                   asked.ram_bytes,
                   ticket.waited_before};
+  // The lease around it has been admitted already, and nothing inside a lease is measured by itself.
+  if (asked.parent != 0) request.terms.pace = {};
+  request.rest_of_sweep = asked.rest_of_sweep;
   request.is_optional = asked.resizes != 0 && asked.holder == Holder::job && asked.timeout == Duration();
   request.gives_up_at = after(asked.arrived, asked.timeout.value_or(config_.wait_timeout));
   if (asked.holder == Holder::manual) request.planned_length = asked.ttl;

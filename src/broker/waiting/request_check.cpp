@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "base/text.hpp"
+#include "protocol/group.hpp"
 
 namespace berth {
 namespace {
@@ -13,7 +14,7 @@ constexpr size_t kMaxDeviceText = 128;
 
 Result<> settle_preemption(Acquire& request, const Config& config) {
   HolderTraits& extras = request.extras;
-  if (request.terms.preemptible && (request.holder != Holder::job || !extras.knows_preemption)) {
+  if (request.terms.preemptible && request.holder != Holder::job) {
     return fail(ErrorCode::invalid,
                 "only a job can be preemptible, since berth must be able to end it; use `berth submit "
                 "--preemptible`");
@@ -22,7 +23,10 @@ Result<> settle_preemption(Acquire& request, const Config& config) {
     return fail(ErrorCode::invalid, "{} is not a signal; give one like USR1", extras.preempt_signal);
   request.terms.preempt_grace =
       request.terms.preemptible ? config.preempt_grace(extras.preempt_grace) : Duration();
-  extras.makes_way_for_desktop = request.terms.preemptible && !request.ignore_gate;
+  request.terms.is_server =
+      request.terms.is_server && request.holder == Holder::job && !request.terms.preemptible;
+  extras.makes_way_for_desktop =
+      (request.terms.preemptible || request.terms.is_server) && !request.ignore_gate;
   extras.has_leftovers = false;
   return {};
 }
@@ -98,6 +102,9 @@ Result<> check_request(Acquire& request, const Config& config, Paths::Scope scop
         ErrorCode::invalid,
         "a service that has its GPU to itself can never make way; give it --vram, and not --exclusive");
   }
+  if (auto group = extras.group.empty() ? Result<std::string>() : parse_group(extras.group); !group)
+    return fail(std::move(group.error()));
+  terms.group = key_of_group(extras.group);
   if (extras.mps_pipe_directory.value_or("").size() > PATH_MAX)
     return fail(ErrorCode::invalid, "the MPS pipe directory is too long for a path");
   if (terms.starts_alone && extras.ready_timeout == kForever) extras.ready_timeout = kDefaultReadyTimeout;

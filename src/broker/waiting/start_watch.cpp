@@ -1,4 +1,6 @@
 #include "broker/waiting/start_watch.hpp"
+#include "broker/core.hpp"
+#include "broker/leases/ending.hpp"
 
 namespace berth {
 namespace {
@@ -19,29 +21,29 @@ std::optional<Bytes> use_of(const Holding& holding, const Scheduler& scheduler) 
 
 }  // namespace
 
-bool check_starts(LeaseTable& leases, Duration settle_time, Time now) {
-  bool ended_any = false;
+void check_starts(Core& core) {
+  const Time now = core.now;
   std::vector<LeaseId> measured;
-  for (auto& [id, holding] : leases.all()) {
+  for (auto& [id, holding] : core.leases.all()) {
     const LeaseRecord& record = holding.record;
     if (!record.terms.starts_alone) continue;
-    const auto used = use_of(holding, leases.scheduler_for(0));
-    if (used && !holding.steady_use) holding.steady_use = holding.used() ? 0 : *used;
-    if (used && std::max(*used, *holding.steady_use) - std::min(*used, *holding.steady_use) > kSteadyWithin) {
-      holding.steady_use = used;
-      holding.steady_since = now;
+    const auto used = use_of(holding, core.scheduler);
+    if (used && !holding.settling.use) holding.settling.use = holding.used() ? 0 : *used;
+    if (used &&
+        std::max(*used, *holding.settling.use) - std::min(*used, *holding.settling.use) > kSteadyWithin) {
+      holding.settling.use = used;
+      holding.settling.since = now;
     }
     // Use that has never moved is a job that has not begun to load.
-    const bool settled = used && !record.extras.has_ready_command && holding.steady_since &&
-                         now - *holding.steady_since >= settle_time;
+    const bool settled = used && !record.extras.has_ready_command && holding.settling.since &&
+                         now - *holding.settling.since >= core.config.scheduler.settle_time;
     if (!settled && now < after(record.started, record.extras.ready_timeout)) continue;
     if (record.findings.size_is_unknown) measured.push_back(id);
-    leases.note_ready(holding);
-    ended_any = true;
+    core.leases.note_ready(holding);
+    core.has_news = true;
   }
   // What such a job uses is now known, and counts as foreign memory.
-  for (const LeaseId id : measured) leases.finish(*leases.find(id), now);
-  return ended_any;
+  for (const LeaseId id : measured) release(core, *core.leases.find(id));
 }
 
 }  // namespace berth

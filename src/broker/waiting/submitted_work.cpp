@@ -9,29 +9,39 @@ namespace {
 constexpr std::uint64_t kMaxCountedJobs = std::uint64_t{1} << 32U;
 constexpr size_t kMaxQueuesPerUser = 8;
 constexpr size_t kMaxDetailCharacters = 200;
+constexpr size_t kMaxEndedRows = 400;
+
+void make_trustworthy(std::vector<QueuedWork>& rows, size_t most, QueueKey from) {
+  rows.resize(std::min(rows.size(), most));
+  for (QueuedWork& work : rows) {
+    std::tie(work.uid, work.queue) = from;
+    work.name = printable(work.name, kMaxNameCharacters);
+    if (work.group) work.group = printable(*work.group, kMaxNameCharacters);
+    work.detail = printable(work.detail, kMaxDetailCharacters);
+  }
+}
+
+bool has_most_queues(const auto& by_queue, Uid uid) {
+  const auto count = std::distance(by_queue.lower_bound({uid, 0}), by_queue.upper_bound({uid, UINT32_MAX}));
+  return static_cast<size_t>(count) >= kMaxQueuesPerUser;
+}
 
 }  // namespace
 
-void SubmittedWork::note(const Client& runner, Backlog backlog) {
-  for (std::uint64_t* count : {&backlog.jobs, &backlog.ready}) *count = std::min(*count, kMaxCountedJobs);
-  backlogs_[runner.id] = {runner.peer.uid, backlog};
-}
-
 void SubmittedWork::note(const Client& runner, QueueReport report) {
-  const Uid uid = runner.peer.uid;
-  queues_.erase({uid, report.queue});
-  const auto others = std::distance(queues_.lower_bound({uid, 0}), queues_.upper_bound({uid, UINT32_MAX}));
-  if (report.work.empty() || static_cast<size_t>(others) >= kMaxQueuesPerUser) return;
-  for (std::uint64_t* count : {&report.queued, &report.held}) *count = std::min(*count, kMaxCountedJobs);
-  report.work.resize(std::min(report.work.size(), kMaxQueuedWork));
-  for (QueuedWork& work : report.work) {
-    work.uid = uid;
-    work.queue = report.queue;
-    work.name = printable(work.name, kMaxNameCharacters);
-    work.detail = printable(work.detail, kMaxDetailCharacters);
+  const QueueKey key{runner.peer.uid, report.queue};
+  queues_.erase(key);
+  ended_.erase(key);
+  make_trustworthy(report.ended, kMaxEndedWork, key);
+  if (!report.ended.empty()) {
+    if (has_most_queues(ended_, key.first)) ended_.erase(ended_.lower_bound({key.first, 0}));
+    ended_[key] = std::exchange(report.ended, {});
   }
-  const std::uint32_t queue = report.queue;
-  queues_[{uid, queue}] = {runner.id, std::move(report)};
+  if (report.work.empty() || has_most_queues(queues_, key.first)) return;
+  for (std::uint64_t* count : {&report.queued, &report.held, &report.ready})
+    *count = std::min(*count, kMaxCountedJobs);
+  make_trustworthy(report.work, kMaxQueuedWork, key);
+  queues_[key] = {runner.id, std::move(report)};
 }
 
 Duration SubmittedWork::typical_run(Uid uid, const HolderTraits& job) const {
@@ -43,8 +53,11 @@ Duration SubmittedWork::typical_run(Uid uid, const HolderTraits& job) const {
                                                             : kForever;
 }
 
+bool SubmittedWork::has_only_other_groups(QueueKey queue, const HolderTraits& asker) const {
+  return std::ranges::count(queues_.at(queue).report.work, asker.group_if_any(), &QueuedWork::group) == 0;
+}
+
 void SubmittedWork::on_client_closed(ClientId client) {
-  backlogs_.erase(client);
   for (auto& [key, queue] : queues_) {
     if (queue.runner != client) continue;
     queue.runner = 0;
@@ -54,22 +67,39 @@ void SubmittedWork::on_client_closed(ClientId client) {
   std::erase_if(queues_, [](const auto& entry) { return entry.second.report.work.empty(); });
 }
 
+std::map<QueueKey, std::uint64_t> SubmittedWork::unasked() const {
+  std::map<QueueKey, std::uint64_t> counts;
+  for (const auto& [key, queue] : queues_) {
+    if (queue.runner != 0) counts[key] = less(queue.report.ready, room_.count_from(key));
+  }
+  return counts;
+}
+
+bool SubmittedWork::has_plain_backlog() const {
+  size_t sweeps = 0;
+  for (const auto& [key, count] : unasked()) {
+    if (count == 0) continue;
+    for (const QueuedWork& work : queues_.at(key).report.work) {
+      if (work.queued > 0 && (++sweeps > 1 || !work.detail.empty() || work.largest_bytes)) return false;
+    }
+  }
+  return true;
+}
+
+std::vector<QueuedWork> SubmittedWork::ended_rows() const {
+  std::vector<QueuedWork> rows;
+  for (const auto& [key, ended] : ended_) {
+    const size_t share = std::min(ended.size(), std::max<size_t>(kMaxEndedRows / ended_.size(), 1));
+    rows.insert(rows.end(), ended.begin(), ended.begin() + static_cast<std::ptrdiff_t>(share));
+  }
+  return rows;
+}
+
 std::vector<UserBacklog> SubmittedWork::backlog_by_user() const {
   std::map<Uid, UserBacklog> sums;
-  std::set<std::pair<Uid, std::uint32_t>> asking;
-  for (const auto& [client, entry] : backlogs_) {
-    sums[entry.first].jobs += entry.second.jobs;
-    asking.emplace(entry.first, entry.second.queue);
-  }
   for (const auto& [key, queue] : queues_) {
     sums[key.first].held += queue.report.held;
-    if (asking.contains(key)) continue;
-    // A runner that has asked for all that it has, and has never had more, has told of no backlog.
-    const auto is_of_this_queue = [&, &key = key](const auto& entry) {
-      const Acquire& asked = entry.second.request;
-      return asked.extras.job != 0 && std::pair(asked.terms.uid, asked.extras.queue) == key;
-    };
-    if (std::ranges::none_of(room_.all(), is_of_this_queue)) sums[key.first].jobs += queue.report.queued;
+    sums[key.first].jobs += less(queue.report.queued, room_.count_from(key));
   }
   std::vector<UserBacklog> backlogs;
   for (const auto& [uid, sum] : sums) {

@@ -1,8 +1,15 @@
 #pragma once
 
-#include "broker/server.hpp"
+#include "broker/host.hpp"
+#include "protocol/messages.hpp"
 
 namespace berth {
+
+/// A waiter that has spoken this recently is not asked whether it is awake.
+constexpr Duration kStaysAwake = std::chrono::milliseconds(5);
+
+/// A user, and one of that user's queues.
+using QueueKey = std::pair<Uid, std::uint32_t>;
 
 /// A request, and all that the broker knows of whoever waits for it.
 struct Ticket {
@@ -12,6 +19,8 @@ struct Ticket {
     queued,
     /// Granted by the scheduler, until the offer lapses.
     offered,
+    /// It is about to be granted, unless another broker has just taken the same memory.
+    is_confirming,
     /// Its waiter is not answering. It is out of the scheduler, and keeps its place for when it does.
     paused,
   };
@@ -33,8 +42,8 @@ struct Ticket {
   bool admitted = false;
   Time deadline = kNever;
   Time offer_lapses = kNever;
-  /// When it was first told to wait.
-  Time admitted_at;
+  /// Board::takings when the scheduler granted it. An offer is confirmed only later, when it is accepted.
+  std::uint64_t takings_then = 0;
 
   /// For a submitted job: the reason that its runner was last given.
   std::optional<WaitReason> told_reason;
@@ -47,13 +56,14 @@ struct Ticket {
   };
   /// The foreign servers that its waiter has on-demand commands for.
   std::vector<std::string> can_free;
-  /// The servers that have been asked to make way for it, and how the last one went.
-  std::set<std::string> asked_of;
+  /// How the last on-demand command for it went.
   std::optional<Progress> on_demand;
-  /// How many commands have been run for it, and when those servers may be asked again.
-  unsigned demands = 0;
-  Time ask_again_at = kNever;
 
+  [[nodiscard]] QueueKey queue() const { return {request.terms.uid, request.extras.queue}; }
+  /// "train.py (L7)"
+  [[nodiscard]] std::string label() const {
+    return formatted("{} ({})", request.name, format_lease_id(request.id));
+  }
   [[nodiscard]] Duration waited(Time now) const { return now - request.arrived + waited_before; }
 };
 

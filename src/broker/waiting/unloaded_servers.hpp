@@ -1,39 +1,26 @@
 #pragma once
 
-#include "broker/guards/event_bus.hpp"
-#include "broker/leases/lease_table.hpp"
-#include "broker/waiting/waiting_room.hpp"
+#include "broker/leases/holding.hpp"
 
 namespace berth {
 
-/// Shrinks the lease of a server that has unloaded to what it uses, and gives it back when the server loads
-/// again and the memory is free.
-class UnloadedServers {
- public:
-  UnloadedServers(LeaseTable& leases, WaitingRoom& room, EventBus& events)
-      : leases_(leases), room_(room), events_(events) {}
+struct Core;
 
-  /// Call it once the stored leases have been taken back.
-  void restore();
-  /// Its on-demand command has succeeded, and its cap now asks before each allocation.
-  void note_unloaded(Holding& holding, Time now);
-  /// The job wants more memory. Returns true if it is a server that has been given its full lease back for
-  /// that.
-  bool note_loading(Holding& holding, Time now);
-  /// The lease has been made larger.
-  void note_grown(LeaseId id, Time now);
-  void on_reading(Time now);
+// The lease of a server that has unloaded shrinks to what the server uses. It is given back when the server
+// loads again and the memory is free.
 
- private:
-  void follow(Holding& holding, Time now);
-  bool take_back_full_lease(Holding& holding, Time now);
+/// Its on-demand command has succeeded, and its cap now asks before each allocation.
+void note_unloaded(Core& core, Holding& holding);
+/// The job wants more memory. Returns true if it is a server that has been given its full lease back for
+/// that.
+bool note_loading(Core& core, Holding& holding);
+/// The lease has been made larger.
+void note_grown(Core& core, LeaseId id);
+void follow_unloaded_servers(Core& core);
 
-  LeaseTable& leases_;
-  WaitingRoom& room_;
-  EventBus& events_;
-};
-
-/// How a waiter's ticket remembers a server that has been asked for its sake.
-[[nodiscard]] std::string server_name(const LeaseRecord& lease);
+/// For a server that is loading again: whether its lease could have that size, if all made way that can.
+[[nodiscard]] bool could_make_way_for(const Core& core, const Holding& server, Bytes bytes);
+/// Refuses the servers that wait to load again and for which nobody is left to make way.
+void refuse_hopeless_reloads(Core& core);
 
 }  // namespace berth

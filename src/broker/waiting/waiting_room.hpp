@@ -1,123 +1,61 @@
 #pragma once
 
-#include "broker/leases/counter_book.hpp"
-#include "broker/leases/lease_table.hpp"
-#include "broker/waiting/head_starts.hpp"
-#include "broker/waiting/matcher.hpp"
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "broker/leases/holding.hpp"
 #include "broker/waiting/ticket.hpp"
 
 namespace berth {
 
-/// The requests that have not been granted yet: takes them to the scheduler, and its decisions back.
-class WaitingRoom {
- public:
-  struct Hooks {
-    /// Why it waits, for its waiter.
-    std::function<Waiting(const Ticket&, Time)> describe;
-    /// It is now a lease, or has resized one, whose holder must be told once that is recorded.
-    std::function<void(const Holding&, const Ticket&)> on_grant;
-    /// The gate's refusal, if it is closed.
-    std::function<Result<>(Time)> check_gate;
-    /// The scheduler has chosen a lease to make way.
-    std::function<void(Preemption, Time)> on_preemption;
-    /// The scheduler would rather have a server unload than preempt a job.
-    std::function<void(Time)> on_wish_to_unload;
-  };
+struct Core;
 
-  WaitingRoom(const Config& config, DeviceTable& devices, LeaseTable& leases, Server& server,
-              CounterBook& counters, Hooks hooks)
-      : config_(config),
-        devices_(devices),
-        leases_(leases),
-        server_(server),
-        counters_(counters),
-        hooks_(std::move(hooks)) {}
+/// The requests that have not been granted yet. Each set of ids is an index of the tickets.
+struct WaitingRoom {
+  std::map<LeaseId, Ticket> tickets;
+  std::set<std::tuple<ClientId, Token, LeaseId>> by_client;
+  std::set<std::pair<Time, LeaseId>> by_deadline;
+  /// These three are by Ticket::State. `offered` also has those that are being confirmed.
+  std::set<LeaseId> unmatched;
+  std::set<LeaseId> offered;
+  std::set<LeaseId> paused;
+  /// Those that have yet to be granted, refused or told to wait.
+  std::set<LeaseId> unanswered;
+  std::set<LeaseId> profiled;
+  std::set<LeaseId> taking_leftovers;
+  /// Where report_new_reasons() goes on.
+  LeaseId last_reported = 0;
+  /// Leases are checked for stopped holders only while someone waits.
+  Time stopped_holders_checked = kLongAgo;
+  std::map<Uid, size_t> admitted_by_user;
+  size_t admitted = 0;
+  /// How many submitted jobs each queue has asked for.
+  std::map<QueueKey, size_t> by_queue;
 
-  [[nodiscard]] Result<> add(Ticket ticket);
-  /// The refusal that it would get for being one that can never be granted. Nothing is queued.
-  [[nodiscard]] Result<> check(Acquire request) { return matcher_.check(std::move(request)); }
-  void set_priority(Ticket& ticket, int priority);
-  void accept(Ticket& ticket, Time now);
-  void refuse(LeaseId id, Error error);
-  void withdraw(ClientId client, Token token);
-  /// A reading that took `took` has ended.
-  void on_reading(Duration took);
-  void on_client_closed(ClientId client);
-  /// Refuses the requests that would have divided it.
-  void on_lease_ended(const Holding& lease);
-  void match_devices_again();
-  /// Something has closed, so what was offered has to be decided again.
-  void take_back_offers();
-  /// A stopped waiter must not keep others off the devices that it protects.
-  void pause_stopped_protectors(Time now);
-  /// For those that take what services leave.
-  void refit_to_leftovers();
-  /// Nobody is preempted for a request that will not wait, or whose waiter is stopped.
-  [[nodiscard]] bool is_ready_to_preempt(LeaseId id);
-
-  /// Tells runners of some of their jobs whose reason has changed; the next call goes on from there.
-  void report_new_reasons(Time now);
-
-  /// Takes new requests to their schedulers.
-  void match_devices();
-  /// Grants, offers, time-outs and first answers.
-  void advance(Time now, bool devices_are_known);
-  [[nodiscard]] Time next_deadline(Time now) const;
-
-  [[nodiscard]] Ticket* find(LeaseId id);
-  [[nodiscard]] const std::map<LeaseId, Ticket>& all() const { return tickets_; }
-
-  [[nodiscard]] const std::set<LeaseId>& offered() const { return offered_; }
-  /// Those that no scheduler has, by id.
-  [[nodiscard]] std::set<LeaseId> outside() const;
-
-  /// The foreign memory there that waiting processes hold themselves.
-  [[nodiscard]] Bytes head_starts_on(DeviceSlot slot) const { return head_starts_.total_on(slot); }
-  [[nodiscard]] bool can_anyone_free() const;
-
- private:
-  [[nodiscard]] Result<> enqueue(Ticket& ticket);
-  void leave_scheduler(Ticket& ticket, Ticket::State next);
-  /// Sends an Offer, unless one is on its way.
-  void send_offer(Ticket& ticket);
-  void tell_why(Ticket& ticket, Time now);
-  void grow(LeaseId id);
-  [[nodiscard]] bool has_whole_gpus(const LeaseRecord& record);
-  Ticket take(LeaseId id);
-  Ticket dismiss(LeaseId id);
-  void lapse_offers(Time now);
-  void pause(Ticket& ticket);
-  void run_scheduler(LeaseId parent, Time now);
-  void grant(LeaseId id, Time now);
-  /// False if it is too soon to say.
-  bool answer(Ticket& ticket, Time now, bool was_scheduled);
-  [[nodiscard]] Result<> admit(Ticket& ticket);
-  void give_up(const Ticket& ticket, Time now);
-
-  const Config& config_;
-  DeviceTable& devices_;
-  LeaseTable& leases_;
-  Server& server_;
-  CounterBook& counters_;
-  Hooks hooks_;
-  std::map<LeaseId, Ticket> tickets_;
-  std::set<std::tuple<ClientId, Token, LeaseId>> by_client_;
-  std::set<std::pair<Time, LeaseId>> by_deadline_;
-  Matcher matcher_{config_, devices_, leases_};
-  HeadStarts head_starts_{devices_, leases_, tickets_};
-  std::set<LeaseId> profiled_;
-  std::set<LeaseId> unmatched_;
-  std::set<LeaseId> unanswered_;
-  std::set<LeaseId> offered_;
-  std::set<LeaseId> paused_;
-  std::set<LeaseId> taking_leftovers_;
-  /// Those that were found to be stopped while the scheduler ran.
-  std::set<LeaseId> to_pause_;
-  LeaseId last_reported_ = 0;
-  std::map<Uid, size_t> admitted_by_user_;
-  size_t admitted_ = 0;
-  /// Something has left a scheduler since it last ran.
-  bool has_news_ = false;
+  [[nodiscard]] size_t count_from(QueueKey queue) const {
+    return by_queue.contains(queue) ? by_queue.at(queue) : 0;
+  }
+  [[nodiscard]] Ticket* find(LeaseId id) {
+    const auto found = tickets.find(id);
+    return found == tickets.end() ? nullptr : &found->second;
+  }
 };
+
+[[nodiscard]] Result<> add_waiter(Core& core, Ticket ticket);
+/// Takes new requests to their schedulers.
+void match_devices(Core& core);
+void match_devices_again(Core& core);
+void set_priority(Core& core, Ticket& ticket, int priority);
+void leave_scheduler(Core& core, Ticket& ticket, Ticket::State next);
+Ticket take_ticket(Core& core, LeaseId id);
+void refuse_waiter(Core& core, LeaseId id, Error error);
+void withdraw_waiter(Core& core, ClientId client, Token token);
+void dismiss_waiters_of(Core& core, ClientId client);
+/// Refuses the requests that would have divided it.
+void refuse_waiters_on(Core& core, const Holding& lease);
+/// For those that take what services leave.
+void refit_to_leftovers(Core& core);
+void refuse_request(Core& core, ClientId client, Token token, Error error);
 
 }  // namespace berth

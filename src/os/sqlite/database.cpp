@@ -70,6 +70,10 @@ size_t Database::migrate(const char* settings, std::span<const char* const> migr
 }
 
 Database::Rows Database::query(const char* sql, std::initializer_list<Value> values) {
+  return bind(sql, values);
+}
+
+Database::Rows Database::bind(const char* sql, std::span<const Value> values) {
   auto& statement = statements_[sql];
   if (!statement) {
     sqlite3_stmt* prepared = nullptr;
@@ -81,6 +85,8 @@ Database::Rows Database::query(const char* sql, std::initializer_list<Value> val
     ++place;
     if (const auto* number = std::get_if<std::int64_t>(&value.held)) {
       check(sqlite3_bind_int64(statement.get(), place, *number));
+    } else if (const auto* real = std::get_if<double>(&value.held)) {
+      check(sqlite3_bind_double(statement.get(), place, *real));
     } else if (const auto* bytes = std::get_if<std::string_view>(&value.held)) {
       check(sqlite3_bind_blob64(statement.get(), place, bytes->empty() ? "" : bytes->data(), bytes->size(),
                                 SQLITE_STATIC));
@@ -105,8 +111,13 @@ void Database::run(const char* sql, std::initializer_list<Value> values) {
 }
 
 std::uint64_t Database::change(const char* sql, std::initializer_list<Value> values) {
+  return change(sql, std::span(values));
+}
+
+std::uint64_t Database::change(const char* sql, std::span<const Value> values) {
   if (!has_changes()) run("BEGIN");
-  run(sql, values);
+  for (Rows rows = bind(sql, values); rows.next();) {
+  }
   return static_cast<std::uint64_t>(sqlite3_changes(database_.get()));
 }
 
@@ -136,6 +147,8 @@ bool Database::Rows::next() {
   if (code != SQLITE_ROW && code != SQLITE_DONE) database_.check(code);
   return code == SQLITE_ROW;
 }
+
+double Database::Rows::real() { return sqlite3_column_double(statement_, column_++); }
 
 std::int64_t Database::Rows::integer() { return sqlite3_column_int64(statement_, column_++); }
 

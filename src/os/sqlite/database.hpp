@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <initializer_list>
 #include <memory>
 #include <span>
@@ -41,6 +42,7 @@ class Database {
     template <typename Number>
     requires std::is_integral_v<Number> || std::is_enum_v<Number> Value(Number number)
         : held(static_cast<std::int64_t>(number)) {}
+    Value(std::floating_point auto number) : held(static_cast<double>(number)) {}
     Value(std::string_view bytes) : held(bytes) {}
     Value(Text text) : held(text) {}
     Value(const std::string& bytes) : held(std::string_view(bytes)) {}
@@ -49,7 +51,7 @@ class Database {
       if (value) held = Value(*value).held;
     }
 
-    std::variant<std::monostate, std::int64_t, std::string_view, Text> held;
+    std::variant<std::monostate, std::int64_t, double, std::string_view, Text> held;
   };
 
   class Rows {
@@ -57,14 +59,13 @@ class Database {
     Rows(const Database& database, sqlite3_stmt* statement) : database_(database), statement_(statement) {}
     Rows(const Rows&) = delete;
     Rows& operator=(const Rows&) = delete;
-    Rows(Rows&&) = delete;
-    Rows& operator=(Rows&&) = delete;
     ~Rows();
 
     [[nodiscard]] bool next();
     /// Each of these takes the row's next column.
     template <typename Number>
     [[nodiscard]] Number number() {
+      if constexpr (std::is_floating_point_v<Number>) return real();
       return static_cast<Number>(integer());
     }
     template <typename Number>
@@ -78,6 +79,7 @@ class Database {
 
    private:
     [[nodiscard]] std::int64_t integer();
+    [[nodiscard]] double real();
     [[nodiscard]] bool next_is_null() const;
 
     const Database& database_;
@@ -104,6 +106,7 @@ class Database {
                                                     std::initializer_list<Value> values = {});
   /// Opens a transaction if none is open. Returns how many rows it changed.
   std::uint64_t change(const char* sql, std::initializer_list<Value> values = {});
+  std::uint64_t change(const char* sql, std::span<const Value> values);
   /// Several statements, outside any transaction.
   void execute(const char* script);
 
@@ -120,6 +123,7 @@ class Database {
   void check(int code) const;
   void keep_log_on_close(bool keep);
   [[nodiscard]] StoreFailure failure(std::string_view cause, bool is_damage) const;
+  [[nodiscard]] Rows bind(const char* sql, std::span<const Value> values);
   void run(const char* sql, std::initializer_list<Value> values = {});
 
   std::string path_;

@@ -10,7 +10,7 @@
 namespace berth {
 
 Result<std::int64_t> parse_start_time(std::string_view text) {
-  return parse_future_time(text, wall_clock_ms(monotonic_now()));
+  return parse_future_time(text, wall_now_ms());
 }
 
 BookingOptions::BookingOptions(Options& options) {

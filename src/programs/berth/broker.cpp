@@ -2,7 +2,6 @@
 
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
-#include "client/broker_start.hpp"
 #include "os/clock.hpp"
 #include "os/process.hpp"
 #include "os/socket.hpp"

@@ -3,11 +3,9 @@
 #include <set>
 #include <thread>
 
-#include "base/text.hpp"
 #include "client/broker_session.hpp"
 #include "keeper/job_control.hpp"
 #include "os/clock.hpp"
-#include "os/users.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
 #include "programs/berth/job_selection.hpp"
@@ -32,10 +30,6 @@ Result<int> cancel_leases(std::vector<LeaseId> ids, std::optional<Uid> user, boo
   for (bool first = true;; first = false) {
     const auto reply = ask_broker<Cancelled>(Cancel{ids, first ? user : std::nullopt});
     if (!reply) return fail(reply.error());
-    if (first && reply->uid != user)
-      return fail(
-          ErrorCode::invalid,
-          "the broker is too old for --user; restart it with `berth broker stop --force`, which ends no job");
     const Time now = monotonic_now();
     ids.clear();
     for (const CancelOutcome& outcome : reply->outcomes) {
@@ -53,7 +47,7 @@ Result<int> cancel_leases(std::vector<LeaseId> ids, std::optional<Uid> user, boo
         JobControl& control =
             keeperless.try_emplace(outcome.id, rules, JobControl::Hooks{[&] { return orphans; }, say})
                 .first->second;
-        control.end(EndedBy::cancel);
+        control.end(Cause::cancelled);
         control.advance(now);
       }
       for (const LeaseId part : outcome.parts) {

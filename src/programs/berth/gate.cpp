@@ -8,14 +8,13 @@
 #include "protocol/fields.hpp"
 #include "protocol/probe_process.hpp"
 #include "ui/console.hpp"
+#include "ui/status_view.hpp"
 
 namespace berth {
 namespace {
 
 std::string ago(std::int64_t time_ms) {
-  const Duration age =
-      std::chrono::system_clock::now().time_since_epoch() - std::chrono::milliseconds(time_ms);
-  return format_duration(std::chrono::floor<std::chrono::seconds>(age));
+  return whole_seconds(std::chrono::milliseconds(wall_now_ms() - time_ms));
 }
 
 std::string gate_lines(const GateReport& gate) {

@@ -64,7 +64,7 @@ Result<> GridOptions::read_files(std::vector<std::string>& warnings) {
   return {};
 }
 
-Result<> GridOptions::check_names(const RequestOptions& asked) const {
+Result<> GridOptions::check_names() const {
   const Params first = grid_.params_of(1);
   if (first.size() > kMaxParams)
     return fail(ErrorCode::invalid, "there are over {} parameters; leave some out", kMaxParams);
@@ -88,7 +88,7 @@ Result<> GridOptions::check_names(const RequestOptions& asked) const {
                   "--vram, --size-by or --commas names {}, which is no parameter; declare it with --param",
                   quote(name));
   }
-  if (!grid_.size_by.empty() && !asked.is_auto())
+  if (!grid_.size_by.empty() && !submission_.auto_size)
     return fail(ErrorCode::invalid, "--size-by says how sizes are learned; add --vram auto");
   return {};
 }
@@ -119,7 +119,7 @@ Result<> GridOptions::complete(const RequestOptions& asked, std::vector<std::str
   if (auto read = read_files(warnings); !read) return read;
   warnings.insert(warnings.end(), warnings_.begin(), warnings_.end());
   if (!grid_.empty()) submission_.array = {{1, 1, grid_.count()}};
-  return check_names(asked).and_then(
+  return check_names().and_then(
       [&] { return grid_.size_pattern.empty() ? Result<>() : find_largest_size(); });
 }
 

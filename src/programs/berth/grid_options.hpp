@@ -19,7 +19,7 @@ class GridOptions {
   [[nodiscard]] std::string text_with_placeholders() const;
   [[nodiscard]] Result<> check_count() const;
   [[nodiscard]] Result<> read_files(std::vector<std::string>& warnings);
-  [[nodiscard]] Result<> check_names(const RequestOptions& asked) const;
+  [[nodiscard]] Result<> check_names() const;
   [[nodiscard]] Result<> find_largest_size();
 
   Submission& submission_;

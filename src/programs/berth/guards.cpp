@@ -1,9 +1,8 @@
 // `device` and `events`.
-#include <array>
-#include <ctime>
 
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
+#include "os/local_time.hpp"
 #include "programs/berth/booking.hpp"
 #include "programs/berth/commands.hpp"
 #include "protocol/fields.hpp"
@@ -13,11 +12,7 @@ namespace berth {
 namespace {
 
 std::string event_line(const Event& event) {
-  const time_t seconds = event.time_ms / 1000;
-  tm parts{};
-  std::array<char, 32> time{};
-  strftime(time.data(), time.size(), "%F %T", localtime_r(&seconds, &parts));
-  return formatted("{}  {:<11}  {}\n", time.data(), to_string(event.kind), event.message);
+  return formatted("{}  {:<11}  {}\n", local_time(event.time_ms), to_string(event.kind), event.message);
 }
 
 }  // namespace
@@ -50,7 +45,10 @@ Result<int> device_command(Arguments arguments) {
     for (const std::string_view name : split(devices, ',')) order.request.devices.emplace_back(trim(name));
     return booking.book(std::move(order), false);
   }
-  return ask_broker<Done>(SetDevice{devices, action == "drain"}).map([](const Done&) { return 0; });
+  return ask_broker<Done>(SetDevice{devices, action == "drain"}).map([](const Done& done) {
+    for (const std::string& notice : done.notices) say(notice);
+    return 0;
+  });
 }
 
 Result<int> events_command(Arguments arguments) {

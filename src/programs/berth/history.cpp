@@ -9,16 +9,16 @@
 #include "os/local_time.hpp"
 #include "programs/berth/commands.hpp"
 #include "programs/berth/job_choice.hpp"
+#include "programs/berth/job_views.hpp"
 #include "programs/berth/output_form.hpp"
 #include "protocol/fields.hpp"
+#include "protocol/group.hpp"
 #include "ui/usage_view.hpp"
 
 namespace berth {
 namespace {
 
-Result<std::int64_t> parse_time_ago(std::string_view text) {
-  return parse_past_time(text, wall_clock_ms(monotonic_now()));
-}
+Result<std::int64_t> parse_time_ago(std::string_view text) { return parse_past_time(text, wall_now_ms()); }
 
 std::string between_ms(std::int64_t from_ms, std::int64_t to_ms) {
   return whole_seconds(std::chrono::milliseconds(std::max<std::int64_t>(to_ms - from_ms, 0)));
@@ -45,26 +45,27 @@ std::string use_as_bars(const EndedLease& lease, const Display& display) {
 std::string history_table(const std::vector<EndedLease>& leases, const Status& status,
                           const Display& display) {
   constexpr size_t kHistoryNameWidth = 28;
-  Table table(
-      {"ENDED", "LEASE", "NAME", "USER", "ON", ">SIZE", ">PEAK", "USE", ">WAITED", ">RAN", "OUTCOME"});
+  Table table({"ENDED", "LEASE", "NAME", "USER", "?GROUP", "ON", ">SIZE", ">PEAK", "USE", "?>RAM", "?>LOAD",
+               "?>CPUS", ">WAITED", ">RAN", "OUTCOME"});
   for (const EndedLease& lease : leases) {
     const Phrase outcome = outcome_of(lease);
-    table.add_row(
-        {{local_time(lease.ended_ms)},
-         {format_lease_id(lease.id)},
-         {cut_to_width(printable(lease.name), kHistoryNameWidth) +
-          (lease.job ? formatted(" (job {})", *lease.job) : "")},
-         {user_name(lease.uid)},
-         {short_names(lease.devices, status)},
-         {format_bytes(lease.bytes)},
-         {bytes_or_unknown(lease.peak_bytes) +
-              (lease.peak_ram_bytes ? formatted(", {} RAM", format_bytes(*lease.peak_ram_bytes)) : ""),
-          lease.overrun ? Color::red : Color::plain},
-         {use_as_bars(lease, display)},
-         {between_ms(lease.arrived_ms, lease.started_ms)},
-         {between_ms(lease.started_ms, lease.ended_ms)},
-         {outcome.text + (lease.overrun_cause.empty() ? "" : "; " + lease.overrun_cause),
-          color_for(outcome.tone)}});
+    table.add_row({{local_time(lease.ended_ms)},
+                   {format_lease_id(lease.id)},
+                   {cut_to_width(printable(lease.name), kHistoryNameWidth) +
+                    (lease.job ? formatted(" (job {})", *lease.job) : "")},
+                   {user_name(lease.uid)},
+                   {printable(lease.group.value_or(""))},
+                   {short_names(lease.devices, status)},
+                   {format_bytes(lease.bytes)},
+                   {bytes_or_unknown(lease.peak_bytes), lease.overrun ? Color::red : Color::plain},
+                   {use_as_bars(lease, display)},
+                   {lease.peak_ram_bytes ? format_bytes(*lease.peak_ram_bytes) : ""},
+                   {lease.mean_load_percent ? percent_or_unknown(lease.mean_load_percent) : ""},
+                   {cpus_if_known(lease.mean_cpus)},
+                   {between_ms(lease.arrived_ms, lease.started_ms)},
+                   {between_ms(lease.started_ms, lease.ended_ms)},
+                   {outcome.text + (lease.overrun_cause.empty() ? "" : "; " + lease.overrun_cause),
+                    color_for(outcome.tone)}});
   }
   return table.render(display);
 }
@@ -72,9 +73,10 @@ std::string history_table(const std::vector<EndedLease>& leases, const Status& s
 std::string history_csv(const std::vector<EndedLease>& leases) {
   std::string text =
       "id,name,user,uid,job,devices,bytes,peak_bytes,reserved_byte_seconds,used_byte_seconds,started,ended,"
-      "wait_s,run_s,outcome,exit_code,overrun,peak_ram_bytes\n";
+      "wait_s,run_s,outcome,exit_code,overrun,peak_ram_bytes,group,mean_cpus,mean_load_percent,cause,"
+      "detail\n";
   for (const EndedLease& lease : leases) {
-    text += formatted("{},{},{},{},{},{},{},{},{:.0f},{},{},{},{:.3f},{:.3f},{},{},{},{}\n",
+    text += formatted("{},{},{},{},{},{},{},{},{:.0f},{},{},{},{:.3f},{:.3f},{},{},{},{},{},{},{},{},{}\n",
                       format_lease_id(lease.id), csv_cell(lease.name), csv_cell(user_name(lease.uid)),
                       lease.uid, csv_number(lease.job), csv_cell(join(lease.devices, " ")), lease.bytes,
                       csv_number(lease.peak_bytes), lease.reserved_byte_seconds,
@@ -82,7 +84,11 @@ std::string history_csv(const std::vector<EndedLease>& leases) {
                       local_time(lease.started_ms), local_time(lease.ended_ms),
                       static_cast<double>(lease.started_ms - lease.arrived_ms) / 1000,
                       static_cast<double>(lease.ended_ms - lease.started_ms) / 1000, to_string(lease.outcome),
-                      csv_number(lease.exit_code), lease.overrun, csv_number(lease.peak_ram_bytes));
+                      csv_number(lease.exit_code), lease.overrun, csv_number(lease.peak_ram_bytes),
+                      csv_cell(lease.group.value_or("")),
+                      lease.mean_cpus ? formatted("{}", *lease.mean_cpus) : "",
+                      csv_number(lease.mean_load_percent), to_string(lease.cause.value_or(Cause::none)),
+                      csv_cell(lease.detail));
   }
   return text;
 }
@@ -103,7 +109,8 @@ Status status_if_any() { return ask_broker<StatusReply>(GetStatus{0}).value_or(S
 
 Result<UsageKey> parse_usage_key(std::string_view text) {
   if (const auto key = value_named<UsageKey>(text)) return *key;
-  return fail(ErrorCode::invalid, "{} is nothing to add up by; give user, name, device or day", quote(text));
+  return fail(ErrorCode::invalid, "{} is nothing to add up by; give user, group, name, device or day",
+              quote(text));
 }
 
 std::string usage_as_text(std::vector<UsageRow> rows, const GetUsageSums& question) {
@@ -124,13 +131,14 @@ std::string usage_as_text(std::vector<UsageRow> rows, const GetUsageSums& questi
 
 Result<int> history_command(Arguments arguments) {
   constexpr std::uint32_t kRowsOfTable = 40;
-  Options options("history [--since WHEN] [--until WHEN] [--user NAME] [--limit N] [--json | --csv]",
+  Options options("history [OPTIONS]",
                   "Lists the leases that have ended, the last at the bottom. A year of them is kept.");
   GetHistory wanted{.limit = 0};
   options.option("since", "WHEN", "those that ended after this, like 7d, yesterday or 2027-01-05",
                  wanted.since_ms, parse_time_ago);
   options.option("until", "WHEN", "those that ended before this", wanted.until_ms, parse_time_ago);
   options.option("user", "NAME", "those of this user", wanted.uid, parse_user);
+  options.option("group", "NAME", "those of this group", wanted.group, parse_group);
   options.option("limit", "N", "the last N (default: 40 in a table with no --since, else 50000)",
                  whole_number_into(wanted.limit, 1, kMaxHistory));
   OutputForm form(options, "print a JSON array", "print a table for a spreadsheet");
@@ -143,7 +151,7 @@ Result<int> history_command(Arguments arguments) {
   const auto reply = ask_broker<HistoryReply>(wanted);
   if (!reply) return fail(reply.error());
   const std::vector<EndedLease>& leases = reply->leases;
-  const bool is_chosen = wanted.since_ms != 0 || wanted.until_ms || wanted.uid;
+  const bool is_chosen = wanted.since_ms != 0 || wanted.until_ms || wanted.uid || wanted.group;
   const auto printed =
       print(form.is_json     ? to_json(leases) + '\n'
             : form.is_csv    ? history_csv(leases)
@@ -162,13 +170,13 @@ Result<int> history_command(Arguments arguments) {
 Result<int> usage_command(Arguments arguments) {
   constexpr std::int64_t kMsPerDay = 86'400'000;
   Options options(
-      "usage [--since WHEN] [--by user|name|device|day] [--json | --csv]",
+      "usage [--since WHEN] [--by user|group|name|device|day] [--json | --csv]",
       "Adds up jobs, failures and waits, and the memory that was reserved against what was used.");
-  const std::int64_t now_ms = wall_clock_ms(monotonic_now());
+  const std::int64_t now_ms = wall_now_ms();
   GetUsageSums question = last_week();
   options.option("since", "WHEN", "like 30d, yesterday or 2027-01-05 (default: 7d)", question.since_ms,
                  parse_time_ago);
-  options.option("by", "WHAT", "a row for each user (the default), name, device or day", question.by,
+  options.option("by", "WHAT", "a row for each user (the default), group, name, device or day", question.by,
                  parse_usage_key);
   options.choices({kNames<UsageKey>.begin(), kNames<UsageKey>.end()});
   OutputForm form(options, "print a JSON array", "print a table for a spreadsheet");

@@ -5,6 +5,7 @@
 
 #include "base/plain_text.hpp"
 #include "base/text.hpp"
+#include "os/stream.hpp"
 #include "programs/berth/typed_command.hpp"
 
 namespace berth {
@@ -34,7 +35,8 @@ std::optional<std::string> warn_of_hydras_folder(std::string_view commands) {
   std::set<std::string> read;
   while (!commands.empty() && read.size() < kMaxScriptsRead) {
     std::string line(take_line(commands));
-    if (line.find("hydra.run.dir=") != std::string::npos ||
+    if (line.find("hydra_plugins.berth_launcher") != std::string::npos ||
+        line.find("hydra.run.dir=") != std::string::npos ||
         line.find("hydra.sweep.dir=") != std::string::npos)
       continue;
     std::ranges::replace_if(
@@ -43,7 +45,7 @@ std::optional<std::string> warn_of_hydras_folder(std::string_view commands) {
     const std::vector<std::string_view> words = split(line, ' ');
     for (const std::string& script : scripts_among(words)) {
       if (read.size() == kMaxScriptsRead || !read.insert(script).second) continue;
-      const std::string text = head_of_script(script, kMaxHydraScriptBytes);
+      const std::string text = read_head(script, kMaxHydraScriptBytes);
       if (text.find("hydra.main(") == std::string::npos &&
           text.find("from hydra import main") == std::string::npos)
         continue;
@@ -53,7 +55,8 @@ std::optional<std::string> warn_of_hydras_folder(std::string_view commands) {
       return formatted(
           "{} uses Hydra, which names its output folder by the second, so jobs that start together overwrite "
           "one another's files; unless your config gives each its own, add the argument "
-          "hydra.{}.dir=outputs/{{job}}",
+          "hydra.{}.dir=outputs/{{job}}, or let Hydra submit the jobs: run the script without `berth`, with "
+          "-m hydra/launcher=berth",
           quote(script), is_multirun ? "sweep" : "run");
     }
   }

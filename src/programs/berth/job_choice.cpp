@@ -1,21 +1,21 @@
 #include "programs/berth/job_choice.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <set>
 
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
 #include "client/lease_variables.hpp"
+#include "job/snapshot.hpp"
 #include "os/users.hpp"
+#include "programs/berth/snapshot_taking.hpp"
 #include "ui/console.hpp"
 
 namespace berth {
 
 Result<std::vector<LeaseId>> take_lease_ids(std::vector<std::string>& words) {
   const auto leases = std::stable_partition(words.begin(), words.end(), [](const std::string& word) {
-    return !word.starts_with('L') && !word.starts_with('l');
+    return !word.starts_with('L') && !word.starts_with('l') && !parse_lease_id(word);
   });
   auto ids = parse_lease_ids({leases, words.end()});
   words.erase(leases, words.end());
@@ -44,12 +44,22 @@ Result<std::optional<JobId>> job_of_lease(LeaseId lease) {
   return running ? running : find_in(reply->status.waiting);
 }
 
-Result<> check_runner_is_current(RunnerLink& runner) {
-  return runner.ask<JobCount>(CountJobs{}).and_then([](const JobCount& count) -> Result<> {
-    if (count.generation >= kRunnerGeneration) return {};
-    return fail(ErrorCode::invalid,
-                "your runner is too old for these options; run `berth runner stop`, which ends no job, and "
-                "try again");
+Result<JobRange> queue_jobs(RunnerLink& runner, Submit submit, std::vector<std::string> warnings) {
+  submit.token = new_token("");
+  const std::string snapshot = submit.shares_snapshot ? "" : submit.submission.snapshot;
+  const auto answer = runner.ask<Submitted>(std::move(submit));
+  if (!answer) discard_snapshot(snapshot, answer.error());
+  return answer.map([&](const Submitted& submitted) {
+    warnings.insert(warnings.end(), submitted.warnings.begin(), submitted.warnings.end());
+    for (const std::string& warning : warnings) say("warning: " + warning);
+    return submitted.jobs;
+  });
+}
+
+Result<> print_job_numbers(JobRange jobs) {
+  return print(format_jobs(jobs) + "\n").map_error([&](const Error& error) {
+    return Error{ErrorCode::system,
+                 formatted("it is queued as {}, but berth {}", format_jobs(jobs), error.message)};
   });
 }
 
@@ -57,6 +67,7 @@ Result<> check_runner_is_current(RunnerLink& runner) {
 std::vector<std::string> environment_to_submit() {
   Environment environment = Environment::inherited();
   drop_lease_variables(environment);
+  CodeSnapshot::drop_from(environment);
   // Python holds back what it prints to a file, and loses that when the job is ended.
   if (!environment.get("PYTHONUNBUFFERED")) environment.set("PYTHONUNBUFFERED", "1");
   return std::move(environment.entries());

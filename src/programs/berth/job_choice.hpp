@@ -16,8 +16,10 @@ namespace berth {
 /// The submitted job of this user's that holds or waits for the lease, if it is one.
 [[nodiscard]] Result<std::optional<JobId>> job_of_lease(LeaseId lease);
 
-/// Fails if the runner is from before an upgrade, and so would ignore what this version has added.
-[[nodiscard]] Result<> check_runner_is_current(RunnerLink& runner);
+/// Has the runner store the submission, and then says these warnings and the runner's own.
+[[nodiscard]] Result<JobRange> queue_jobs(RunnerLink& runner, Submit submit,
+                                          std::vector<std::string> warnings = {});
+[[nodiscard]] Result<> print_job_numbers(JobRange jobs);
 /// What a job that is submitted now is to have as its environment.
 [[nodiscard]] std::vector<std::string> environment_to_submit();
 

@@ -18,8 +18,7 @@ std::optional<std::int64_t> known_ms(Duration duration) {
 
 }  // namespace
 
-JobReader::JobReader(RunnerLink& runner, const JobCount& count)
-    : runner_(runner), runner_is_current_(count.generation >= kRunnerGeneration) {
+JobReader::JobReader(RunnerLink& runner, const JobCount& count) : runner_(runner) {
   if (count.tally.of(any_of(JobState::queued, JobState::running)) == 0) return;
   auto link = BrokerLink::try_connect(client_paths()).value_or(std::nullopt);
   if (!link) return;
@@ -33,28 +32,27 @@ JobReader::JobReader(RunnerLink& runner, const JobCount& count)
   }
 }
 
-void JobReader::add_live_figures(Job& job) const {
-  if (const auto found = leases_.find(job.ids.first);
-      found != leases_.end() && job.state == JobState::running) {
+void JobReader::add_live_figures(ListedJob& job) const {
+  if (const auto found = leases_.find(job.id); found != leases_.end() && job.state == JobState::running) {
     const LeaseStatus& lease = found->second;
-    if (lease.devices.size() == 1) job.peak_bytes = lease.peak_bytes;
-    if (lease.max_bytes) job.granted_bytes = lease.bytes;
-    job.peak_is_partial = lease.peak_is_partial;
+    if (lease.devices.size() == 1) job.latest.peak_bytes = lease.peak_bytes;
+    if (lease.max_bytes) job.latest.granted_bytes = lease.bytes;
+    job.latest.peak_is_partial = lease.peak_is_partial;
     if (!job.estimate && known_ms(lease.ends_in)) job.estimate = {0, 0, known_ms(lease.ends_in)};
-    if (lease.is_idle) job.explain(Cause::idle, "it is IDLE: it holds no memory, or has no load");
+    if (lease.is_idle) job.latest.explain(Cause::idle, "it is IDLE: it holds no memory, or has no load");
     if (lease.state == LeaseState::lingering)
-      job.explain(Cause::lingering, "its command has exited, but left processes behind");
+      job.latest.explain(Cause::lingering, "its command has exited, but left processes behind");
   }
   // The rest of a sweep waits for the same as its first.
   const auto waiter = waiters_.lower_bound(job.submission);
-  const auto own = waiters_.find(job.ids.first);
-  if (job.state != JobState::queued || waiter == waiters_.end() || waiter->first > job.ids.last) return;
-  if (own == waiters_.end() && job.reason != waiter->second.reason) return;
+  const auto own = waiters_.find(job.id);
+  if (job.state != JobState::queued || waiter == waiters_.end() || waiter->first > job.last_id) return;
+  if (own == waiters_.end() && job.latest.reason != waiter->second.reason) return;
   const WaiterStatus& found = (own != waiters_.end() ? own : waiter)->second;
-  job.explain(found.reason, found.detail);
+  job.latest.explain(found.reason, found.detail);
   const auto start_ms = known_ms(found.starts_in);
   if (job.estimate || own == waiters_.end() || !start_ms) return;
-  const auto last = waiters_.find(job.ids.last);
+  const auto last = waiters_.find(job.last_id);
   const auto last_start_ms = last == waiters_.end() ? std::nullopt : known_ms(last->second.starts_in);
   const auto end_ms = known_ms(found.ends_in);
   if (last_start_ms)
@@ -63,13 +61,13 @@ void JobReader::add_live_figures(Job& job) const {
 
 Result<JobList> JobReader::page(const ListJobs& wanted) {
   return runner_.ask<JobList>(wanted).map([&](JobList list) {
-    for (Job& job : list.jobs) {
+    for (ListedJob& job : list.jobs) {
       add_live_figures(job);
       // For a job that has started, its log says whether the script had changed by then.
       if (!is_in(job.state, kUnstarted)) continue;
       const auto [script, is_new] = scripts_.try_emplace({job.script.path, job.script.hash});
       if (is_new) script->second = job.script.has_changed();
-      job.script_changed = script->second;
+      job.latest.script_changed = script->second;
     }
     return list;
   });
@@ -82,8 +80,8 @@ Result<> JobReader::for_each_row(const ListJobs& wanted, const Visit& visit) {
     const auto last = next + std::min<std::ptrdiff_t>(ranges.end() - next, kRowsPerPage);
     auto list = page({{next, last}, wanted.states, kRowsPerPage});
     if (!list) return fail(std::move(list.error()));
-    const JobId read_to = list->jobs.size() < kRowsPerPage ? last[-1].last : list->jobs.back().ids.last;
-    for (Job& job : list->jobs) {
+    const JobId read_to = list->jobs.size() < kRowsPerPage ? last[-1].last : list->jobs.back().last_id;
+    for (ListedJob& job : list->jobs) {
       if (auto visited = visit(job); !visited) return visited;
     }
     while (next != ranges.end() && next->last <= read_to) ++next;
@@ -93,7 +91,6 @@ Result<> JobReader::for_each_row(const ListJobs& wanted, const Visit& visit) {
 }
 
 Result<std::vector<std::string>> JobReader::describe_members(JobId submission, JobRange jobs) {
-  if (!runner_is_current_) return {};
   if (described_ == submission && !sweep_.command.arguments.empty()) return {};
   return runner_.ask<Members>(DescribeMembers{jobs, described_ != submission}).map([&](Members members) {
     if (members.sweep) sweep_ = std::move(*members.sweep);
@@ -104,8 +101,8 @@ Result<std::vector<std::string>> JobReader::describe_members(JobId submission, J
   });
 }
 
-Result<> JobReader::for_each_member(Job row, const Visit& visit) {
-  const JobRange jobs = row.ids;
+Result<> JobReader::for_each_member(ListedJob row, const Visit& visit) {
+  const JobRange jobs = row.ids();
   if (jobs.count() == 1) return visit(row);
   const Estimate whole = row.estimate.value_or(Estimate());
   std::vector<std::string> lines;
@@ -117,8 +114,8 @@ Result<> JobReader::for_each_member(Job row, const Visit& visit) {
       lines = std::move(*described);
       lines.resize(kMaxMembersDescribed);
     }
-    row.ids = {id, id};
-    if (runner_is_current_ && (has_own_commands_ || row.has_own_name || place == 0)) {
+    row.id = row.last_id = id;
+    if (has_own_commands_ || row.has_own_name || place == 0) {
       row.params = sweep_.grid.params_of(row.index);
       row.command = arguments_for(sweep_, {id, row.index}, lines[place % kMaxMembersDescribed]);
       if (row.has_own_name) row.name = member_name(sweep_, row.params, {id, row.index});
@@ -134,20 +131,11 @@ Result<> JobReader::for_each_member(Job row, const Visit& visit) {
   return {};
 }
 
-Result<std::vector<Job>> JobReader::overview(Tally& tally) {
-  auto list = page({.jobs = {JobRange()}, .limit = 0, .is_overview = true});
-  if (!list) return fail(std::move(list.error()));
-  tally = list->tally.value_or(tally);
-  if (list->tally) return std::move(list->jobs);
-  // The runner of the first release has to be asked for each part.
-  std::vector<Job> rows;
-  for (const ListJobs& part : parts_of_overview()) {
-    const auto jobs = page(part);
-    if (!jobs) return fail(jobs.error());
-    rows.insert(rows.end(), jobs->jobs.begin(), jobs->jobs.end());
-  }
-  std::ranges::stable_sort(rows, {}, [](const Job& job) { return job.ids.first; });
-  return rows;
+Result<std::vector<ListedJob>> JobReader::overview(const JobRanges& jobs, Tally& tally) {
+  return page({.jobs = jobs, .is_overview = true}).map([&](JobList list) {
+    tally = list.tally;
+    return std::move(list.jobs);
+  });
 }
 
 }  // namespace berth

@@ -10,24 +10,23 @@ namespace berth {
 /// Reads rows from the runner, a page at a time, and adds what only the broker or the file system knows.
 class JobReader {
  public:
-  using Visit = std::function<Result<>(Job&)>;
+  using Visit = std::function<Result<>(ListedJob&)>;
 
   JobReader(RunnerLink& runner, const JobCount& count);
 
   /// `tally` becomes the count at the very moment of the rows.
-  [[nodiscard]] Result<std::vector<Job>> overview(Tally& tally);
+  [[nodiscard]] Result<std::vector<ListedJob>> overview(const JobRanges& jobs, Tally& tally);
   /// These two stop when `visit` fails.
   [[nodiscard]] Result<> for_each_row(const ListJobs& wanted, const Visit& visit);
   /// Calls `visit` once for each job of a row, with the row changed to describe that job alone.
-  [[nodiscard]] Result<> for_each_member(Job row, const Visit& visit);
+  [[nodiscard]] Result<> for_each_member(ListedJob row, const Visit& visit);
 
  private:
   [[nodiscard]] Result<JobList> page(const ListJobs& wanted);
-  void add_live_figures(Job& job) const;
+  void add_live_figures(ListedJob& job) const;
   [[nodiscard]] Result<std::vector<std::string>> describe_members(JobId submission, JobRange jobs);
 
   RunnerLink& runner_;
-  bool runner_is_current_;
   std::map<JobId, LeaseStatus> leases_;
   std::map<JobId, WaiterStatus> waiters_;
   /// Whether each script has changed, by its path and its hash.

@@ -1,6 +1,7 @@
 #include "programs/berth/job_selection.hpp"
 
 #include "base/text.hpp"
+#include "protocol/group.hpp"
 #include "queue/grid_text.hpp"
 
 namespace berth {
@@ -29,7 +30,16 @@ Result<JobId> parse_sweep(std::string_view text) {
   });
 }
 
+Result<JobRanges> select_jobs(const SelectJobs& select) {
+  if (!select.has_conditions()) return select.jobs;
+  RunnerLink runner;
+  if (!select.group.empty() && !exists(runner.paths().store())) return JobRanges();
+  return runner.ask<Selected>(select).map([](Selected found) { return std::move(found.jobs); });
+}
+
 }  // namespace
+
+std::string in_group(const std::string& group) { return group.empty() ? "" : " in group " + quote(group); }
 
 JobSelection::JobSelection(Options& options, std::string_view help_for_all, bool has_state) {
   options.flag("all", help_for_all, all_);
@@ -49,23 +59,36 @@ JobSelection::JobSelection(Options& options, std::string_view help_for_all, bool
   });
   options.option("sweep", "ID", "only the jobs that were submitted together with this one", wanted_.sweep,
                  parse_sweep);
+  options.option("group", "NAME", "only the jobs of this group (default without an ID: $BERTH_GROUP)",
+                 wanted_.group, parse_group);
+}
+
+Result<std::string> JobSelection::group(const std::vector<std::string>& words) const {
+  if (words.empty() && !wanted_.sweep) return group_or_inherited(wanted_.group);
+  return wanted_.group;
+}
+
+Result<JobRanges> JobSelection::find_all() const {
+  return group({}).and_then(
+      [](std::string name) { return select_jobs({.jobs = {JobRange()}, .group = std::move(name)}); });
 }
 
 Result<JobRanges> JobSelection::find(Arguments arguments, const std::vector<std::string>& words) const {
   auto jobs = chosen_jobs(arguments, words, words.empty() ? is_given() : all_ && !lets_all_go_with_ids);
-  if (!jobs || !wanted_.has_conditions()) return jobs;
-  SelectJobs select = wanted_;
-  select.jobs = std::move(*jobs);
-  RunnerLink runner;
-  return check_runner_is_current(runner)
-      .and_then([&] { return runner.ask<Selected>(select); })
-      .map([](Selected found) { return std::move(found.jobs); });
+  if (!jobs) return jobs;
+  return group(words).and_then([&](std::string name) {
+    SelectJobs select = wanted_;
+    select.jobs = std::move(*jobs);
+    select.group = std::move(name);
+    return select_jobs(select);
+  });
 }
 
 Result<JobRanges> JobSelection::require(Arguments arguments, const std::vector<std::string>& words) const {
-  return find(arguments, words).and_then([](JobRanges jobs) -> Result<JobRanges> {
-    if (!jobs.empty()) return jobs;
-    return fail(ErrorCode::not_found, "no job matches, so nothing was done; see `berth jobs --all`");
+  return find(arguments, words).and_then([&](JobRanges jobs) -> Result<JobRanges> {
+    if (!jobs.empty() || is_broad(words)) return jobs;
+    return fail(ErrorCode::not_found, "no job{} matches, so nothing was done; see `berth jobs --all`",
+                in_group(group(words).value_or("")));
   });
 }
 

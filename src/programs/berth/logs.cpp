@@ -2,8 +2,10 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <thread>
 
 #include "base/text.hpp"
+#include "job/served.hpp"
 #include "os/clock.hpp"
 #include "os/own_files.hpp"
 #include "os/stream.hpp"
@@ -197,11 +199,33 @@ Result<> follow_logs(RunnerLink& runner, const JobRanges& jobs, std::vector<LogR
   }
 }
 
+// A server comes and goes, so following its log ends only with Ctrl-C.
+Result<> show_servers_log(const std::string& path, std::optional<std::uint64_t> last_lines, bool follows) {
+  LogPrinter printer;
+  LogReader log(path, "", last_lines, printer);
+  for (;; std::this_thread::sleep_for(kLogInterval)) {
+    if (auto printed = log.catch_up(); !printed || !follows) return printed;
+  }
+}
+
+Result<int> logs_of_server(const std::string& name, bool only_path, std::optional<std::uint64_t> last_lines,
+                           bool follows) {
+  const std::string path = queue_paths().log_of_server(name);
+  if (!exists(path)) {
+    return fail(
+        ErrorCode::not_found,
+        "{} is no job's number, and no server of that name has run; see `berth jobs` or `berth status`",
+        quote(name));
+  }
+  return (only_path ? print(path + '\n') : show_servers_log(path, last_lines, follows)).map([] { return 0; });
+}
+
 }  // namespace
 
 Result<int> logs_command(Arguments arguments) {
-  Options options("logs [OPTIONS] ID...",
-                  "Prints what submitted jobs wrote to their standard output and error.");
+  Options options(
+      "logs [OPTIONS] ID... | SERVER",
+      "Prints what submitted jobs, or a server of `berth serve`, wrote to their standard output and error.");
   options.operands({"JOB"});
   bool follows = false;
   bool only_path = false;
@@ -214,10 +238,12 @@ Result<int> logs_command(Arguments arguments) {
   options.short_form('n');
   options.flag("path", "print where the logs are instead", only_path);
   JobSelection selection(options, "every job of yours");
-  const auto jobs =
-      options.parse(arguments, 0, kAnyNumber).and_then(with_job_numbers).and_then([&](const auto& words) {
-        return selection.require(arguments, words);
-      });
+  const auto given = options.parse(arguments, 0, kAnyNumber);
+  if (given && given->size() == 1 && is_server_name(given->front()) && !parse_lease_id(given->front()))
+    return logs_of_server(given->front(), only_path, last_lines, follows);
+  const auto jobs = given.and_then(with_job_numbers).and_then([&](const auto& words) {
+    return selection.require(arguments, words);
+  });
   RunnerLink runner;
   const auto count =
       jobs.and_then([&](const JobRanges& chosen) { return runner.ask<JobCount>(CountJobs{chosen}); });
@@ -234,29 +260,29 @@ Result<int> logs_command(Arguments arguments) {
   JobRanges followed_jobs;
   std::vector<LogReader> followed;
   bool has_found_any = only_path;
-  const auto show = [&](const Job& job) {
-    return runner.ask<JobDetails>(DescribeJob{job.ids.first}).and_then([&](const JobDetails& details) {
+  const auto show = [&](const ListedJob& job) {
+    return runner.ask<JobDetails>(DescribeJob{job.id}).and_then([&](const JobDetails& details) {
       if (only_path) return print(details.log + "\n");
       if (details.log_replaced_by) {
         has_found_any = true;
-        say(formatted("the log of job {} is gone: job {} has written to {} since", job.ids.first,
+        say(formatted("the log of job {} is gone: job {} has written to {} since", job.id,
                       *details.log_replaced_by, printable(details.log)));
         return Result<>();
       }
-      const std::string title = formatted("job {} ({}){}{}", job.ids.first, full_name(job),
+      const std::string title = formatted("job {} ({}){}{}", job.id, full_name(job),
                                           job.params.empty() ? "" : " ", describe(job.params));
       LogReader log(details.log, is_one ? "" : printable(title), last_lines, printer);
-      if (details.log_is_anothers) log.wait_for_start_of(job.ids.first);
+      if (details.log_is_anothers) log.wait_for_start_of(job.id);
       Result<> printed = log.catch_up();
       has_found_any = has_found_any || log.has_found_it();
       if (follows && is_in(job.state, kUnfinished)) {
-        append_job(followed_jobs, job.ids.first);
+        append_job(followed_jobs, job.id);
         followed.push_back(std::move(log));
       }
       return printed;
     });
   };
-  const auto shown = reader.for_each_row({*jobs, selection.states()}, [&](Job& row) {
+  const auto shown = reader.for_each_row({*jobs, selection.states()}, [&](ListedJob& row) {
     const bool has_no_log =
         row.attempts == 0 && !row.in_slurm && !only_path && !(follows && is_in(row.state, kUnfinished));
     return has_no_log && !is_one ? Result<>() : reader.for_each_member(std::move(row), show);

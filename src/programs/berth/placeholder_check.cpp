@@ -22,12 +22,27 @@ struct HardestValues {
   /// One that a shell must get through its variable, and one that could end a string in another language.
   std::optional<std::string> not_plain;
   std::optional<std::string> ending_a_string;
+  /// For `{NAME...}`: one with a word that a shell would change, one whose quotes seem meant to keep words
+  /// together, and whether one has no word.
+  std::optional<std::string> with_special_word;
+  std::optional<std::string> with_quoted_words;
+  bool has_blank = false;
 
   void consider(const std::string& value) {
     longest = std::max(longest, value.size());
     if (!not_plain && !is_plain_value(value)) not_plain = value;
     if (!ending_a_string && value.find_first_of("'\"`\\$;({\n\r") != std::string::npos)
       ending_a_string = value;
+    if (is_plain_value(value)) return;
+    std::vector<std::string> words = words_of_value(value);
+    has_blank = has_blank || words.empty();
+    for (std::string& word : words) {
+      if (std::ranges::count(word, '"') % 2 == 1 || std::ranges::count(word, '\'') % 2 == 1 ||
+          (words.size() > 1 && word.find_first_of("\"'") == 0))
+        with_quoted_words = value;
+      std::ranges::replace(word, '=', '-');
+      if (!is_plain_value(word)) with_special_word = value;
+    }
   }
 };
 
@@ -125,9 +140,20 @@ class PlaceholderCheck {
   [[nodiscard]] Result<> check_text(std::string_view text, TextKind kind) {
     size_t bytes = text.size();
     std::map<std::string_view, Placeholder> last_of_each;
+    for (const std::string& name : names_) {
+      if (kind == TextKind::data && text.find('{' + name + ':') != std::string_view::npos)
+        warn(formatted("{} stays as it is, since a placeholder takes no format; write {{{}}}", quote(text),
+                       name));
+    }
     for (const Placeholder& one : placeholders_in(text, kind)) {
       if (one.is_doubled) continue;
       const auto values = values_.find(lowercase(one.name));
+      if (const auto spread = values_.find(lowercase(one.spread_name()));
+          values == values_.end() && spread != values_.end()) {
+        if (auto fine = check_spread(text, kind, one, spread->second); !fine) return fine;
+        bytes += spread->second.longest;
+        continue;
+      }
       if (values == values_.end() && (!is_berths_own(one.name) || why_unknown(one.name))) {
         if (auto fine = check_unfilled(one, text); !fine) return fine;
         continue;
@@ -194,6 +220,37 @@ class PlaceholderCheck {
     }
     warn(formatted("{{{}}} stays as it is, because {}", one.name, why));
     return {};
+  }
+
+  [[nodiscard]] Result<> check_spread(std::string_view text, TextKind kind, const Placeholder& one,
+                                      const HardestValues& values) const {
+    const std::string_view around = " \t\n;&|()";
+    const bool is_word_of_shell =
+        kind >= TextKind::shell && one.quote == 0 && !one.is_escaped &&
+        (one.at == 0 || around.find(text[one.at - 1]) != std::string_view::npos) &&
+        (one.end() == text.size() || around.find(text[one.end()]) != std::string_view::npos);
+    const bool is_argument = kind == TextKind::data && one.at == 0 && one.end() == text.size();
+    if (is_before_start_ || (!is_argument && !is_word_of_shell))
+      return fail(ErrorCode::invalid,
+                  "{{{}}} makes separate words, so it cannot be part of {}; give it as an argument of its "
+                  "own without "
+                  "quotes, or write {{{}}}",
+                  one.name, quote(text), one.spread_name());
+    if (const auto& arguments = given_.command.arguments;
+        values.has_blank && !arguments.empty() &&
+        std::ranges::all_of(arguments, [](const std::string& word) { return word.ends_with("...}"); }))
+      return fail(ErrorCode::invalid,
+                  "the command would be empty for one value of {{{}}}; name the program before it", one.name);
+    if (values.with_quoted_words)
+      return fail(ErrorCode::invalid,
+                  "{{{}}} splits {} at every space, whatever its quotes; make a value with spaces a "
+                  "parameter of its own",
+                  one.name, quote(*values.with_quoted_words));
+    if (is_argument || !values.with_special_word) return {};
+    return fail(ErrorCode::invalid,
+                "the value {} of {{{}}} could be changed or run as code by the shell; write `bash -c '... "
+                "\"$@\"' bash {{{}}}`",
+                quote(*values.with_special_word), one.name, one.name);
   }
 
   [[nodiscard]] Result<> check_values_arrive(std::string_view text, TextKind kind,

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "client/broker_session.hpp"
 #include "programs/berth/commands.hpp"

@@ -16,8 +16,9 @@ Result<int> reserve_command(Arguments arguments) {
       "Holds memory for work that berth does not start, and prints the lease's id. The lease ends when\n"
       "it is released or its time to live runs out. With BERTH_LEASE set to it, `berth run` divides it.\n"
       "With --at or --for it is a booking instead: your jobs run in that memory then, and nobody else's do.");
-  Acquire request;
-  RequestOptions asked(options, request, Holder::manual);
+  JobSpec spec;
+  Acquire& request = spec.request;
+  RequestOptions asked(options, spec, Holder::manual);
   std::optional<Duration> ttl;
   options.option("ttl", "DURATION", "its time to live (default: 24h)", ttl, parse_lifetime);
   BookingOptions booking(options);

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "job/snapshot.hpp"
 #include "os/clock.hpp"
 #include "os/paths.hpp"
-#include "programs/berth/request_options.hpp"
+#include "programs/berth/job_choice.hpp"
 #include "slurm/sbatch.hpp"
 #include "ui/console.hpp"
 
@@ -17,21 +18,23 @@ constexpr std::int64_t kHighestSlurmIndex = 4'000'000;
 // Sorted. A job that is no sweep has index 0.
 Result<std::vector<std::uint32_t>> slurm_indices(const Submission& submission) {
   std::vector<std::uint32_t> indices;
-  for (const IndexRun& run : submission.array) {
-    for (std::uint64_t place = 0; place < run.count; ++place) {
-      const std::int64_t index = run.first + static_cast<std::int64_t>(place) * run.step;
-      if (index < 0 || index > kHighestSlurmIndex) {
-        return fail(ErrorCode::invalid, "{} cannot be an index in Slurm; use 0 up to the site's MaxArraySize",
-                    index);
-      }
-      indices.push_back(static_cast<std::uint32_t>(index));
-    }
-  }
-  if (indices.empty()) indices.push_back(0);
+  const auto added = for_each_index(submission, [&](std::optional<std::int64_t> index) -> Result<> {
+    indices.push_back(static_cast<std::uint32_t>(index.value_or(0)));
+    if (!index || (*index >= 0 && *index <= kHighestSlurmIndex)) return {};
+    return fail(ErrorCode::invalid, "{} cannot be an index in Slurm; use 0 up to the site's MaxArraySize",
+                *index);
+  });
+  if (!added) return fail(added.error());
   std::ranges::sort(indices);
-  if (const auto twice = std::ranges::adjacent_find(indices); twice != indices.end())
-    return fail(ErrorCode::invalid, "--array has {} twice, which Slurm would run once; give it once", *twice);
   return indices;
+}
+
+Result<> check_has_no_pairs(const Submission& submission) {
+  if (std::ranges::none_of(submission.after, &Dependency::is_paired)) return {};
+  return fail(
+      ErrorCode::invalid,
+      "--after-each cannot go with --slurm: Slurm pairs the tasks of two arrays, and a job that is retried "
+      "moves to another array; use --after, or run both steps in one job");
 }
 
 // It is in the queue by now, whatever happens here.
@@ -41,12 +44,13 @@ Result<int> await_hand_over(RunnerLink& runner, JobRange jobs) {
     return runner.ask<JobList>(ListJobs{{jobs}, kAnyState, 1});
   });
   if (!first || first->jobs.empty()) return 0;
-  const Job& job = first->jobs[0];
-  if (job.state == JobState::failed && job.reason == Cause::dependency)
-    say("warning: it will not run: " + job.detail);
+  const ListedJob& job = first->jobs[0];
+  if (job.state == JobState::failed && job.latest.reason == Cause::dependency)
+    say("warning: it will not run: " + job.latest.detail);
   if (!job.slurm_job.empty()) return 0;
-  if (job.state == JobState::failed && job.reason == Cause::slurm)
-    return fail(ErrorCode::invalid, "{}; `berth retry {}` submits it again", job.detail, format_jobs(jobs));
+  if (job.state == JobState::failed && job.latest.reason == Cause::slurm)
+    return fail(ErrorCode::invalid, "{}; `berth retry {}` submits it again", job.latest.detail,
+                format_jobs(jobs));
   if (!seen->problem.empty())
     say(formatted("warning: {}; it is queued, and berth sees to it that Slurm gets it once", seen->problem));
   return 0;
@@ -79,7 +83,7 @@ SlurmOptions::SlurmOptions(Options& options) {
                  });
 }
 
-Result<> SlurmOptions::check(const Acquire& request) const {
+Result<> SlurmOptions::check(const GivenOptions& given) const {
   if (!enabled_) {
     if (partition_.empty() && sbatch_options_.empty() && !node_wait_ && !card_bytes_) return {};
     return fail(ErrorCode::invalid,
@@ -91,26 +95,13 @@ Result<> SlurmOptions::check(const Acquire& request) const {
                 "submit from the login node, or leave out --slurm to use this job's GPUs",
                 printable(job));
   }
-  if (!request.devices.empty() || !request.require.empty()) {
-    return fail(ErrorCode::invalid,
-                "Slurm chooses the card, so --device and --require cannot; use --partition, or "
-                "--sbatch=--constraint=FEATURE");
+  for (const auto& [name, value] : given) {
+    const JobOption& option = *find_job_option(name);
+    const bool asks_for_nothing = name == "priority" && to_integer<int>(value) == 0;
+    if (!option.not_in_slurm.empty() && !asks_for_nothing)
+      return fail(ErrorCode::invalid, "--{} cannot go with --slurm: {}", name, option.not_in_slurm);
   }
-  if (request.extras.max_bytes != 0) {
-    return fail(
-        ErrorCode::invalid,
-        "Slurm fixes a job's share of a card when it starts, so --vram-max cannot grow it; use --cap with a "
-        "larger --vram, or with --vram auto");
-  }
-  if (request.terms.preemptible || request.extras.preempt_signal != 0 || request.extras.preempt_grace) {
-    return fail(ErrorCode::invalid,
-                "in Slurm the site decides which jobs are preempted, with which signal and grace, so "
-                "--preemptible and its options cannot; "
-                "choose its preemptible --partition, or --sbatch=--qos=NAME, and berth's jobs are queued "
-                "again when Slurm preempts them");
-  }
-  if (request.priority == 0) return {};
-  return fail(ErrorCode::invalid, "Slurm decides the order, so --priority cannot; use --sbatch=--nice=N");
+  return {};
 }
 
 slurm::Submission SlurmOptions::describe(const Submit& submit) const {
@@ -136,24 +127,20 @@ slurm::Submission SlurmOptions::describe(const Submit& submit) const {
 }
 
 Result<int> SlurmOptions::submit(Submit submit) {
-  const auto prepared =
-      slurm_indices(submit.submission).and_then([&](const std::vector<std::uint32_t>& indices) {
-        slurm::Submission described = describe(submit);
-        return slurm::prepare(described, indices, card_bytes_);
-      });
+  const auto prepared = check_has_no_pairs(submit.submission)
+                            .and_then([&] { return slurm_indices(submit.submission); })
+                            .and_then([&](const std::vector<std::uint32_t>& indices) {
+                              slurm::Submission described = describe(submit);
+                              return slurm::prepare(described, indices, card_bytes_);
+                            });
+  if (!prepared && !submit.submission.snapshot.empty()) CodeSnapshot(submit.submission.snapshot).remove();
   if (!prepared) return fail(prepared.error());
   submit.submission.slurm_folder = prepared->folder.path();
-  submit.token = new_token("");
   RunnerLink runner;
-  const auto submitted = runner.ask<Submitted>(std::move(submit));
+  const auto jobs = queue_jobs(runner, std::move(submit), prepared->warnings);
   // A runner that gave no answer may have queued it.
-  if (!submitted && submitted.error().code != ErrorCode::unavailable) prepared->folder.remove();
-  if (!submitted) return fail(submitted.error());
-  for (const std::string& warning : prepared->warnings) say("warning: " + warning);
-  const std::string ids = format_jobs(submitted->jobs);
-  if (const auto printed = print(ids + "\n"); !printed)
-    return fail(ErrorCode::system, "it is queued as {}, but berth {}", ids, printed.error().message);
-  return await_hand_over(runner, submitted->jobs);
+  if (!jobs && jobs.error().code != ErrorCode::unavailable) prepared->folder.remove();
+  return jobs.and_then(print_job_numbers).and_then([&] { return await_hand_over(runner, *jobs); });
 }
 
 Result<SlurmSeen> catch_up_with_slurm(RunnerLink& runner) { return runner.ask<SlurmSeen>(AskSlurm{}); }

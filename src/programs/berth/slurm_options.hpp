@@ -13,7 +13,7 @@ class SlurmOptions {
 
   [[nodiscard]] bool enabled() const { return enabled_; }
   /// Refuses options that do not go together.
-  [[nodiscard]] Result<> check(const Acquire& request) const;
+  [[nodiscard]] Result<> check(const GivenOptions& given) const;
   /// Checks it with Slurm, queues it, prints its numbers, and waits until Slurm has it.
   [[nodiscard]] Result<int> submit(Submit submit);
 

@@ -31,7 +31,7 @@ struct Segment {
 constexpr std::array<Segment, 4> kSegments{{{"used by leases", "█", "#", Color::green},
                                             {"reserved", "▓", "=", Color::cyan},
                                             {"foreign", "▒", "x", Color::yellow},
-                                            {"available", "░", ".", Color::dim}}};
+                                            {"free", "░", ".", Color::dim}}};
 
 std::string cells(const Segment& segment, size_t count, const Display& display) {
   std::string text;
@@ -68,9 +68,10 @@ std::string device_lines(const std::string& title, const DeviceStatus& device, c
   text += '\n';
   if (!device.available_bytes) return text;
   text += formatted("  [{}] {} of {} available, {} reserved, {} foreign\n", bar(device, display),
-                    format_bytes(*device.available_bytes), bytes_or_unknown(device.capacity_bytes),
+                    available_or_unknown(device.available_bytes), bytes_or_unknown(device.capacity_bytes),
                     format_bytes(device.reserved_bytes), bytes_or_unknown(device.foreign_bytes));
-  if (device.kept_for != 0) text += formatted("  {}\n", whom_it_is_kept_for(device, status));
+  if (const std::string kept = what_keeps_the_rest(device, status); !kept.empty())
+    text += formatted("  {}\n", kept);
   for (const ForeignHolder& holder :
        std::span(device.foreign).first(std::min(device.foreign.size(), kMaxForeignShown))) {
     text += formatted("  foreign: {:>5}  pid {}  {}  {}{}\n", bytes_or_unknown(holder.bytes), holder.pid,
@@ -87,12 +88,14 @@ std::string name_cell(const std::string& name, std::optional<std::uint64_t> job)
 }
 
 std::string lease_table(const Status& status, const Display& display) {
-  Table table({"LEASE", "NAME", "USER", ">PID", "ON", ">SIZE", ">USED", ">PEAK", ">LOAD", ">AGE", "STATE"});
+  Table table(
+      {"LEASE", "NAME", "USER", "?GROUP", ">PID", "ON", ">SIZE", ">USED", ">PEAK", ">LOAD", ">AGE", "STATE"});
   for (const LeaseStatus& lease : status.leases) {
     const LeaseView view = view_of(lease, status);
     table.add_row({{format_lease_id(lease.id)},
                    {name_cell(lease.name, lease.job)},
                    {user_name(lease.uid)},
+                   {lease.group.value_or("")},
                    {lease.pid ? std::to_string(*lease.pid) : "-"},
                    {view.devices},
                    {format_bytes(lease.bytes)},
@@ -124,13 +127,14 @@ std::vector<Table::Cell> folded_row(std::span<const WaiterStatus> alike) {
   return {{""},
           {formatted("and {} more", alike.size())},
           {if_all_share([](const WaiterStatus& waiter) { return user_name(waiter.uid); })},
+          {if_all_share([](const WaiterStatus& waiter) { return waiter.group.value_or(""); })},
           {if_all_share(size_wanted)},
           {""},
           {"the same: " + join(ids, ", ") + last, Color::dim}};
 }
 
 std::string waiter_table(const Status& status, const Display& display) {
-  Table table({"WAITING", "NAME", "USER", ">WANTS", ">FOR", "WHY"});
+  Table table({"WAITING", "NAME", "USER", "?GROUP", ">WANTS", ">FOR", "WHY"});
   for (auto rest = std::span(status.waiting).first(std::min(status.waiting.size(), kMaxWaitersShown));
        !rest.empty();) {
     const WaiterStatus& waiter = rest[0];
@@ -138,6 +142,7 @@ std::string waiter_table(const Status& status, const Display& display) {
     table.add_row({{format_lease_id(waiter.id)},
                    {name_cell(waiter.name, waiter.job)},
                    {user_name(waiter.uid)},
+                   {waiter.group.value_or("")},
                    {size_wanted(waiter)},
                    {whole_seconds(waiter.waited)},
                    {why_it_waits(waiter)}});
@@ -157,7 +162,7 @@ std::string waiter_table(const Status& status, const Display& display) {
 // The sweeps, and the jobs that the table of waiters does not have.
 std::string submitted_table(const Status& status, const Display& display) {
   constexpr size_t kMaxSubmittedShown = 10;
-  Table table({"SUBMITTED", "NAME", "USER", ">WANTS", "STATE"});
+  Table table({"SUBMITTED", "NAME", "USER", "?GROUP", ">WANTS", "STATE"});
   size_t count = 0;
   for (const QueueRow& row : queue_of(status).rows) {
     if ((row.id != 0 && row.total == 0) || ++count > kMaxSubmittedShown) continue;
@@ -165,6 +170,7 @@ std::string submitted_table(const Status& status, const Display& display) {
     table.add_row({{row.jobs},
                    {cut_to_width(row.name, kNameWidth)},
                    {user_name(row.uid)},
+                   {row.group.value_or("")},
                    {row.wants},
                    {row.counts + (row.counts.empty() || why.empty() ? "" : "; ") + why}});
   }
@@ -184,6 +190,20 @@ std::string booking_table(const Status& status, const Display& display) {
                    {view.size},
                    {view.starts},
                    {view.ends}});
+  }
+  return table.render(display);
+}
+
+std::string server_table(const Status& status, const Display& display) {
+  Table table({"SERVER", "USER", "LEASE", ">STARTS", ">REQUESTS", "STATE"});
+  for (const ServerStatus& server : status.servers) {
+    const Phrase state = state_of(server);
+    table.add_row({{name_cell(server.name, std::nullopt)},
+                   {user_name(server.uid)},
+                   {server.lease == 0 ? "-" : format_lease_id(server.lease)},
+                   {std::to_string(server.counts.starts)},
+                   {std::to_string(server.counts.requests)},
+                   {state.text, color_for(state.tone)}});
   }
   return table.render(display);
 }
@@ -213,6 +233,7 @@ std::string render(const Status& status, const Display& display) {
                         backlog.jobs == 1 ? "" : "s");
   }
   text += submitted_table(status, display);
+  if (!status.servers.empty()) text += '\n' + server_table(status, display);
   if (!status.bookings.empty()) text += '\n' + booking_table(status, display);
   if (!status.notices.empty()) text += '\n';
   for (const std::string& notice : status.notices) text += formatted("Note: {}\n", notice);

@@ -8,35 +8,23 @@
 #include "job/learned_peaks.hpp"
 #include "programs/berth/booking.hpp"
 #include "programs/berth/commands.hpp"
+#include "programs/berth/dependency_options.hpp"
 #include "programs/berth/grid_options.hpp"
 #include "programs/berth/hydra_warning.hpp"
 #include "programs/berth/job_choice.hpp"
-#include "programs/berth/job_options.hpp"
-#include "programs/berth/output_options.hpp"
+#include "programs/berth/pacing.hpp"
 #include "programs/berth/placeholder_check.hpp"
 #include "programs/berth/request_options.hpp"
 #include "programs/berth/slurm_options.hpp"
+#include "programs/berth/snapshot_taking.hpp"
 #include "programs/berth/typed_command.hpp"
 #include "programs/berth/users_file.hpp"
+#include "queue/output_files.hpp"
 #include "queue/sweep.hpp"
 #include "ui/console.hpp"
 
 namespace berth {
 namespace {
-
-constexpr std::int64_t kMaxRetries = 1000;
-constexpr size_t kMaxDependencies = 10'000;
-
-Options::Setter dependency_into(Submission& submission, bool on_any_end) {
-  return [&submission, on_any_end](std::string_view text) {
-    return parse_jobs({std::string(text)}).and_then([&](const JobRanges& ranges) -> Result<> {
-      for (const JobRange& jobs : ranges) submission.after.push_back({jobs, on_any_end});
-      if (submission.after.size() <= kMaxDependencies) return {};
-      return fail(ErrorCode::invalid, "there are over {} dependencies; name them as ranges, like 7-106",
-                  kMaxDependencies);
-    });
-  };
-}
 
 void add_sweep_options(Options& options, Submission& submission, std::optional<std::string>& file) {
   options.option("array", "INDICES", "a job for each of 1-100, 0-90:10 or 1,5,9; add %4 for --at-once 4",
@@ -59,14 +47,8 @@ void add_sweep_options(Options& options, Submission& submission, std::optional<s
                  });
   options.option("at-once", "N", "run at most this many of the sweep at a time",
                  whole_number_into(submission.at_once, 1, kMaxJobsPerSubmission));
-  options.option("after", "ID", "start once these jobs have succeeded; fail if one does not",
-                 dependency_into(submission, false));
-  options.option("after-any", "ID", "start once these jobs have ended, however they did",
-                 dependency_into(submission, true));
   options.option("at", "TIME", "start no earlier than this: +2h, 22:00, 'tomorrow 14:00'",
                  submission.not_before_ms, parse_start_time);
-  options.option("retries", "N", "run a job that fails or is lost again, up to this often",
-                 whole_number_into(submission.retries, 0, kMaxRetries));
   options.option("on-done", "COMMAND", "a shell command to run once all of these jobs have ended",
                  submission.on_done, parse_shell_command);
 }
@@ -155,6 +137,30 @@ Result<> take_surroundings(Submit& submit) {
   });
 }
 
+Result<> check_snapshot_reaches_all(const Submit& submit) {
+  const Command& command = submit.submission.command;
+  Result<> reaches = check_snapshot_reaches(command.arguments);
+  for (const std::string_view line : split(submit.lines, '\n')) {
+    if (reaches && !line.empty())
+      reaches = check_snapshot_reaches(shell_command(std::string(line), command.shell));
+  }
+  return reaches;
+}
+
+// For --dry-run. A real submission is checked by the runner, which knows the jobs' numbers and the other
+// jobs' logs.
+Result<> check_output_files(const Submission& submission) {
+  return OutputCheck(submission, [](const std::string&) { return std::nullopt; })
+      .run(kHighestJobId, [](const std::string&, JobId) {});
+}
+
+// For --dry-run too. Only the runner knows the jobs that are to be waited for.
+Result<> check_dependencies(const Submit& submit) {
+  if (submit.submission.after.empty()) return {};
+  RunnerLink runner;
+  return queue_jobs(runner, submit).map([](JobRange) {});
+}
+
 // One that waits for other jobs may be built by them, and one with a placeholder has no name yet.
 std::optional<CannotRun> check_program(const Submission& submission, const TypedCommand& typed) {
   const Words program = without_wrappers(submission.command.arguments);
@@ -192,29 +198,6 @@ Result<> check_requests(const Submission& submission, const Remarks& remarks) {
   });
 }
 
-// A runner from before an upgrade would ignore these, and run the job at once or without them.
-Result<> check_runner_knows(const Submission& submission) {
-  RunnerLink runner;
-  const Acquire& request = submission.request;
-  const bool is_as_of_old = submission.not_before_ms == 0 && !request.terms.preemptible &&
-                            request.extras.cap == CapWish::by_config && submission.grid.empty() &&
-                            submission.on_done.empty() && submission.output.empty() &&
-                            submission.needs_lease();
-  return is_as_of_old ? Result<>() : check_runner_is_current(runner);
-}
-
-Result<int> submit_here(Submit submit) {
-  submit.token = new_token("");
-  RunnerLink runner;
-  const auto submitted = runner.ask<Submitted>(std::move(submit));
-  if (!submitted) return fail(submitted.error());
-  for (const std::string& warning : submitted->warnings) say("warning: " + warning);
-  const std::string ids = format_jobs(submitted->jobs);
-  if (const auto printed = print(ids + "\n"); !printed)
-    return fail(ErrorCode::system, "it is queued as {}, but berth {}", ids, printed.error().message);
-  return 0;
-}
-
 }  // namespace
 
 Result<int> submit_command(Arguments arguments) {
@@ -226,33 +209,44 @@ Result<int> submit_command(Arguments arguments) {
   options.operands({"COMMAND"});
   Submit submit;
   Submission& submission = submit.submission;
-  RequestOptions asked(options, submission.request, Holder::job, true);
+  RequestOptions asked(options, submission, Holder::job, true);
   std::optional<std::string> file;
   add_sweep_options(options, submission, file);
+  std::optional<std::vector<Dependency>> after;
+  add_dependency_options(options, after);
   GridOptions grid(options, submission);
-  OutputOptions output(options, submission);
-  bool is_dry_run = false;
-  options.flag("dry-run", "print the jobs that would be queued, and queue none", is_dry_run);
+  bool wants_snapshot = false;
+  options.flag("snapshot", "run the project's code as it is now, whatever you edit later", wants_snapshot);
+  JobId same_code_as = 0;
+  options.option("snapshot-of", "ID", "run the code of that job's snapshot, in place of a new one",
+                 [&](std::string_view text) {
+                   wants_snapshot = submit.shares_snapshot = true;
+                   return whole_number_into(same_code_as, 1, kHighestJobId)(text);
+                 });
+  options.flag("dry-run", "print the jobs that would be queued, and queue none", submit.is_dry_run);
   SlurmOptions slurm(options);
-  JobOptions job_options(options, submission);
+  asked.add_command_options(options);
   auto words = options.parse(arguments, 0, kAnyNumber);
   if (!words) return fail(std::move(words.error()));
-  if (asked.request().name.empty() && !words->empty()) asked.request().name = default_name(*words);
+  submission.after = after.value_or(std::vector<Dependency>());
+  if (submission.request.name.empty() && !words->empty()) submission.request.name = default_name(*words);
   const TypedCommand typed(std::move(*words));
   submission.command.arguments = typed.arguments();
   Remarks remarks{typed.warnings()};
   const auto prepared =
-      slurm.check(submission.request)
+      slurm.check(asked.given())
           .and_then([&] { return slurm.enabled() ? Result<>() : asked.check_ram_has_a_lease(); })
           .and_then([&] { return grid.complete(asked, remarks.warnings); })
-          .and_then([&] { return job_options.complete(asked); })
+          .and_then([&] { return asked.complete_command(); })
           .and_then([&] { return asked.finish(); })
           .and_then([&] { return take_commands(submit, file, remarks); })
           .and_then([&] { return slurm.enabled() ? Result<>() : check_work_stays_here(submission, remarks); })
           .and_then([&] { return check_placeholders(submit, remarks.warnings); })
           .and_then([&] { return take_surroundings(submit); })
-          .and_then([&] { return output.complete(); })
-          .and_then([&] { return is_dry_run ? output.check_files() : Result<>(); });
+          .and_then(
+              [&] { return slurm.enabled() ? Result<>() : pace_as(submission.program_key, submission); })
+          .and_then([&] { return wants_snapshot ? check_snapshot_reaches_all(submit) : Result<>(); })
+          .and_then([&] { return submit.is_dry_run ? check_output_files(submission) : Result<>(); });
   if (!prepared) return fail(prepared.error());
   if (auto problem = check_program(submission, typed)) {
     if (slurm.enabled()) problem->message += " (if only the nodes have it, put `env` before it)";
@@ -267,11 +261,17 @@ Result<int> submit_command(Arguments arguments) {
   const auto with_hint = [&](Error error) { return asked.with_hint(std::move(error)); };
   if (auto possible = slurm.enabled() ? Result<>() : check_requests(submission, remarks); !possible)
     return fail(with_hint(std::move(possible.error())));
-  if (is_dry_run) return print_members(submit).map([] { return 0; });
-  return check_runner_knows(submission).and_then([&] {
-    return slurm.enabled() ? slurm.submit(std::move(submit)).map_error(with_hint)
-                           : submit_here(std::move(submit));
-  });
+  if (submit.is_dry_run)
+    return check_dependencies(submit).and_then([&] { return print_members(submit); }).map([] { return 0; });
+  auto snapshot = submit.shares_snapshot ? snapshot_of(same_code_as)
+                  : wants_snapshot       ? take_snapshot(submission)
+                                         : std::string();
+  if (!snapshot) return fail(std::move(snapshot.error()));
+  submission.snapshot = std::move(*snapshot);
+  if (slurm.enabled()) return slurm.submit(std::move(submit)).map_error(with_hint);
+  share_out_cores(submission);
+  RunnerLink runner;
+  return queue_jobs(runner, std::move(submit)).and_then(print_job_numbers).map([] { return 0; });
 }
 
 }  // namespace berth

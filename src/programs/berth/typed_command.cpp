@@ -1,10 +1,9 @@
 #include "programs/berth/typed_command.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "os/stream.hpp"
 
 namespace berth {
 namespace {
@@ -12,22 +11,7 @@ namespace {
 // Slurm reads directives only above a script's first command.
 constexpr size_t kScriptHeadBytes = 16U << 10U;
 
-// The file that a shell would read, in `bash job.sh` and in `./job.sh`. Empty if there is none.
-std::string script_in(Words words) {
-  if (words.empty()) return "";
-  if (!is_shell(base_name(words[0]))) return words[0].find('/') == std::string::npos ? "" : words[0];
-  const auto script = std::find_if(words.begin() + 1, words.end(),
-                                   [](const std::string& word) { return !word.starts_with('-'); });
-  return script == words.end() ? "" : *script;
-}
-
 }  // namespace
-
-std::string head_of_script(const std::string& path, size_t bytes) {
-  struct stat file {};
-  if (path.empty() || stat(path.c_str(), &file) != 0 || !S_ISREG(file.st_mode)) return "";
-  return read_file(path, bytes).value_or("");
-}
 
 TypedCommand::TypedCommand(std::vector<std::string> words)
     : words_(std::move(words)),
@@ -67,10 +51,10 @@ std::optional<CannotRun> TypedCommand::check() const {
 }
 
 std::vector<std::string> TypedCommand::warnings() const {
-  const std::string script = script_in(without_wrappers(words_));
+  const std::string script = script_of(words_);
   std::vector<std::string> warnings;
   // Inside a Slurm job, the directives have done their work.
-  const std::string head = setting("SLURM_JOB_ID") ? "" : head_of_script(script, kScriptHeadBytes);
+  const std::string head = setting("SLURM_JOB_ID") ? "" : read_head(script, kScriptHeadBytes);
   for (const auto& warning :
        {read_command(words_).warn_of_unreserved_cards(), warn_of_sbatch_lines(head, quote(script))}) {
     if (warning) warnings.push_back(*warning);

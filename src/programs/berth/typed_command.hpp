@@ -27,9 +27,6 @@ class TypedCommand {
   size_t assignments_ = 0;
 };
 
-/// Empty unless the path is a regular file. Reading a pipe, as in `bash <(...)`, would take the script from
-/// the job.
-[[nodiscard]] std::string head_of_script(const std::string& path, size_t bytes);
 /// For the text of a script that has directives for Slurm. `source` names it.
 [[nodiscard]] std::optional<std::string> warn_of_sbatch_lines(std::string_view text, std::string_view source);
 

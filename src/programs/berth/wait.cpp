@@ -7,6 +7,7 @@
 #include "programs/berth/job_selection.hpp"
 #include "programs/berth/job_views.hpp"
 #include "ui/console.hpp"
+#include "ui/status_view.hpp"
 #include "ui/table.hpp"
 
 namespace berth {
@@ -37,9 +38,8 @@ class ProgressBar {
     const size_t finished = cells(kFinished);
     const size_t bad =
         std::min(finished, std::max<size_t>(cells(kUnsuccessful), tally.of(kUnsuccessful) > 0));
-    const std::string words =
-        formatted(" {}/{}  {}{}  {}", done, total, format_duration(floor_of(now - began_)),
-                  estimate(total - done, now), tally.describe());
+    const std::string words = formatted(" {}/{}  {}{}  {}", done, total, whole_seconds(now - began_),
+                                        estimate(total - done, now), tally.describe());
     write_all(
         STDERR_FILENO,
         formatted("\r[{}{}{}]{}\x1b[K", painted(std::string(finished - bad, '#'), Color::green, display),
@@ -52,8 +52,6 @@ class ProgressBar {
   }
 
  private:
-  static Duration floor_of(Duration time) { return std::chrono::floor<std::chrono::seconds>(time); }
-
   // By the pace of those that ended while it watched.
   [[nodiscard]] std::string estimate(std::uint64_t left, Time now) const {
     const std::uint64_t seen = less(done_, done_at_first_);
@@ -61,7 +59,7 @@ class ProgressBar {
     const double pace = std::chrono::duration<double>(last_end_ - began_).count() / static_cast<double>(seen);
     const double seconds = std::min(pace * static_cast<double>(left), 1e8);
     const Duration rest = std::chrono::seconds(static_cast<std::int64_t>(seconds)) - (now - last_end_);
-    return rest < 1s ? "" : formatted(", about {} left", format_duration(floor_of(rest)));
+    return rest < 1s ? "" : formatted(", about {} left", whole_seconds(rest));
   }
 
   bool is_shown_;
@@ -97,10 +95,11 @@ Result<std::optional<Tally>> follow(RunnerLink& runner, const JobRanges& jobs, T
   return count->tally.of(kUnfinished) == 0 ? std::optional(count->tally) : std::nullopt;
 }
 
-void tell_of(const Job& job) {
-  const bool is_one = job.ids.count() == 1;
-  say(formatted("{} {} ({}) {}: {}{}{}", is_one ? "job" : "jobs", format_jobs(job.ids), full_name(job),
-                to_string(job.state), job.detail, job.last_error.empty() ? "" : ": ", job.last_error));
+void tell_of(const ListedJob& job) {
+  const bool is_one = job.ids().count() == 1;
+  say(formatted("{} {} ({}) {}: {}{}{}", is_one ? "job" : "jobs", format_jobs(job.ids()), full_name(job),
+                to_string(job.state), job.latest.detail, job.latest.last_error.empty() ? "" : ": ",
+                job.latest.last_error));
 }
 
 // Such a job has probably died of its cap behind a pipe, which hides its exit status.
@@ -108,17 +107,27 @@ void tell_of_refusals(RunnerLink& runner, const JobRanges& jobs) {
   const auto listed = runner.ask<JobList>(ListJobs{
       .jobs = jobs, .states = any_of(JobState::succeeded), .limit = kFailuresNamed, .only_refused = true});
   if (!listed) return;
-  for (const Job& job : listed->jobs) {
-    if (job.reason == Cause::refused) tell_of(job);
+  for (const ListedJob& job : listed->jobs) {
+    if (job.latest.reason == Cause::refused) tell_of(job);
   }
+}
+
+// Such jobs count as a success, but their results may not be what their owner takes them for.
+void tell_of_code_and_reruns(RunnerLink& runner, const JobRanges& jobs, bool quiet) {
+  const auto count = runner.ask<JobCount>(CountJobs{.jobs = jobs, .wants_notes = true});
+  if (!count) return;
+  for (const JobGroup& group : quiet ? std::vector<JobGroup>() : count->reruns)
+    say(formatted("{} {} ran again after {}", group.count == 1 ? "job" : "jobs", group.numbers(),
+                  printable(group.trait)));
+  for (const MixedCode& mixed : count->mixed_code) say("warning: " + mixed.describe());
 }
 
 Result<int> tell_of_failures(RunnerLink& runner, const JobRanges& jobs, const Tally& tally) {
   const auto failures = runner.ask<JobList>(ListJobs{jobs, kUnsuccessful, kFailuresNamed});
   if (!failures) return fail(failures.error());
-  for (const Job& job : failures->jobs) tell_of(job);
+  for (const ListedJob& job : failures->jobs) tell_of(job);
   if (tally.of(kFinished) > 1) say(tally.describe());
-  const int status = failures->jobs.empty() ? 0 : failures->jobs[0].exit_code.value_or(0);
+  const int status = failures->jobs.empty() ? 0 : failures->jobs[0].latest.exit_code.value_or(0);
   return status != 0 ? status : 1;
 }
 
@@ -134,20 +143,29 @@ Result<int> wait_command(Arguments arguments) {
   Duration timeout = kForever;
   JobSelection selection(options, "every job that `berth jobs` knows", false);
   options.option("timeout", "DURATION", "exit with 75 after this long; the jobs go on", timeout, parse_limit);
-  options.flag("quiet", "show no progress", quiet);
+  options.flag("quiet", "show no progress, and do not say which jobs ran again", quiet);
   options.short_form('q');
-  const auto jobs = options.parse(arguments, 0, kAnyNumber).and_then([&](const auto& words) {
-    return selection.require(arguments, words);
-  });
+  const auto words = options.parse(arguments, 0, kAnyNumber);
+  auto jobs = words.and_then([&](const auto& given) { return selection.require(arguments, given); });
   if (!jobs) return fail(jobs.error());
   RunnerLink runner;
-  if (*jobs == JobRanges{JobRange()} && !exists(runner.paths().store())) return 0;
-  const auto tally = follow(runner, *jobs, after(monotonic_now(), timeout), quiet);
+  if (selection.is_broad(*words) && !exists(runner.paths().store())) return 0;
+  const Time deadline = after(monotonic_now(), timeout);
+  auto tally = follow(runner, *jobs, deadline, quiet);
+  // As with a whole queue, it also waits for the jobs that were submitted to the group meanwhile.
+  while (tally && *tally && selection.is_broad(*words)) {
+    auto present = selection.find_all();
+    if (!present) return fail(std::move(present.error()));
+    if (present->empty() || (!jobs->empty() && present->back().last <= jobs->back().last)) break;
+    jobs = std::move(present);
+    tally = follow(runner, *jobs, deadline, quiet);
+  }
   if (!tally) return fail(tally.error());
   if (!*tally) {
     return fail(ErrorCode::timed_out, "the jobs have not ended after {}; they go on, so wait again",
                 format_duration(timeout));
   }
+  tell_of_code_and_reruns(runner, *jobs, quiet);
   tell_of_refusals(runner, *jobs);
   if ((*tally)->of(kUnsuccessful) > 0) return tell_of_failures(runner, *jobs, **tally);
   if (!quiet && (*tally)->of(kFinished) > 0 && Display::of(STDERR_FILENO).is_terminal)

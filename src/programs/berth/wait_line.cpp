@@ -30,6 +30,7 @@ std::string wanted(const Acquire& request, const Waiting& waiting) {
 
 std::string device_labels(const LeaseRecord& lease) {
   std::vector<std::string> labels;
+  labels.reserve(lease.devices.size());
   for (const GrantedDevice& device : lease.devices) {
     labels.push_back(label_of(device));
   }
@@ -40,10 +41,9 @@ Duration WaitLine::show(const Waiting& waiting) {
   const Time now = monotonic_now();
   arrived_ = waiting.arrived;
   const std::string id = format_lease_id(waiting.id);
-  const std::string available = waiting.available_bytes ? format_bytes(*waiting.available_bytes) : "?";
+  const std::string available = available_or_unknown(waiting.available_bytes);
   const std::string reserved = format_bytes(waiting.reserved_bytes);
-  const std::string elapsed =
-      format_duration(std::chrono::floor<std::chrono::seconds>(now - waiting.arrived));
+  const std::string elapsed = whole_seconds(now - waiting.arrived);
   std::string left =
       waiting.remaining == kForever
           ? "no time-out"
@@ -57,10 +57,12 @@ Duration WaitLine::show(const Waiting& waiting) {
   const Display display = Display::of(STDERR_FILENO);
   const bool is_live = display.is_terminal && is_in_foreground();
   if (!is_live && now < next_plain_line_) return display.is_terminal ? 1s : next_plain_line_ - now;
+  const std::string place = waiting.place_is_firm
+                                ? formatted("place {} of {}", waiting.place, waiting.queue_length)
+                                : formatted("one of {} waiting", waiting.queue_length);
   std::string line =
-      formatted("{} waits for {} ({} available, {} reserved), place {} of {}, {} elapsed, {}: {}", id,
-                wanted(request_, waiting), available, reserved, waiting.place, waiting.queue_length, elapsed,
-                left, waiting.detail);
+      formatted("{} waits for {} ({} available, {} reserved), {}, {} elapsed, {}: {}", id,
+                wanted(request_, waiting), available, reserved, place, elapsed, left, waiting.detail);
   if (!is_live) {
     is_live_ = false;
     say(line);
@@ -73,9 +75,9 @@ Duration WaitLine::show(const Waiting& waiting) {
   line.insert(0, "berth: ");
   if (display_width(line) >= display.columns) {
     // Terse, so that who is in the way still fits on 80 columns.
-    line = formatted("{} wants {}, {} avail, {} reserved, #{}, {} ({}): {}", id, wanted(request_, waiting),
-                     available, reserved, waiting.place, elapsed, left,
-                     waiting.holders.empty() ? waiting.detail : waiting.holders);
+    line = formatted("{} wants {}, {} avail, {} reserved, {}{} ({}): {}", id, wanted(request_, waiting),
+                     available, reserved, waiting.place_is_firm ? formatted("#{}, ", waiting.place) : "",
+                     elapsed, left, waiting.holders.empty() ? waiting.detail : waiting.holders);
   }
   is_live_ = true;
   write_all(STDERR_FILENO, formatted("\r{}\x1b[K", cut_to_width(line, display.columns - 1)));

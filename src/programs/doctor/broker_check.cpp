@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <thread>
 
 #include "base/text.hpp"
@@ -12,7 +13,6 @@
 #include "os/socket.hpp"
 #include "os/users.hpp"
 #include "programs/doctor/checks.hpp"
-#include "programs/doctor/gate_check.hpp"
 
 namespace berth {
 namespace {
@@ -77,12 +77,6 @@ std::optional<BrokerLink> reach_broker(const Site& site, const Chart& chart) {
   return std::nullopt;
 }
 
-std::string link_target(const std::string& path) {
-  std::array<char, 4096> buffer{};
-  const ssize_t length = readlink(path.c_str(), buffer.data(), buffer.size());
-  return {buffer.data(), length < 0 ? 0 : static_cast<size_t>(length)};
-}
-
 bool proc_hides_other_users(pid_t broker, const KernelRoots& roots) {
   // Its own mounts can be read only if it is not itself hidden.
   const std::string mounts = read_file(formatted("{}/{}/mounts", roots.procfs, broker), 1U << 20U)
@@ -102,7 +96,10 @@ void check_identity(const Site& site, const BrokerStatus& broker, pid_t pid_here
         Topic::broker,
         formatted("the broker is of version {}, and this berth of {}", broker.version, BERTH_VERSION),
         restart);
-  } else if (link_target(formatted("/proc/{}/exe", pid_here)).ends_with(" (deleted)")) {
+  } else if (std::error_code ignored;
+             std::filesystem::read_symlink(formatted("/proc/{}/exe", pid_here), ignored)
+                 .native()
+                 .ends_with(" (deleted)")) {
     chart.warning(Topic::broker, "the broker's program has been replaced or removed since it started",
                   restart);
   }
@@ -163,13 +160,14 @@ void check_device_state(const DeviceStatus& device, const Chart& chart) {
 
 void check_notices(const Site& site, const Status& status, const Chart& chart) {
   // The other checks say these, and more exactly.
-  constexpr auto kSaidElsewhere = std::to_array<std::string_view>(
-      {"no GPU found", "use_gpus is off", "another broker", "new requests are refused"});
+  constexpr auto kSaidElsewhere =
+      std::to_array<std::string_view>({"no GPU found", "use_gpus is off", "new requests are refused"});
   for (const std::string& notice : status.notices) {
     if (std::ranges::any_of(kSaidElsewhere,
                             [&](std::string_view start) { return notice.starts_with(start); }))
       continue;
-    chart.add(finding_from(Topic::broker, status.devices.empty() ? Level::problem : Level::warning,
+    const bool is_problem = status.devices.empty() || notice.starts_with("this broker cannot use the board");
+    chart.add(finding_from(Topic::broker, is_problem ? Level::problem : Level::warning,
                            "to the broker, " + notice, where_the_log_is(site.paths)));
   }
 }
@@ -223,6 +221,7 @@ void check_broker(const Site& site, const Chart& chart) {
   check_devices_out_of_service(*status, chart);
   for (const DeviceStatus& device : status->devices) check_device_state(device, chart);
   check_notices(site, *status, chart);
+  check_is_on_board(site, pong->broker.pid, chart);
   check_gate(site, status->gate, chart);
 }
 

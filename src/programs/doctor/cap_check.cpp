@@ -36,12 +36,12 @@ except torch.cuda.OutOfMemoryError:
 print(len(held))
 )";
 
-struct Way {
+struct Trial {
   std::string title;
   std::vector<std::string> command;
 };
 
-std::vector<Way> ways_to_allocate() {
+std::vector<Trial> ways_to_allocate() {
   const auto own = [](const char* way) {
     return std::vector<std::string>{sibling_program("berth-doctor"), std::string(kCapJobWord), way};
   };
@@ -67,7 +67,7 @@ std::vector<Way> ways_to_allocate() {
 }
 
 // The capped job runs inside a larger lease, so that a cap that fails takes nothing from another job.
-Result<Captured> try_way(const DeviceStatus& card, const Way& way, bool is_capped, Duration time_limit) {
+Result<Captured> try_way(const DeviceStatus& card, const Trial& way, bool is_capped, Duration time_limit) {
   const std::string berth = sibling_program("berth");
   std::vector<std::string> arguments{berth,
                                      "run",
@@ -90,7 +90,7 @@ Result<Captured> try_way(const DeviceStatus& card, const Way& way, bool is_cappe
 
 void check_cap(const DeviceStatus& card, Duration time_limit, const Chart& chart) {
   constexpr int kNoSuchProgram = 127;
-  for (const Way& way : ways_to_allocate()) {
+  for (const Trial& way : ways_to_allocate()) {
     const std::string title = formatted("{}: the cap on {}", label_of(card), way.title);
     chart.rely_on(Topic::gpu, title, kCapRemedy);
     const Captured result =

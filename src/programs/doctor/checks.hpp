@@ -26,7 +26,12 @@ void check_config(const Site& site, const Chart& chart);
 void check_devices(const Site& site, const Chart& chart);
 /// The broker, and the devices and the gate as it sees them.
 void check_broker(const Site& site, const Chart& chart);
-void check_other_brokers(const Site& site, const Chart& chart);
+void check_board(const Site& site, const Chart& chart);
+/// For a broker that has just given its status, before which it writes an entry that has been removed again.
+void check_is_on_board(const Site& site, pid_t broker, const Chart& chart);
+void check_gate(const Site& site, const GateReport& gate, const Chart& chart);
+/// As much as the config says.
+void check_gate_without_broker(const Site& site, const Chart& chart);
 void check_mps(const Site& site, const Chart& chart);
 void check_queue(const Site& site, const Chart& chart);
 void check_slurm(const Site& site, const Chart& chart);

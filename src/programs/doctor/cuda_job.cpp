@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <functional>
 
 #include "os/clock.hpp"
 #include "os/file.hpp"
@@ -12,43 +13,27 @@
 namespace berth {
 namespace {
 
-class CudaJob {
- public:
-  Result<std::string> start() {
-    std::array<unsigned char, 16> uuid{};
-    return cuda_.open("libcuda.so.1")
-        .and_then([&] { return cuda_.start(); })
-        .and_then([&] {
-          // Only the newer call tells a MIG instance from its card.
-          return cuda_.call(cuda_.has("cuDeviceGetUuid_v2") ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid",
-                            uuid.data(), 0);
-        })
-        .map([&] {
-          std::string digits;
-          for (const unsigned char byte : uuid) digits += formatted("{:02x}", byte);
-          return digits + ' ';
-        });
-  }
-
-  Result<std::string> allocate() {
-    return cuda_.call("cuMemAlloc_v2", &memory_, size_t{kCudaJobBytes})
-        .and_then([&] { return check_memory_works(cuda_, memory_, kCudaJobBytes); })
-        .map([] { return std::string(); });
-  }
-
-  Result<std::string> free() {
-    return cuda_.call("cuMemFree_v2", memory_).map([] { return std::string(); });
-  }
-
- private:
-  CudaLibrary cuda_;
-  std::uint64_t memory_ = 0;
-};
+// The card's UUID in hex digits, and a space.
+Result<std::string> start_on_card(CudaLibrary& cuda) {
+  std::array<unsigned char, 16> uuid{};
+  return cuda.open("libcuda.so.1")
+      .and_then([&] { return cuda.start(); })
+      .and_then([&] {
+        // Only the newer call tells a MIG instance from its card.
+        return cuda.call(cuda.has("cuDeviceGetUuid_v2") ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid",
+                         uuid.data(), 0);
+      })
+      .map([&] {
+        std::string digits;
+        for (const unsigned char byte : uuid) digits += formatted("{:02x}", byte);
+        return digits + ' ';
+      });
+}
 
 // Returns whether the doctor wants the next step.
-bool take_step(std::string_view word, CudaJob& job, Result<std::string> (CudaJob::*step)()) {
+bool take_step(std::string_view word, const std::function<Result<std::string>()>& step) {
   const Time began = monotonic_now();
-  const auto text = (job.*step)();
+  const auto text = step();
   write_all(STDOUT_FILENO, text ? formatted("{} {}{}\n", word, *text, (monotonic_now() - began).count())
                                 : formatted("{} {}\n", kCudaFailed, text.error().message));
   char answer = 0;
@@ -58,10 +43,17 @@ bool take_step(std::string_view word, CudaJob& job, Result<std::string> (CudaJob
 }  // namespace
 
 int run_cuda_job() {
-  CudaJob job;
-  const bool has_finished = take_step(kCudaStarted, job, &CudaJob::start) &&
-                            take_step(kCudaAllocated, job, &CudaJob::allocate) &&
-                            take_step(kCudaFreed, job, &CudaJob::free);
+  CudaLibrary cuda;
+  std::uint64_t memory = 0;
+  const auto no_text = [] { return std::string(); };
+  const auto allocate = [&] {
+    return cuda.call("cuMemAlloc_v2", &memory, size_t{kCudaJobBytes})
+        .and_then([&] { return check_memory_works(cuda, memory, kCudaJobBytes); })
+        .map(no_text);
+  };
+  const bool has_finished =
+      take_step(kCudaStarted, [&] { return start_on_card(cuda); }) && take_step(kCudaAllocated, allocate) &&
+      take_step(kCudaFreed, [&] { return cuda.call("cuMemFree_v2", memory).map(no_text); });
   return has_finished ? 0 : 1;
 }
 

@@ -1,7 +1,6 @@
 // Opens the drivers and reads each device, without the broker.
 #include <algorithm>
 #include <future>
-#include <thread>
 
 #include "base/text.hpp"
 #include "client/lease_variables.hpp"
@@ -9,6 +8,7 @@
 #include "os/clock.hpp"
 #include "os/environment.hpp"
 #include "os/process.hpp"
+#include "os/worker.hpp"
 #include "programs/doctor/checks.hpp"
 
 namespace berth {
@@ -102,13 +102,9 @@ void report_device(const DeviceInfo& info, const Result<Snapshot>& snapshot, con
 }
 
 std::future<Result<Snapshot>> start_reading(const FoundDevice& device) {
-  std::packaged_task<Result<Snapshot>()> task([device]() -> Result<Snapshot> {
-    if (!device.reader) return fail(ErrorCode::no_device, "{}", device.problem);
-    return device.reader->read({});
+  return run_detached([device] {
+    return device.reader ? device.reader->read({}) : fail(ErrorCode::no_device, "{}", device.problem);
   });
-  auto reading = task.get_future();
-  std::thread(std::move(task)).detach();
-  return reading;
 }
 
 // The first reading of a device also asks for its health, so a later one is timed.

@@ -1,22 +1,8 @@
 #include "programs/doctor/finding.hpp"
 
-#include <array>
-
 #include "base/format.hpp"
 
 namespace berth {
-
-std::string_view to_string(Topic topic) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"install", "config", "driver", "devices", "processes", "gpu", "broker",
-                                       "gate", "mps", "queue", "slurm"});
-  return kNames.at(static_cast<size_t>(topic));
-}
-
-std::string_view to_string(Level level) {
-  constexpr auto kNames = std::to_array<std::string_view>({"ok", "warning", "problem"});
-  return kNames.at(static_cast<size_t>(level));
-}
 
 Finding finding_from(Topic topic, Level level, std::string_view message, std::string_view remedy) {
   // An error in a config reads "FILE:LINE: what", and what follows may repeat the line.

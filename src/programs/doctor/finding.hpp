@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/names.hpp"
+
 namespace berth {
 
 /// In the order in which they are shown.
@@ -24,8 +26,11 @@ enum class Topic : std::uint8_t {
 /// A problem stops jobs from running; a warning is something that can go wrong later.
 enum class Level : std::uint8_t { ok, warning, problem };
 
-[[nodiscard]] std::string_view to_string(Topic topic);
-[[nodiscard]] std::string_view to_string(Level level);
+constexpr auto names_of(Topic /*topic*/) {
+  return names("install", "config", "driver", "devices", "processes", "gpu", "broker", "gate", "mps", "queue",
+               "slurm");
+}
+constexpr auto names_of(Level /*level*/) { return names("ok", "warning", "problem"); }
 
 struct Finding {
   Topic topic = Topic::install;

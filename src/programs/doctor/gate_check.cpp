@@ -1,4 +1,4 @@
-#include "programs/doctor/gate_check.hpp"
+#include "programs/doctor/checks.hpp"
 
 namespace berth {
 

@@ -32,12 +32,6 @@ constexpr const char* kCudaRemedy =
     "then "
     "`berth device drain` keeps jobs off the card";
 
-Result<Status> ask_for_status() {
-  return ask_broker<StatusReply>(GetStatus{.max_waiting = 0}).map([](StatusReply reply) {
-    return std::move(reply.status);
-  });
-}
-
 /// A `berth run` of the test job.
 class TestJob {
  public:
@@ -62,8 +56,6 @@ class TestJob {
   }
   TestJob(const TestJob&) = delete;
   TestJob& operator=(const TestJob&) = delete;
-  TestJob(TestJob&&) = delete;
-  TestJob& operator=(TestJob&&) = delete;
   ~TestJob() {
     go_on();
     line_.reset();
@@ -81,7 +73,7 @@ class TestJob {
       line += letter;
       if (letter != '\n') continue;
       const std::string_view first = std::string_view(line).substr(0, line.find(' '));
-      const std::string text(trim(std::string_view(line).substr(first.size())));
+      std::string text(trim(std::string_view(line).substr(first.size())));
       if (first == word) return text;
       if (first == kCudaFailed) return fail(ErrorCode::no_device, "{}", text);
       remarks_ = first == "berth:" ? text : std::string(trim(line));
@@ -216,7 +208,7 @@ class CardTest {
   }
 
   [[nodiscard]] Result<Sight> look() const {
-    const auto status = ask_for_status();
+    const auto status = fetch_status({.max_waiting = 0});
     if (!status) return fail(ErrorCode::unavailable, "{}", status.error().message);
     const auto card = std::ranges::find(status->devices, card_.id, &DeviceStatus::id);
     const auto lease = std::ranges::find(status->leases, job_.name(), &LeaseStatus::name);
@@ -266,7 +258,7 @@ Check nothing_to_test(std::string why) {
 }  // namespace
 
 std::vector<Check> gpu_checks(Duration time_limit) {
-  const auto status = ask_for_status();
+  const auto status = fetch_status({.max_waiting = 0});
   if (!status) return {nothing_to_test(status.error().message)};
   std::vector<Check> checks;
   bool is_cap_tested = false;

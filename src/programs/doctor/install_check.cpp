@@ -1,14 +1,15 @@
 // Whether berth's programs are all there, and the system has what they rely on.
 #include <sys/resource.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <array>
 #include <filesystem>
 
+#include "base/plain_text.hpp"
 #include "base/text.hpp"
 #include "job/command.hpp"
 #include "os/capture.hpp"
+#include "os/host.hpp"
 #include "os/process.hpp"
 #include "programs/doctor/checks.hpp"
 
@@ -18,19 +19,13 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kHelperPrograms = std::to_array<std::string_view>(
-    {"berth-probe", "berth-runner", "berth-top", "berth-web", "berth-slurm", "berth-replay"});
+    {"berth-probe", "berth-runner", "berth-top", "berth-web", "berth-serve", "berth-slurm", "berth-replay"});
 
 std::string system_name() {
-  constexpr std::string_view kKey = "PRETTY_NAME=\"";
-  const std::string release = read_file("/etc/os-release").value_or("");
-  std::string name;
-  for (const std::string_view line : split(release, '\n')) {
-    if (line.starts_with(kKey) && line.ends_with('"'))
-      name = formatted("{}, ", line.substr(kKey.size(), less(line.size(), kKey.size() + 1)));
-  }
-  utsname system{};
-  uname(&system);
-  return formatted("{}Linux {} on {}", name, +system.release, +system.machine);
+  std::string name(text_after(read_file("/etc/os-release").value_or(""), "PRETTY_NAME=").value_or(""));
+  std::erase(name, '"');
+  const utsname system = this_host();
+  return formatted("{}{}Linux {} on {}", name, name.empty() ? "" : ", ", +system.release, +system.machine);
 }
 
 // Its version, else why that is not known.

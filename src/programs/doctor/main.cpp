@@ -57,8 +57,8 @@ Result<std::vector<Finding>> examine_site(Duration timeout, bool tests_gpus) {
 
   const auto rest = examine(
       {check(Topic::install, check_install), check(Topic::driver, check_devices),
-       check(Topic::broker, check_broker), check(Topic::broker, check_other_brokers),
-       check(Topic::mps, check_mps), check(Topic::queue, check_queue), check(Topic::slurm, check_slurm)},
+       check(Topic::broker, check_broker), check(Topic::broker, check_board), check(Topic::mps, check_mps),
+       check(Topic::queue, check_queue), check(Topic::slurm, check_slurm)},
       timeout);
   if (!rest) return fail(rest.error());
   first->findings.insert(first->findings.end(), rest->findings.begin(), rest->findings.end());

@@ -1,13 +1,12 @@
 #include "programs/doctor/output.hpp"
 
-#include <sys/utsname.h>
-
 #include <algorithm>
 #include <array>
 
 #include "base/text.hpp"
 #include "codec/codec.hpp"
 #include "os/environment.hpp"
+#include "os/host.hpp"
 #include "ui/table.hpp"
 
 namespace berth {
@@ -42,9 +41,7 @@ std::string masked(std::string text) {
   std::string home = printable(setting("HOME").value_or(""));
   while (home.ends_with('/')) home.pop_back();
   if (!home.empty()) replace_all(text, home + '/', "~/");
-  utsname host{};
-  uname(&host);
-  replace_all(text, formatted("/berth/{}", +host.nodename), "/berth/HOST");
+  replace_all(text, formatted("/berth/{}", host_name()), "/berth/HOST");
   return text;
 }
 

@@ -4,7 +4,6 @@
 #include <filesystem>
 
 #include "base/text.hpp"
-#include "os/environment.hpp"
 #include "os/logout.hpp"
 #include "os/users.hpp"
 #include "programs/doctor/checks.hpp"
@@ -55,7 +54,7 @@ void check_logout(const Site& site, const QueuePaths& paths, pid_t runner, const
                                  ? formatted("/user@{}.service", getuid())
                                  : read_file(formatted("{}/{}/cgroup", proc, process)).value_or("");
   const std::string root = proc.ends_with("/proc") ? proc.substr(0, proc.rfind('/')) : "";
-  if (const auto warning = logout_warning_in(cgroup, find_user(getuid()).value_or(User{}).name, root))
+  if (const auto warning = logout_warning(find_user(getuid()).value_or(User{}).name, cgroup, root))
     chart.add(finding_from(Topic::queue, Level::warning, *warning, "run `loginctl enable-linger`"));
 }
 

@@ -1,24 +1,12 @@
 #include "programs/probe/card.hpp"
 
-#include <algorithm>
 #include <set>
 
 #include "base/text.hpp"
-#include "os/file.hpp"
+#include "devices/host_memory.hpp"
 #include "programs/probe/programs.hpp"
 
 namespace berth {
-namespace {
-
-Result<CardUse> read_host(const KernelRoots& roots) {
-  const std::string path = roots.procfs + "/meminfo";
-  const auto total_kib = number_after(read_file(path).value_or(""), "MemTotal:");
-  if (!total_kib || *total_kib > kMaxBytes / 1024)
-    return fail(ErrorCode::no_device, "{} gives no MemTotal; is procfs mounted there?", quote(path));
-  return CardUse{.usable = *total_kib * 1024, .free = *total_kib * 1024};
-}
-
-}  // namespace
 
 Result<FoundDevice> Card::find() {
   const Discovery found = finder_.find(settings_);
@@ -40,7 +28,10 @@ Result<FoundDevice> Card::find() {
 Result<CardUse> Card::read() {
   const auto device = find();
   if (!device) return fail(device.error());
-  if (device->info.is_pool()) return read_host(settings_.roots);
+  if (device->info.is_pool())
+    return read_host_memory(settings_.roots).map([](HostMemory host) {
+      return CardUse{host.physical, host.physical};
+    });
   const auto snapshot = device->reader->read({.with_loads = true});
   if (!snapshot) return fail(snapshot.error());
 

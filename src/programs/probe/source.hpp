@@ -7,8 +7,8 @@
 
 namespace berth {
 
-/// Something to ask that may never answer, such as a frozen X server. It has one thread, and at most one
-/// question open, however long it hangs.
+/// Something to ask that may never answer, such as a frozen X server. It has at most one question open,
+/// however long it hangs.
 template <typename Answer>
 class Source {
  public:
@@ -19,9 +19,7 @@ class Source {
   void ask() {
     // An answer that came too late describes the past, and is dropped.
     if (pending_.valid() && pending_.wait_for(Duration::zero()) != std::future_status::ready) return;
-    auto task = std::make_shared<std::packaged_task<Result<Answer>()>>(read_);
-    pending_ = task->get_future();
-    worker_.run([task] { (*task)(); });
+    pending_ = run_detached(read_);
   }
 
   /// Once after each ask().
@@ -34,7 +32,6 @@ class Source {
   std::string name_;
   std::function<Result<Answer>()> read_;
   std::future<Result<Answer>> pending_;
-  Worker worker_;
 };
 
 }  // namespace berth

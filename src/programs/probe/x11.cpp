@@ -47,8 +47,6 @@ class Display {
       : xcb_(xcb), connection_(xcb.call<void*>("xcb_connect", name.c_str(), &screen_)) {}
   Display(const Display&) = delete;
   Display& operator=(const Display&) = delete;
-  Display(Display&&) = delete;
-  Display& operator=(Display&&) = delete;
   ~Display() { xcb_.call("xcb_disconnect", connection_); }
 
   [[nodiscard]] bool is_broken() const {

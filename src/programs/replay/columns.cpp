@@ -11,13 +11,6 @@ namespace {
 
 constexpr size_t kMaxTitleRows = 50;
 
-constexpr std::array<std::string_view, kFieldCount> kFieldNames{
-    "arrival",    "size",          "duration",      "gpus",           "time_limit",  "user",
-    "priority",   "exclusive",     "service",       "name",           "preemptible", "num_gpu",
-    "gpu_milli",  "creation_time", "deletion_time", "scheduled_time", "qos",         "job_id",
-    "submit",     "jobid",         "jobname",       "start",          "end",         "elapsed",
-    "elapsedraw", "timelimit",     "alloctres"};
-
 struct Layout {
   Format format;
   std::vector<Field> required;
@@ -31,7 +24,7 @@ const std::vector<Layout>& layouts() {
   static const std::vector<Layout> kLayouts{
       {Format::own,
        {arrival, size, duration},
-       {gpus, time_limit, user, priority, exclusive, service, name, preemptible}},
+       {gpus, time_limit, user, priority, exclusive, service, name, preemptible, load}},
       {Format::alibaba, {num_gpu, gpu_milli, creation_time, deletion_time, scheduled_time}, {name, qos}},
       {Format::gpu_counts, {num_gpu, submit, duration}, {job_id, size, user}},
       {Format::sacct, {jobid, submit, alloctres, elapsed}, kMoreOfSacct},
@@ -61,7 +54,7 @@ std::optional<std::string> unit_of(Field field, std::string_view suffix) {
   if (is_arrival && (suffix == "_time" || suffix.starts_with("_time_"))) suffix.remove_prefix(5);
   if (suffix.empty()) return "";
   if (!suffix.starts_with('_')) return std::nullopt;
-  const std::string unit = suffix == "_bytes" ? "b" : std::string(suffix.substr(1));
+  std::string unit = suffix == "_bytes" ? "b" : std::string(suffix.substr(1));
   if (unit[0] >= '0' && unit[0] <= '9') return std::nullopt;
   const bool is_time = is_arrival || field == Field::duration || field == Field::time_limit;
   if (is_time ? parse_duration('1' + unit).has_value() : field == Field::size && parse_size('1' + unit))
@@ -104,9 +97,9 @@ Candidate as_header(const std::vector<std::string_view>& cells) {
     // It marks steps as JobID does, so either will do.
     if (heading == "jobidraw" && !candidate.columns[Field::jobid]) heading = "jobid";
     for (size_t number = 0; number < kFieldCount; ++number) {
-      if (!heading.starts_with(kFieldNames[number])) continue;
+      if (!heading.starts_with(kNames<Field>[number])) continue;
       const auto field = static_cast<Field>(number);
-      auto unit = unit_of(field, std::string_view(heading).substr(kFieldNames[number].size()));
+      auto unit = unit_of(field, std::string_view(heading).substr(kNames<Field>[number].size()));
       if (!unit) continue;
       if (candidate.columns[field] && field != Field::jobid) candidate.repeated.push_back(field);
       candidate.columns.by_field[number] = {index, std::move(*unit)};
@@ -131,8 +124,6 @@ std::optional<std::string> problem_with_sacct(const Candidate& candidate) {
 }
 
 }  // namespace
-
-std::string_view to_string(Field field) { return kFieldNames[static_cast<size_t>(field)]; }
 
 Result<Header> find_header(std::string_view text) {
   std::string nearest = "no row is a header";

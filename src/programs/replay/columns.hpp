@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/csv.hpp"
+#include "base/names.hpp"
 
 namespace berth::replay {
 
@@ -19,6 +20,7 @@ enum class Field : std::uint8_t {
   service,
   name,
   preemptible,
+  load,
   // Alibaba's.
   num_gpu,
   gpu_milli,
@@ -38,7 +40,13 @@ enum class Field : std::uint8_t {
   timelimit,
   alloctres,
 };
-constexpr size_t kFieldCount = 27;
+constexpr auto names_of(Field /*field*/) {
+  return names("arrival", "size", "duration", "gpus", "time_limit", "user", "priority", "exclusive",
+               "service", "name", "preemptible", "load", "num_gpu", "gpu_milli", "creation_time",
+               "deletion_time", "scheduled_time", "qos", "job_id", "submit", "jobid", "jobname", "start",
+               "end", "elapsed", "elapsedraw", "timelimit", "alloctres");
+}
+constexpr size_t kFieldCount = kNames<Field>.size();
 
 enum class Format : std::uint8_t {
   own,
@@ -48,8 +56,6 @@ enum class Format : std::uint8_t {
   /// What `sacct -P` prints.
   sacct,
 };
-
-[[nodiscard]] std::string_view to_string(Field field);
 
 /// What a trace's header says.
 struct Columns {

@@ -71,9 +71,7 @@ Result<History> to_history(const std::vector<EndedLease>& leases, const std::vec
 Result<History> fetch_history() {
   const auto ended = ask_broker<HistoryReply>(GetHistory{});
   if (!ended) return fail(ended.error());
-  const auto now = ask_broker<StatusReply>(GetStatus{});
-  if (!now) return fail(now.error());
-  return to_history(ended->leases, now->status.devices);
+  return fetch_status().and_then([&](const Status& now) { return to_history(ended->leases, now.devices); });
 }
 
 }  // namespace berth::replay

@@ -90,6 +90,7 @@ Job JobRows::read_own(Row& row) {
     constexpr int kMost = std::numeric_limits<int>::max();
     job.priority = static_cast<int>(row.whole_number(Field::priority, -kMost, kMost));
   }
+  if (row.has(Field::load)) terms.pace.expected.load_percent = row.percentage(Field::load);
   job.name = row.text(Field::name);
   return job;
 }

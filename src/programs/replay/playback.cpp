@@ -4,6 +4,8 @@
 #include <future>
 #include <queue>
 
+#include "programs/replay/time_sharing.hpp"
+
 namespace berth::replay {
 namespace {
 
@@ -40,8 +42,8 @@ class Playback {
   }
 
   Result<Outcome> run() {
-    for (size_t next = 0; next < jobs_.size() || !alarms_.empty();) {
-      now_ = alarms_.empty() ? kNever : alarms_.top().first;
+    for (size_t next = 0; next < jobs_.size() || next_alarm() != kNever;) {
+      now_ = next_alarm();
       if (next < jobs_.size()) now_ = std::min(now_, Time(jobs_[next].arrival));
       if (now_ > Time(kLongestSpan)) {
         return fail(
@@ -53,6 +55,7 @@ class Playback {
       for (; !alarms_.empty() && alarms_.top().first == now_; alarms_.pop()) {
         if (alarms_.top().second != 0) finish(alarms_.top().second);
       }
+      while (sharing_.next_end().first == now_) finish_loaded(sharing_.next_end().second);
       for (; next < jobs_.size() && Time(jobs_[next].arrival) == now_; ++next) arrive(next + 1);
       decide();
     }
@@ -67,7 +70,7 @@ class Playback {
 
   [[nodiscard]] const Job& job_of(LeaseId id) const { return jobs_[id - 1]; }
 
-  /// Kept for the jobs that are preemptible, from their first start.
+  /// Kept for the jobs that are preemptible or have a load, from their first start.
   struct Progress {
     std::uint32_t preemptions = 0;
     Duration done{};
@@ -75,6 +78,10 @@ class Playback {
     Time ends = kNever;
     size_t first_stay = 0;
   };
+
+  [[nodiscard]] Time next_alarm() const {
+    return std::min(alarms_.empty() ? kNever : alarms_.top().first, sharing_.next_end().first);
+  }
 
   [[nodiscard]] bool is_preemptible(LeaseId id) const {
     return policy_.preempt != Preempt::never && job_of(id).terms.preemptible;
@@ -87,6 +94,7 @@ class Playback {
                     .priority = job.priority,
                     .arrived = Time(job.arrival),
                     .device_count = job.gpus};
+    request.terms.pace.is_paced = policy_.paces && job.load_percent() > 0 && !job.terms.service;
     request.terms.exclusive |= policy_.whole_gpus;
     request.terms.preemptible = is_preemptible(id) && policy_.max_preemptions > 0;
     return request;
@@ -106,12 +114,12 @@ class Playback {
     do {
       decisions_.granted.clear();
       decisions_.refused.clear();
-      decisions_.preempted.clear();
+      decisions_.making_way.clear();
       scheduler_.schedule(now_, decisions_);
       for (const auto& [id, error] : decisions_.refused) refuse(id, error);
       for (const LeaseId id : decisions_.granted) start(*scheduler_.lease(id));
-      for (const Preemption& preemption : decisions_.preempted) preempt(preemption.victim);
-    } while (!decisions_.preempted.empty());
+      for (const MakingWay& planned : decisions_.making_way) preempt(planned.giver.id);
+    } while (!decisions_.making_way.empty());
   }
 
   void preempt(LeaseId id) {
@@ -120,9 +128,9 @@ class Playback {
     const Duration ran = now_ - lease.started;
     const double work = work_of(lease, ran);
     (policy_.preempt == Preempt::resume ? work_ : lost_work_) += work;
-    if (policy_.preempt == Preempt::resume) progress.done += ran;
-    for (size_t index = 0; detail_ == Detail::stays && index < lease.holds.size(); ++index)
-      outcome_.stays[progress.first_stay + index].end = now_.time_since_epoch();
+    const Duration left = job_of(id).load_percent() > 0 ? sharing_.stop(id, now_) : progress.ends - now_;
+    if (policy_.preempt == Preempt::resume) progress.done = job_of(id).run_time() - left;
+    end_stays(lease);
     progress.ends = kNever;
     ++preemptions_;
     scheduler_.release(id, now_);
@@ -138,6 +146,18 @@ class Playback {
     for (const Hold& hold : lease.holds)
       work += static_cast<double>(hold.bytes) * static_cast<double>(length.count());
     return work;
+  }
+
+  void end_stays(const PlacedLease& lease) {
+    for (size_t index = 0; detail_ == Detail::stays && index < lease.holds.size(); ++index)
+      outcome_.stays[progress_.at(lease.id).first_stay + index].end = now_.time_since_epoch();
+  }
+
+  void finish_loaded(LeaseId id) {
+    sharing_.stop(id, now_);
+    end_stays(*scheduler_.lease(id));
+    progress_.at(id).ends = now_;
+    finish(id);
   }
 
   void finish(LeaseId id) {
@@ -163,13 +183,17 @@ class Playback {
     const Job& job = job_of(lease.id);
     const Duration started = now_.time_since_epoch();
     Duration length = job.run_time();
-    if (is_preemptible(lease.id)) {
+    if (is_preemptible(lease.id) || job.load_percent() > 0) {
       Progress& progress = progress_[lease.id];
       length -= progress.done;
       progress.ends = now_ + length;
       progress.first_stay = outcome_.stays.size();
     }
-    alarms_.emplace(now_ + length, lease.id);
+    if (job.load_percent() > 0) {
+      sharing_.start(lease, job.load_percent(), length, now_);
+    } else {
+      alarms_.emplace(now_ + length, lease.id);
+    }
     // A broker would see this lease become lasting at its next reading.
     if (const Duration horizon = policy_.scheduler.protect_horizon; length > horizon)
       alarms_.emplace(now_ + horizon + Duration(1), 0);
@@ -206,6 +230,7 @@ class Playback {
   Scheduler scheduler_;
   Decisions decisions_;
   std::priority_queue<Alarm, std::vector<Alarm>, std::greater<>> alarms_;
+  TimeSharing sharing_;
   Time now_;
   std::vector<Duration> waits_;
   // In bytes times nanoseconds.

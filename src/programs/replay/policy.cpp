@@ -12,7 +12,10 @@ std::vector<Policy> standard_policies() {
       .max_overtakes = 0, .protect_horizon = kForever, .placement = Placement::pack};
   SchedulerPolicy greedy = in_order;
   greedy.max_overtakes = kAnyOvertakes;
-  return {{"whole", in_order, true}, {"strict", in_order}, {"greedy", greedy}, {"default", {}}};
+  return {{"whole", in_order, true},
+          {.name = "strict", .scheduler = in_order, .paces = false},
+          {.name = "greedy", .scheduler = greedy, .paces = false},
+          {"default", {}}};
 }
 
 Result<Policy> parse_policy(std::string_view name) {

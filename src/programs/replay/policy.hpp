@@ -21,6 +21,8 @@ struct Policy {
   Quotas quotas;
   std::uint32_t max_preemptions = kDefaultMaxPreemptions;
   Preempt preempt = Preempt::never;
+  /// Jobs that have a load wait for room on their card, as submitted jobs do.
+  bool paces = true;
 };
 
 /// `whole`, `strict`, `greedy` and `default`.

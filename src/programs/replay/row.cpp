@@ -1,6 +1,5 @@
 #include "programs/replay/row.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/text.hpp"
@@ -39,6 +38,18 @@ Row::Row(const std::vector<std::string_view>& cells, const Columns& columns, con
 std::string_view Row::text(Field field) const {
   const auto& column = columns_[field];
   return column && column->index < cells_.size() ? cells_[column->index] : std::string_view();
+}
+
+std::uint32_t Row::percentage(Field field) {
+  const std::string_view cell = text(field);
+  const auto standard =
+      style_.numbers.standard(trim(cell.substr(0, cell.size() - (cell.ends_with('%') ? 1 : 0))));
+  const auto number = standard ? bare_number(*standard) : std::nullopt;
+  // A bare 0.8 may well mean 80%.
+  if (number && *number <= 100 && (*number == 0 || *number >= 1 || cell.ends_with('%')))
+    return static_cast<std::uint32_t>(std::lround(*number));
+  refuse(field, formatted("{} is not a percentage; give one from 0 to 100, like 80 or 80%", quote(cell)));
+  return 0;
 }
 
 void Row::refuse(Field field, std::string_view why) {

@@ -26,6 +26,8 @@ class Row {
   [[nodiscard]] Duration duration(Field field);
   [[nodiscard]] Size size(Field field);
   [[nodiscard]] std::int64_t whole_number(Field field, std::int64_t least, std::int64_t most);
+  /// From 0 to 100, with or without its sign.
+  [[nodiscard]] std::uint32_t percentage(Field field);
   /// False if it is empty.
   [[nodiscard]] bool flag(Field field);
 

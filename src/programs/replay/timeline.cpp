@@ -27,19 +27,13 @@ constexpr std::array kJobColors{"#4477aa", "#66ccee", "#228833", "#ccbb44", "#aa
 constexpr const char* kWaitingColor = "#ee6677";
 
 std::string xml_text(std::string_view text) {
-  std::string escaped;
-  for (const char letter : printable(text, 200)) {
-    switch (letter) {
-      case '&': escaped += "&amp;"; break;
-      case '<': escaped += "&lt;"; break;
-      case '>': escaped += "&gt;"; break;
-      default: escaped += letter;
-    }
-  }
+  std::string escaped = printable(text, 200);
+  replace_all(escaped, "&", "&amp;");
+  replace_all(escaped, "<", "&lt;");
+  replace_all(escaped, ">", "&gt;");
   // XML forbids these two code points.
-  for (const std::string_view forbidden : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
-    for (size_t at = 0; (at = escaped.find(forbidden)) != std::string::npos;) escaped.replace(at, 3, "?");
-  }
+  replace_all(escaped, "\xEF\xBF\xBE", "?");
+  replace_all(escaped, "\xEF\xBF\xBF", "?");
   return escaped;
 }
 

@@ -38,16 +38,18 @@ std::string describe(const Job& job) {
 std::string to_csv(const std::vector<Job>& jobs) {
   const bool any_preemptible =
       std::ranges::any_of(jobs, [](const Job& job) { return job.terms.preemptible; });
+  const bool any_load = std::ranges::any_of(jobs, [](const Job& job) { return job.load_percent() > 0; });
   std::string text =
-      formatted("arrival,size,duration,gpus,time_limit,user,priority,exclusive,service,name{}\n",
-                any_preemptible ? ",preemptible" : "");
+      formatted("arrival,size,duration,gpus,time_limit,user,priority,exclusive,service,name{}{}\n",
+                any_preemptible ? ",preemptible" : "", any_load ? ",load" : "");
   for (const Job& job : jobs) {
     const Terms& terms = job.terms;
-    text += formatted("{},{},{},{},{},{},{},{},{},{}{}\n", exact_seconds(job.arrival), exact_size(terms.size),
-                      exact_seconds(job.duration), job.gpus,
+    text += formatted("{},{},{},{},{},{},{},{},{},{}{}{}\n", exact_seconds(job.arrival),
+                      exact_size(terms.size), exact_seconds(job.duration), job.gpus,
                       terms.time_limit == kForever ? "" : exact_seconds(terms.time_limit), terms.uid,
                       job.priority, terms.exclusive, terms.service, csv_cell(printable(job.name)),
-                      any_preemptible ? formatted(",{}", terms.preemptible) : "");
+                      any_preemptible ? formatted(",{}", terms.preemptible) : "",
+                      any_load ? "," + csv_number(terms.pace.expected.load_percent) : "");
   }
   return text;
 }

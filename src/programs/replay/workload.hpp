@@ -18,6 +18,8 @@ struct Job {
   /// Zero if it is not from a file.
   size_t line = 0;
 
+  /// The share of a card's time that it takes when it is alone there. Zero is unknown.
+  [[nodiscard]] std::uint32_t load_percent() const { return terms.pace.expected.load_percent.value_or(0); }
   [[nodiscard]] Duration run_time() const { return std::min(duration, terms.time_limit); }
 };
 

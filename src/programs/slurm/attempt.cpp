@@ -15,10 +15,6 @@
 #include "keeper/front.hpp"
 #include "os/clock.hpp"
 #include "os/signals.hpp"
-#include "os/spawn.hpp"
-#include "os/stream.hpp"
-#include "programs/slurm/commands.hpp"
-#include "programs/slurm/node.hpp"
 #include "slurm/verdict.hpp"
 #include "ui/console.hpp"
 
@@ -50,8 +46,8 @@ Paths system_paths_of_node() {
 void join_system_broker(Command& command) {
   const Paths system = system_paths_of_node();
   if (own_paths().allocation.empty() || !exists(system.runtime_folder)) return;
-  const std::vector<DeviceStatus> seen = status_of(own_paths()).value_or(Status{}).devices;
-  const std::vector<DeviceStatus> known = status_of(system).value_or(Status{}).devices;
+  const std::vector<DeviceStatus> seen = fetch_status({}, own_paths()).value_or(Status{}).devices;
+  const std::vector<DeviceStatus> known = fetch_status({}, system).value_or(Status{}).devices;
   const bool is_amd = std::ranges::count(seen, DeviceKind::amd, &DeviceStatus::kind) > 0;
   const char* variable = is_amd ? "ROCR_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
   const std::string given = setting(variable).value_or("");
@@ -72,19 +68,18 @@ void join_system_broker(Command& command) {
   if (is_renumbered && command.visible_as == VisibleAs::automatic) command.visible_as = VisibleAs::uuid;
 }
 
-JobSpec spec_on_node(const Submission& submission, Size size) {
+JobSpec spec_on_node(const Submission& submission, const Record& record) {
   JobSpec spec = static_cast<const JobSpec&>(submission);
-  spec.command.program = find_program(spec.command.arguments[0]).value_or(spec.command.arguments[0]);
   spec.command.shell = find_shell();
   spec.command.measured = true;
   if (spec.needs_lease()) join_system_broker(spec.command);
   Acquire& request = spec.request;
-  request.terms.resize(size);
+  record.fill_in(request, record.asked);
   request.timeout = wait_on_node(submission);
-  request.up_to_quota = false;
+  // Slurm has fixed its share of the card.
+  request.up_to_quota = request.takes_leftovers = request.extras.fits_itself = false;
   // Slurm has reserved the host memory.
   request.ram_bytes = 0;
-  if (spec.mps) request.extras.mps_pipe_directory = mps_pipe_directory();
   add_inherited_limits(request);
   return spec;
 }
@@ -97,17 +92,16 @@ Result<> record_start(const Folder& folder, const Member& member, const Record& 
     return fail(ErrorCode::cancelled, "it was cancelled while it waited");
   Record record = unstarted;
   record.stage = Record::Stage::running;
-  record.explain(Cause::none, "");
-  record.started_ms = now_ms();
-  if (!lease.devices.empty()) record.granted_bytes = lease.bytes_on_each();
-  record.peak_bytes.reset();
-  ++record.runs;
+  record.begin_attempt(lease);
+  record.latest.explain(Cause::none, "");
+  record.latest.devices = unstarted.latest.devices;
+  static_cast<Observations&>(record.latest) = static_cast<const Observations&>(unstarted.latest);
   if (auto written = folder.write(member.index, record); !written) return written;
   if (is_held_here(folder, member.index, record.batch)) {
     if (auto undone = folder.write(member.index, unstarted); !undone) return undone;
     return fail(ErrorCode::cancelled, "it was held while it waited");
   }
-  if (record.runs > 1) say(formatted("attempt {} starts on {}", record.runs, record.node));
+  if (record.attempts > 1) say(formatted("attempt {} starts on {}", record.attempts, record.node));
   return {};
 }
 
@@ -143,7 +137,7 @@ Result<Outcome> run_as_front(const Folder& folder, const Member& member, const R
   // A signal from here on is for the command, and must not leave a start recorded that never happened.
   set_signal_mask(all_signals());
   if (auto recorded = record_start(folder, member, record, admission->granted.lease); !recorded) {
-    admission->link.tell(Finish{admission->granted.lease.id, LeaseOutcome::failed});
+    admission->link.tell(Finish{admission->granted.lease.id, Cause::cannot_run});
     return fail(std::move(recorded.error()));
   }
   return front.run(std::move(admission->link), admission->granted, true);
@@ -183,8 +177,7 @@ bool BatchSignals::ask_for_an_end() {
 }
 
 Environment environment_on_node(const Submission& submission) {
-  Environment environment;
-  environment.entries() = submission.environment;
+  Environment environment(submission.environment);
   const Environment from_slurm = Environment::inherited();
   for (const std::string_view entry : from_slurm.entries()) {
     const std::string_view name = entry.substr(0, entry.find('='));
@@ -203,20 +196,18 @@ bool is_held_here(const Folder& folder, std::uint32_t index, std::uint32_t batch
   return folder.marked_ms(hold_on_node(index, batch, restarts)).has_value();
 }
 
-void fields(auto& field, AttemptReport& report) {
-  field("refusal", report.refusal)("outcome", report.outcome)("why", report.outcome.why);
-}
-
-Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submission, const Member& member,
-                                   const Record& record, BatchSignals& signals) {
+Result<Outcome> make_attempt(const Folder& folder, const Submission& submission, const Member& member,
+                             const Record& record, BatchSignals& signals) {
   const std::string report_path = formatted("{}/{}.report", folder.path(), member.index);
   const AttemptFacts facts{member.job,
-                           record.runs + 1,
+                           record.attempts + 1,
                            submission.is_array ? std::optional<std::int64_t>(member.index) : std::nullopt,
                            formatted("{}/{}.result.json", folder.path(), member.index),
                            {},
                            {},
-                           submission.output.empty() ? folder.log(member.index) : submission.output};
+                           submission.output.empty() ? folder.log(member.index) : submission.output,
+                           false,
+                           static_cast<const Observations&>(record.latest)};
   const auto remove_files = [&] {
     unlink(report_path.c_str());
     unlink(facts.result_path->c_str());
@@ -229,20 +220,22 @@ Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submi
   if (child == 0) {
     for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
     set_signal_mask(signal_set({}));
-    const auto outcome = run_as_front(folder, member, record, spec_on_node(submission, record.size), facts);
+    const auto outcome = run_as_front(folder, member, record, spec_on_node(submission, record), facts);
     const int status = outcome ? outcome->exit_status() : report(outcome.error());
     const Fd file(open(report_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    write_all(file.get(), pack(outcome ? AttemptReport{{}, *outcome}
-                                       : AttemptReport{outcome.error(), {W_EXITCODE(status, 0)}}));
+    write_all(file.get(), pack(outcome ? *outcome
+                                       : Outcome{.wait_status = W_EXITCODE(status, 0),
+                                                 .refusal = outcome.error().code,
+                                                 .why = outcome.error().message}));
     _exit(status);
   }
   if (signals.ask_for_an_end()) kill(child, SIGTERM);
-  const AttemptReport unreported{{}, {signals.wait_for(child)}};
-  AttemptReport attempt = unpack<AttemptReport>(read_file(report_path).value_or("")).value_or(unreported);
-  attempt.outcome.read_result(*facts.result_path);
-  attempt.outcome.read_log(facts.log, log_start);
+  const Outcome unreported{.wait_status = signals.wait_for(child)};
+  Outcome outcome = unpack<Outcome>(read_file(report_path).value_or("")).value_or(unreported);
+  outcome.read_result(*facts.result_path);
+  outcome.read_log(facts.log, log_start);
   remove_files();
-  return attempt;
+  return outcome;
 }
 
 }  // namespace berth::slurm

@@ -28,14 +28,6 @@ class BatchSignals {
   bool is_ending_ = false;
 };
 
-/// What became of one attempt at a member, on the cards that Slurm chose.
-struct AttemptReport {
-  /// Set if it was refused its lease, or could not be started under it.
-  std::optional<Error> refusal;
-  /// If the attempt's own process was killed before it could report, this holds that process's wait status.
-  Outcome outcome;
-};
-
 /// The submitter's environment, with what Slurm and the site's prolog have set on the node.
 [[nodiscard]] Environment environment_on_node(const Submission& submission);
 
@@ -43,9 +35,9 @@ struct AttemptReport {
 [[nodiscard]] bool is_held_here(const Folder& folder, std::uint32_t index, std::uint32_t batch);
 
 /// Waits for the lease that `record` has the size of, records the start, and runs the member as `berth run`
-/// would. This process's folder and environment must be the job's.
-[[nodiscard]] Result<AttemptReport> make_attempt(const Folder& folder, const Submission& submission,
-                                                 const Member& member, const Record& record,
-                                                 BatchSignals& signals);
+/// would. This process's folder and environment must be the job's. If the attempt's own process is killed
+/// before it can report, the outcome has that process's wait status.
+[[nodiscard]] Result<Outcome> make_attempt(const Folder& folder, const Submission& submission,
+                                           const Member& member, const Record& record, BatchSignals& signals);
 
 }  // namespace berth::slurm

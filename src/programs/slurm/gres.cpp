@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "config/config.hpp"
 #include "programs/slurm/commands.hpp"
 #include "programs/slurm/node.hpp"
@@ -167,9 +168,7 @@ Result<int> gres_command(Arguments arguments) {
   options.option("shard-size", "SIZE", "the least that each shard stands for (default: 1G)", shard_bytes,
                  parse_shard_size);
   if (auto words = options.parse(arguments, 0, 0); !words) return fail(std::move(words.error()));
-  auto cards = status_of(client_paths()).and_then([&](const Status& status) {
-    return find_cards(status, shard_bytes);
-  });
+  auto cards = fetch_status().and_then([&](const Status& status) { return find_cards(status, shard_bytes); });
   if (!cards) return fail(std::move(cards.error()));
   tell_sizes_apart(*cards);
   return print(describe(node, *cards) + describe_default_memory()).map([] { return 0; });

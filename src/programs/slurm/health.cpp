@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "client/broker_session.hpp"
 #include "config/config.hpp"
 #include "os/process.hpp"
 #include "programs/slurm/commands.hpp"
@@ -130,7 +131,7 @@ struct Findings {
 
 Result<Findings> examine(const Paths& broker, const Tools& tools, const std::string& node,
                          std::optional<Bytes> tolerated) {
-  const auto status = status_of(broker);
+  const auto status = fetch_status({}, broker);
   if (!status) return fail(status.error());
   // After the reading, so that no job which has memory in it is missed for being new.
   const auto jobs = jobs_on(tools, node);

@@ -28,14 +28,10 @@ CommandHelp overview() {
 // For the runner: briefs on stdin, and news on stdout.
 Result<int> follow_command() {
   const auto given = unpack<Briefs>(read_file("/dev/stdin", 1U << 30U).value_or(""));
-  if (given) return print(pack(follow(given->briefs))).map([] { return 0; });
-  // A runner of berth 0.1.0 may still be running after an upgrade. This is how it reads a problem to show its
-  // user.
-  constexpr std::string_view kRemedy =
-      "berth was upgraded; run `berth runner stop`, and a new runner takes over";
-  return print(formatted("problem:{}:{}\nis_unanswered:1:1\n", kRemedy.size(), kRemedy)).map([] {
-    return kExitRefused;
-  });
+  if (given && given->version == BERTH_VERSION)
+    return print(pack(follow(given->briefs))).map([] { return 0; });
+  return fail(ErrorCode::invalid,
+              "the runner is of another version of berth; any command about jobs replaces it");
 }
 
 Result<int> dispatch(Arguments arguments) {
@@ -61,9 +57,6 @@ Result<int> dispatch(Arguments arguments) {
   if (word == "gres") return gres_command(arguments);
   if (word == "health") return health_command(arguments);
   if (word == "member") return member_command(arguments);
-  // A job of berth 0.1.0 that was waiting on its node during an upgrade calls this, and is requeued for the
-  // answer.
-  if (word == "start") return fail(ErrorCode::busy, "berth was upgraded while the job waited");
   if (word == "watch") return watch_command(arguments);
   if (word == "follow") return follow_command();
   return fail(ErrorCode::invalid, "{} is not something that `berth slurm` does; use gres or health",

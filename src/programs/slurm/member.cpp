@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/text.hpp"
 #include "job/command.hpp"
+#include "job/launch_plan.hpp"
 #include "job/learned_peaks.hpp"
 #include "job/verdict.hpp"
 #include "os/clock.hpp"
@@ -38,11 +38,6 @@ std::optional<Number> number_setting(const char* variable) {
   return to_integer<Number>(setting(variable).value_or(""));
 }
 
-Stage stage_after(Ending ending) {
-  constexpr std::array kStages{Stage::succeeded, Stage::failed, Stage::cancelled, Stage::lost};
-  return kStages.at(static_cast<size_t>(ending));
-}
-
 class MemberRun {
  public:
   MemberRun(Folder folder, Submission submission, Batch batch, Member member, std::string slurm_job,
@@ -60,14 +55,13 @@ class MemberRun {
     auto earlier = folder_.record(member_.index);
     if (!earlier) return fail(std::move(earlier.error()));
     record_ = earlier->value_or(Record{});
-    if (record_.batch != batch_.number)
-      record_ = {
-          .batch = batch_.number, .runs = record_.runs, .has_opened_output = record_.has_opened_output};
+    if (record_.batch != batch_.number) record_ = {{.attempts = record_.attempts}, batch_.number};
+    record_.has_opened_output = earlier->has_value() && (*earlier)->has_opened_output;
     if (record_.is_final()) return exit_status();
     check_that_it_may_start();
     if (!record_.is_final()) attempt();
     if (!record_.is_final() && record_.stage != Stage::interrupted) return kExitTryAgain;
-    record_.ended_ms = now_ms();
+    record_.latest.ended_ms = wall_now_ms();
     return save().map([&] { return exit_status(); });
   }
 
@@ -75,12 +69,13 @@ class MemberRun {
   [[nodiscard]] Result<> save() const { return folder_.write(member_.index, record_); }
 
   [[nodiscard]] int exit_status() const {
-    return record_.stage == Stage::succeeded ? 0 : std::max(record_.exit_code.value_or(kExitRefused), 1);
+    return record_.stage == Stage::succeeded ? 0
+                                             : std::max(record_.latest.exit_code.value_or(kExitRefused), 1);
   }
 
   void conclude(Stage stage, Reason reason, std::string detail) {
     record_.stage = stage;
-    record_.explain(reason, std::move(detail));
+    record_.latest.explain(reason, std::move(detail));
   }
 
   void refuse(Reason reason, const std::string& detail) {
@@ -113,7 +108,7 @@ class MemberRun {
   void check_that_it_may_start() {
     if (is_cancelled()) return conclude(Stage::cancelled, Cause::cancelled, "while it waited");
     // Slurm starts a job again after preemption, a node's failure or `scontrol requeue`.
-    if (record_.has_begun() && record_.retries_used++ >= submission_.retries) {
+    if (record_.has_begun() && record_.reruns.retries++ >= submission_.retries) {
       return conclude(
           record_.stage == Stage::running ? Stage::lost : Stage::failed,
           record_.stage == Stage::running ? Cause::unseen : Cause::terminated,
@@ -121,12 +116,12 @@ class MemberRun {
                     record_.node));
     }
     record_.node = this_node();
-    record_.devices = formatted("{}:{}", record_.node, setting("SLURM_JOB_GPUS").value_or("?"));
-    record_.exit_code.reset();
+    record_.latest.devices = formatted("{}:{}", record_.node, setting("SLURM_JOB_GPUS").value_or("?"));
+    record_.latest.exit_code.reset();
     if (const auto culprit = failed_dependency())
       return refuse(Cause::dependency, formatted("its dependency, job {}, did not succeed", *culprit));
     if (const std::string& output = submission_.output; !output.empty()) {
-      const bool is_its_own = record_.runs > 0 || record_.has_opened_output;
+      const bool is_its_own = record_.attempts > 0 || record_.has_opened_output;
       const Fd log = open_users_log(output, is_its_own ? IfFileExists::append : submission_.if_output_exists);
       if (!log) {
         const std::string why = why_log_failed(errno);
@@ -137,84 +132,72 @@ class MemberRun {
       dup2(log.get(), STDOUT_FILENO);
       dup2(log.get(), STDERR_FILENO);
     }
-    if (chdir(submission_.folder.c_str()) != 0) {
-      return refuse(Cause::no_folder,
-                    formatted("its folder {} cannot be entered on {}: {}", printable(submission_.folder, 200),
-                              record_.node, errno_text(errno)));
-    }
-    const auto program = find_program(submission_.command.arguments.at(0));
-    const Result<> served = program && submission_.mps ? check_mps_daemon(mps_pipe_directory()) : Result<>();
-    if (!served) refuse(Cause::cannot_run, formatted("on {}, {}", record_.node, served.error().message));
-    record_.script_changed = submission_.script.has_changed();
-    if (record_.script_changed) say(submission_.script.notice_of_change());
-    if (program) return;
-    record_.exit_code = program.error().exit_status;
-    refuse(Cause::cannot_run, formatted("on {}, {}", record_.node, program.error().message));
+    if (submission_.mps) submission_.request.extras.mps_pipe_directory = mps_pipe_directory();
+    const Outcome checked = check_before_start(submission_, setting("PATH"), say);
+    static_cast<Observations&>(record_.latest) = static_cast<const Observations&>(checked);
+    if (checked.start_error == 0) return;
+    judge(checked, record_.latest);
+    refuse(record_.latest.reason, formatted("on {}, {}", record_.node, checked.why));
   }
 
   // For `--vram auto`. False if Slurm has given it too little for that.
   bool size_within_shards() {
     const Gres& gres = submission_.gres;
     const auto shards = number_setting<std::uint32_t>("SLURM_SHARDS_ON_NODE");
-    const auto peak = peaks_.find(submission_.command_key);
-    const ChosenSize chosen = choose_size(
-        peak, record_.least_size
-                  ? std::optional(enlarged_to(*record_.least_size, record_.granted_bytes.value_or(0)))
-                  : std::nullopt);
-    record_.size = chosen.size;
-    record_.sized_by = chosen.origin;
+    record_.asked = peaks_.size_for({{submission_.command_key}, record_.own_size()});
     const bool has_whole_card = !shards || *shards >= gres.shards_per_card;
-    if (has_whole_card && record_.size != Size()) {
-      record_.size = Size();
-      record_.sized_by.explanation += ", on a whole GPU";
+    if (has_whole_card && record_.asked.size != Size()) {
+      record_.asked.size = Size();
+      record_.asked.origin.explanation += ", on a whole GPU";
     }
-    if (has_whole_card || *shards >= gres.resized(record_.size).count) return true;
+    if (has_whole_card || *shards >= gres.resized(record_.asked.size).count) return true;
     // The sweep's peak has grown since this was scheduled. Less margin is better than another wait.
     const Bytes given = gres.card_bytes / gres.shards_per_card * *shards;
-    if (record_.sized_by.kind == SizeOrigin::Kind::enlarged || !peak || given <= *peak) return false;
-    record_.size = Size::of_bytes(given);
+    const auto peak = peaks_.find(submission_.command_key);
+    if (record_.asked.size == record_.size || !peak || given <= *peak) return false;
+    record_.asked.size = Size::of_bytes(given);
     return true;
   }
 
   void attempt() {
-    record_.size = submission_.request.terms.size;
+    record_.asked.size = submission_.request.terms.size;
     if (submission_.auto_size && !size_within_shards()) {
       if (record_.shortfalls++ < kMaxShortfalls) return requeue("it needs more than Slurm gave it", false);
       return refuse(Cause::slurm,
                     formatted("it needs {}, but Slurm does not let it grow; submit it with that size",
-                              format_size(record_.size)));
+                              format_size(record_.asked.size)));
     }
     record_.shortfalls = 0;
     record_.stage = Stage::waiting;
-    record_.explain(Cause::node, formatted("waiting for its memory on {}", record_.node));
-    const std::uint32_t runs_before = record_.runs;
+    record_.latest.explain(Cause::node, formatted("waiting for its memory on {}", record_.node));
+    const std::uint32_t runs_before = record_.attempts;
     const auto attempt =
         save().and_then([&] { return make_attempt(folder_, submission_, member_, record_, signals_); });
     clear_allocation(own_paths());
     if (!attempt) return refuse(ErrorCode::system, attempt.error().message);
     record_ = folder_.record(member_.index).value_or(std::nullopt).value_or(record_);
-    if (record_.runs == runs_before) return after_no_start(*attempt);
-    record_.exit_code = attempt->outcome.exit_status();
-    record_.peak_bytes = attempt->outcome.peak;
-    record_.last_error = attempt->outcome.last_error;
-    after_run(attempt->outcome);
+    if (record_.attempts == runs_before) return after_no_start(*attempt);
+    after_run(*attempt);
   }
 
-  void after_no_start(const AttemptReport& attempt) {
-    const Error refusal = attempt.refusal.value_or(Error{
-        ErrorCode::system, "its wait was ended by " + describe_wait_status(attempt.outcome.wait_status)});
+  void after_no_start(const Outcome& outcome) {
+    const Error refusal =
+        outcome.refusal
+            ? Error{*outcome.refusal, outcome.why}
+            : Error{ErrorCode::system, "its wait was ended by " + describe_wait_status(outcome.wait_status)};
     const std::string detail = formatted("on {}, {}", record_.node, refusal.message);
     if (is_cancelled()) return conclude(Stage::cancelled, Cause::cancelled, "while it waited");
     if (signals_.ask_for_an_end()) return;
     if (is_held()) return requeue("it was held while it waited", false);
-    if (refusal.code == ErrorCode::never_fits && submission_.auto_size && record_.size != Size()) {
-      record_.size = *(record_.least_size = Size());
+    if (refusal.code == ErrorCode::never_fits && submission_.auto_size && record_.asked.size != Size()) {
+      record_.fall_back_to_whole_device();
+      record_.asked.size = Size();
       return requeue(detail, false);
     }
-    const bool may_pass = is_temporary(refusal.code) || WIFSIGNALED(attempt.outcome.wait_status) ||
+    const bool may_pass = is_temporary(refusal.code) || WIFSIGNALED(outcome.wait_status) ||
                           refusal.code == ErrorCode::no_device;
     if (may_pass && record_.requeues++ < kMaxRequeues) return requeue(detail, true);
-    record_.exit_code = attempt.outcome.exit_status();
+    record_.latest.exit_code = outcome.exit_status();
     conclude(Stage::failed, refusal.code,
              may_pass ? formatted("it could not start in {} tries; {}", kMaxRequeues, detail) : detail);
   }
@@ -227,29 +210,23 @@ class MemberRun {
   }
 
   void after_run(const Outcome& outcome) {
-    const bool was_signalled = outcome.exit_status() > 128 || outcome.ended_by == EndedBy::signal_to_keeper;
+    const Measurement run =
+        outcome.measurement(record_.latest.granted_bytes.value_or(0), record_.asked.size == Size());
+    const JobState state = judge(outcome, record_.latest);
+    const bool was_signalled = outcome.exit_status() > 128 || outcome.ended_by == Cause::terminated;
     if (signals_.ask_for_an_end() || (was_signalled && is_being_ended())) {
       if (is_cancelled()) return conclude(Stage::cancelled, Cause::cancelled, "while it ran");
       return conclude(Stage::interrupted, Cause::none, "");
     }
-    const Chances chances{
-        record_.granted_bytes.value_or(0), record_.size == Size(),
-        record_.retries_used<submission_.retries, submission_.auto_size, record_.enlargements,
-                             record_.reruns_at_same_size, submission_.retries> 0};
-    const Verdict verdict = judge(outcome, chances);
-    conclude(
-        stage_after(verdict.ending), verdict.reason,
-        verdict.ending == Ending::cancelled ? "its lease was cancelled on " + record_.node : verdict.detail);
-    if (submission_.auto_size &&
-        peaks_.learn(submission_.command_key, outcome.measurement(chances.granted, chances.had_whole_device)))
-      resize_pending_members();
-    if (verdict.runs_again_at) {
-      ++record_.enlargements;
-      record_.size = *(record_.least_size = verdict.runs_again_at->size);
-    }
-    if (verdict.uses_a_retry) ++record_.retries_used;
-    if (verdict.reruns_at_same_size) ++record_.reruns_at_same_size;
-    if (verdict.runs_again()) requeue("last time: " + record_.detail, false);
+    record_.stage = state == JobState::succeeded ? Stage::succeeded : Stage::failed;
+    if (state == JobState::cancelled)
+      conclude(Stage::cancelled, Cause::cancelled, "its lease was cancelled on " + record_.node);
+    record_.auto_size = submission_.auto_size;
+    if (submission_.auto_size && peaks_.learn(submission_.command_key, run)) resize_pending_members();
+    const std::uint32_t enlargements = record_.reruns.enlargements;
+    if (state != JobState::failed || !plan_rerun(outcome, run, submission_, record_)) return;
+    if (record_.reruns.enlargements != enlargements) record_.asked.size = *record_.size;
+    requeue("last time: " + record_.latest.detail, false);
   }
 
   // Only a hint: a member that is given too little asks for more itself.
@@ -319,18 +296,18 @@ class MemberRun {
     const std::string elsewhere = is_for_the_node && has_another_node() ? record_.node : "";
     const bool was_kept_away = std::exchange(record_.avoids_its_node, !elsewhere.empty());
     conclude(Stage::requeued, Cause::slurm, why);
-    record_.due_ms = now_ms() + delay / 1ms;
+    record_.due_ms = wall_now_ms() + delay / 1ms;
     const auto is_requeued = save().and_then([&] { return ask_for_requeue(); });
     if (!is_requeued || !*is_requeued) record_ = std::move(if_not);
     if (!is_requeued) {
       const std::string detail =
           formatted("{}; it could not be requeued: {}", why, is_requeued.error().message);
-      refuse(record_.is_final() ? record_.reason : Reason(Cause::slurm), detail);
+      refuse(record_.is_final() ? record_.latest.reason : Reason(Cause::slurm), detail);
     }
     if (!is_requeued || !*is_requeued) return;
     std::vector<std::string> changes;
     if (submission_.auto_size && submission_.gres.shards_per_card > 0)
-      changes.push_back("Gres=" + submission_.gres.resized(record_.size).text());
+      changes.push_back("Gres=" + submission_.gres.resized(record_.asked.size).text());
     // An empty list lifts the last one.
     if (!elsewhere.empty() || was_kept_away) changes.push_back("ExcNodeList=" + elsewhere);
     changes.push_back(formatted("StartTime=now+{}", delay / 1s));

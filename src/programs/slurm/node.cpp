@@ -1,6 +1,5 @@
 #include "programs/slurm/node.hpp"
 
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,8 +7,8 @@
 #include <thread>
 
 #include "base/text.hpp"
-#include "client/broker_session.hpp"
 #include "os/clock.hpp"
+#include "os/host.hpp"
 #include "os/process.hpp"
 
 namespace berth::slurm {
@@ -38,6 +37,7 @@ void end_all_jobs(BrokerLink& link) {
       if (lease.state != LeaseState::reserved && lease.state != LeaseState::held)
         cancel.ids.push_back(lease.id);
     }
+    std::erase_if(cancel.ids, is_elsewhere);
     if (cancel.ids.empty()) return;
     for (const CancelOutcome& outcome : link.ask<Cancelled>(cancel).value_or(Cancelled{}).outcomes) {
       for (const ProcessId orphan : outcome.orphans) send_signal(orphan, SIGKILL);
@@ -49,9 +49,7 @@ void end_all_jobs(BrokerLink& link) {
 
 std::string this_node() {
   if (auto name = setting("SLURMD_NODENAME")) return std::move(*name);
-  utsname host{};
-  uname(&host);
-  return std::string(split(+host.nodename, '.').at(0));
+  return std::string(split(host_name(), '.').at(0));
 }
 
 Result<std::string> parse_node_name(std::string_view text) {
@@ -62,12 +60,6 @@ Result<std::string> parse_node_name(std::string_view text) {
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
   return fail(ErrorCode::invalid, "{} is not the name of one node; give it as `sinfo -N` shows it",
               quote(text));
-}
-
-Result<Status> status_of(const Paths& paths) {
-  return ask_broker<StatusReply>(GetStatus{}, paths).map([](StatusReply reply) {
-    return std::move(reply.status);
-  });
 }
 
 void clear_allocation(const Paths& paths) {

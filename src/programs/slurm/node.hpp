@@ -9,9 +9,6 @@ namespace berth::slurm {
 [[nodiscard]] std::string this_node();
 [[nodiscard]] Result<std::string> parse_node_name(std::string_view text);
 
-/// That broker is started if it is one that starts by itself.
-[[nodiscard]] Result<Status> status_of(const Paths& paths);
-
 /// Ends the runner, jobs and broker that are private to an allocation, and removes all but the queue's
 /// results.
 void clear_allocation(const Paths& paths);

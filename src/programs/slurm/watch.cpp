@@ -1,11 +1,8 @@
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
-
-#include <thread>
 
 #include "base/text.hpp"
 #include "os/clock.hpp"
+#include "os/file_lock.hpp"
 #include "os/process.hpp"
 #include "programs/slurm/commands.hpp"
 #include "programs/slurm/node.hpp"
@@ -48,8 +45,7 @@ bool wait_while(const Paths& paths, std::optional<ProcessId> step, Time deadline
   const Fd ended = step ? open_pidfd(*step) : Fd();
   while (exists(paths.runtime_folder)) {
     if (step ? !living(*step) : monotonic_now() >= deadline) return true;
-    [[maybe_unused]] const bool has_ended =
-        wait_readable(ended.get(), std::min(monotonic_now() + 1s, deadline));
+    std::ignore = wait_readable(ended.get(), std::min(monotonic_now() + 1s, deadline));
   }
   return false;
 }
@@ -74,9 +70,8 @@ Result<int> watch_command(Arguments /*arguments*/) {
                 "`berth slurm watch` is for berth's own use, inside a Slurm job with GPUs");
   set_mark(kDaemonMark);
   close_all_except({});
-  const Fd lock(
-      open((paths.runtime_folder + "/watch.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-  if (!lock || flock(lock.get(), LOCK_EX | LOCK_NB) != 0 || fork() != 0) return 0;
+  const auto lock = try_lock_file(paths.runtime_folder + "/watch.lock");
+  if (!lock || !*lock || fork() != 0) return 0;
   setsid();
   if (chdir("/") == 0 && wait_for_the_end(paths)) clear_allocation(paths);
   return 0;

@@ -101,7 +101,11 @@ Line DevicePanel::title(const DeviceStatus& device) const {
   if (!is_open)
     line.add("  " + view.state.text + (device.problem ? ": " + *device.problem : ""),
              pen_for(view.state.tone));
-  if (device.kept_for != 0) line.add("  kept for " + format_lease_id(device.kept_for), kCaution);
+  if (device.kept_for != 0) {
+    line.add("  kept for " + format_lease_id(device.kept_for), kCaution);
+  } else if (device.kept_reason && is_open) {
+    line.add("  " + what_keeps_the_rest(device, status_), kCaution);
+  }
   Line figures;
   if (!view.load.empty()) figures.add(view.load + "  ");
   if (!view.pressure.text.empty()) figures.add(view.pressure.text + "  ", pen_for(view.pressure.tone));
@@ -114,7 +118,7 @@ Line DevicePanel::title(const DeviceStatus& device) const {
     };
     add_figure(memory->used, "used");
     add_figure(memory->foreign, "foreign");
-    figures.add(format_bytes(device.available_bytes.value_or(0)), kBold);
+    figures.add(available_or_unknown(device.available_bytes), kBold);
     figures.add(formatted(" of {} available", format_bytes(device.capacity_bytes.value_or(0))), kFaint);
   }
   return line.end_with(figures, surface_.columns);
@@ -124,7 +128,7 @@ Line DevicePanel::one_line(const DeviceStatus& device, size_t label_columns) con
   const DeviceView view = view_of(device);
   Line verdict(view.state.text, pen_for(view.state.tone));
   if (device.state == DeviceState::open) {
-    const std::string available = device.available_bytes ? format_bytes(*device.available_bytes) : "?";
+    const std::string available = available_or_unknown(device.available_bytes);
     verdict = Line(formatted("{:>5}", available), kBold).add(" available", kFaint);
     if (!view.pressure.text.empty())
       verdict.add(device.pressure == Pressure::warning ? " !" : "!!", pen_for(view.pressure.tone));

@@ -5,10 +5,6 @@
 
 namespace berth {
 
-/// A job's output as lines of plain text: escape sequences are dropped, and of a line that was drawn again
-/// and again, as a progress bar is, only the last state is kept.
-[[nodiscard]] std::vector<std::string> plain_lines(std::string_view output);
-
 /// The end of a job's log, followed as it grows.
 class LogView {
  public:

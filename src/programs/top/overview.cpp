@@ -19,6 +19,19 @@ std::string counted(size_t count, std::string_view noun) {
 
 void append(Lines& lines, const Lines& more) { lines.insert(lines.end(), more.begin(), more.end()); }
 
+// The stopped ones come last, since the line may be cut.
+Line server_line(std::vector<ServerStatus> servers, size_t columns) {
+  std::ranges::stable_sort(servers, {},
+                           [](const ServerStatus& server) { return server.state == ServerState::stopped; });
+  Line line(" Servers:", kFaint);
+  for (const ServerStatus& server : servers) {
+    const Pen pen =
+        server.state == ServerState::stopped && !server.has_failed ? kFaint : pen_for(state_of(server).tone);
+    line.add(formatted("  {} {}", server.name, to_string(server.state)), pen);
+  }
+  return line.fit(columns);
+}
+
 // With its heading; an empty table is one line that says so.
 size_t rows_wanted(size_t count) { return count + 1; }
 
@@ -42,8 +55,7 @@ Lines Overview::heading(const Surface& surface, Time now) const {
   Line title(" berth ", {Ink::plain, true, true});
   if (lost_) {
     title.add("  The broker is gone.", kAlarm);
-    const auto ago = std::chrono::floor<std::chrono::seconds>(now - seen_.value_or(now));
-    if (seen_) title.add(formatted(" This is how it was {} ago.", format_duration(ago)));
+    if (seen_) title.add(formatted(" This is how it was {} ago.", whole_seconds(now - *seen_)));
     Lines lines{title};
     append(lines, wrapped(lost_->message, {Ink::red}, surface.columns, 2));
     return lines;
@@ -62,11 +74,12 @@ Lines Overview::heading(const Surface& surface, Time now) const {
   const GateReport& gate = status_.gate;
   Line corner;
   if (status_.ram && status_.ram->available_bytes)
-    corner.add(formatted("{} RAM available", format_bytes(*status_.ram->available_bytes)), kFaint);
+    corner.add(formatted("{} RAM available", available_or_unknown(status_.ram->available_bytes)), kFaint);
   if (gate.enabled)
     corner.add(gate.in_use ? "  gate closed" : "  gate open", {gate.in_use ? Ink::yellow : Ink::green});
   Lines lines{title.end_with(corner, surface.columns)};
   if (gate.enabled && gate.in_use) lines.emplace_back("Gate: " + gate.message, kCaution);
+  if (!status_.servers.empty()) lines.push_back(server_line(status_.servers, surface.columns));
   if (!status_.bookings.empty()) {
     const size_t more = status_.bookings.size() - 1;
     lines.emplace_back(view_of(status_.bookings[0], status_).line)
@@ -129,7 +142,7 @@ std::string Overview::details() const {
   return waiter == nullptr ? "" : details_of(*waiter);
 }
 
-Lines Overview::render(const Surface& surface, const std::optional<Remark>& remark, Time now) {
+Lines Overview::render(const Surface& surface, const std::optional<FootLine>& remark, Time now) {
   if (surface.columns < kLeastColumns || surface.rows < kLeastRows) {
     const std::string plea =
         formatted("berth top needs {} columns and {} rows; q quits.", kLeastColumns, kLeastRows);
@@ -143,7 +156,7 @@ Lines Overview::render(const Surface& surface, const std::optional<Remark>& rema
     for (Line& line : shown) lines.push_back(lost_ ? line.set_ink(Ink::faint) : line);
   }
   lines.resize(above_remark);
-  const Remark words = remark.value_or(Remark{details(), kFaint});
+  const FootLine words = remark.value_or(FootLine{details(), kFaint});
   append(lines, wrapped(words.text, words.pen, surface.columns, kRemarkRows));
   lines.push_back(key_line({{"q", "quit"},
                             {"c", "cancel"},

@@ -7,7 +7,7 @@
 namespace berth {
 
 /// Words for the user, in place of the selected row's details.
-struct Remark {
+struct FootLine {
   std::string text;
   Pen pen;
 };
@@ -19,7 +19,7 @@ class Overview {
 
   void update(Result<Status> status, Time now);
   /// Exactly the surface's rows.
-  [[nodiscard]] Lines render(const Surface& surface, const std::optional<Remark>& remark, Time now);
+  [[nodiscard]] Lines render(const Surface& surface, const std::optional<FootLine>& remark, Time now);
   void show_next_devices() { ++device_page_; }
 
   /// The last that came.

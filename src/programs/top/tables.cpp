@@ -86,12 +86,13 @@ Lines lease_rows(const Status& status, const RowWindow& window, const Surface& s
     const LeaseView view = view_of(lease, status);
     rows.push_back(
         {Line(format_lease_id(lease.id), {ink_of(lease.id), true}), Line(job_text(lease.job)),
-         Line(lease.name), Line(user_name(lease.uid)), Line(lease.pid ? std::to_string(*lease.pid) : ""),
-         Line(view.devices),
+         Line(lease.name), Line(user_name(lease.uid)), Line(lease.group.value_or("")),
+         Line(lease.pid ? std::to_string(*lease.pid) : ""), Line(view.devices),
          Line(formatted("{:>5}", bytes_or_unknown(lease.used_bytes)), view.uses_too_much ? kAlarm : Pen{}),
          Line(formatted("{:>5}", bytes_or_unknown(lease.bytes))),
          Line(formatted("{:>5}", bytes_or_unknown(lease.peak_bytes))),
-         Line(has_loads ? percent_or_unknown(lease.load_percent) : ""),
+         Line(has_loads ? percent_or_unknown(lease.load_percent) : ""), Line(cpus_if_known(lease.mean_cpus)),
+         Line(lease.ram_peak_bytes ? format_bytes(*lease.ram_peak_bytes) : ""),
          Line(formatted("{:>6}", whole_seconds(lease.age))),
          Line(view.state.text, pen_for(view.state.tone))});
   }
@@ -99,12 +100,15 @@ Lines lease_rows(const Status& status, const RowWindow& window, const Surface& s
                           {"JOB", true, 20, 80},
                           {"NAME", false, name_columns(surface)},
                           {"USER", false, surface.columns / 10, 70},
+                          {"GROUP", false, surface.columns / 10, 80},
                           {"PID", true, 8, 110},
                           {"ON", false, surface.columns / 10},
                           {"USED", true},
                           {"SIZE", true},
                           {"PEAK", true, 8, 76},
                           {"LOAD", true, 8, 66},
+                          {"CPUS", true, 8, 116},
+                          {"RAM", true, 8, 116},
                           {"AGE", true, 8, 60},
                           {"STATE"}},
                          std::move(rows), window, surface);
@@ -116,7 +120,7 @@ Lines waiter_rows(const Status& status, const RowWindow& window, const Surface& 
   std::vector<Row> rows;
   for (const WaiterStatus& waiter : std::span(status.waiting).subspan(window.first, window.rows)) {
     rows.push_back({Line(format_lease_id(waiter.id)), Line(job_text(waiter.job)), Line(waiter.name),
-                    Line(user_name(waiter.uid)), Line(size_wanted(waiter)),
+                    Line(user_name(waiter.uid)), Line(waiter.group.value_or("")), Line(size_wanted(waiter)),
                     Line(std::to_string(waiter.priority), waiter.priority == 0 ? kFaint : Pen{}),
                     Line(formatted("{:>6}", whole_seconds(waiter.waited))), Line(why_it_waits(waiter))});
   }
@@ -124,6 +128,7 @@ Lines waiter_rows(const Status& status, const RowWindow& window, const Surface& 
                           {"JOB", true, 20, 100},
                           {"NAME", false, name_columns(surface)},
                           {"USER", false, surface.columns / 10, 70},
+                          {"GROUP", false, surface.columns / 10, 80},
                           {"WANTS", true, 20},
                           {"PRI", true, 8, 60},
                           {"FOR", true, 8, 60},

@@ -32,8 +32,6 @@ class Terminal {
   [[nodiscard]] static Result<std::unique_ptr<Terminal>> open();
   Terminal(const Terminal&) = delete;
   Terminal& operator=(const Terminal&) = delete;
-  Terminal(Terminal&&) = delete;
-  Terminal& operator=(Terminal&&) = delete;
   ~Terminal();
 
   [[nodiscard]] Surface surface() const;

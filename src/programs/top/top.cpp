@@ -205,20 +205,20 @@ void Top::run_berth(std::vector<std::string> arguments, std::function<void(std::
   });
 }
 
-void Top::tell(std::string text, Pen pen) { told_ = Remark{std::move(text), pen}; }
+void Top::tell(std::string text, Pen pen) { told_ = FootLine{std::move(text), pen}; }
 
-std::optional<Remark> Top::remark() const {
+std::optional<FootLine> Top::remark() const {
   if (!question_) return told_;
   const Subject& subject = question_->subject;
   constexpr Pen kAsking{Ink::yellow, true};
   if (question_->kind == Question::Kind::priority) {
-    return Remark{formatted("Priority of {} (now {}; higher goes first; Esc keeps it): {}_", subject.title,
-                            subject.priority.value_or(0), question_->typed),
-                  kAsking};
+    return FootLine{formatted("Priority of {} (now {}; higher goes first; Esc keeps it): {}_", subject.title,
+                              subject.priority.value_or(0), question_->typed),
+                    kAsking};
   }
-  return Remark{formatted("Cancel {} of {}? {} [y/N]", subject.title, user_name(subject.uid),
-                          subject.priority ? "It leaves the queue." : "Its processes are ended."),
-                kAsking};
+  return FootLine{formatted("Cancel {} of {}? {} [y/N]", subject.title, user_name(subject.uid),
+                            subject.priority ? "It leaves the queue." : "Its processes are ended."),
+                  kAsking};
 }
 
 }  // namespace berth

@@ -47,7 +47,7 @@ class Top {
   void list_enough_waiters();
   void show_usage();
   [[nodiscard]] std::optional<Subject> selected();
-  [[nodiscard]] std::optional<Remark> remark() const;
+  [[nodiscard]] std::optional<FootLine> remark() const;
   void tell(std::string text, Pen pen);
 
   EventLoop& loop_;
@@ -59,7 +59,7 @@ class Top {
   std::optional<Result<std::vector<UsageRow>>> usage_;
   std::optional<Question> question_;
   std::optional<LogView> log_;
-  std::optional<Remark> told_;
+  std::optional<FootLine> told_;
   std::uint32_t waiters_listed_ = 0;
   bool is_stale_ = true;
   bool is_done_ = false;

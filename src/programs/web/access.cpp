@@ -10,41 +10,15 @@
 
 #include "base/text.hpp"
 #include "os/paths.hpp"
+#include "ui/access_token.hpp"
 
 namespace berth {
 namespace {
 
-constexpr size_t kShortestToken = 16;
-constexpr size_t kLongestToken = 256;
 constexpr std::int64_t kCookieSeconds = std::int64_t{30} * 86'400;
-constexpr std::string_view kTokenRecipe =
-    "make one with `(umask 077; openssl rand -hex 16 > token)`, and add --token-file token";
 
-// Letters, digits and `others` alone.
-bool is_made_of(std::string_view text, std::string_view others) {
-  return std::ranges::all_of(text, [&](char letter) {
-    return (letter >= '0' && letter <= '9') || (letter >= 'a' && letter <= 'z') ||
-           (letter >= 'A' && letter <= 'Z') || others.find(letter) != std::string_view::npos;
-  });
-}
-
-// The Host header without its port, which a tunnel may have changed. Empty if it is malformed.
-std::string name_in(std::string_view header) {
-  const size_t colon = header.rfind(':');
-  if (colon != std::string_view::npos && !header.ends_with(']')) {
-    if (!to_integer<std::uint16_t>(header.substr(colon + 1))) return "";
-    header = header.substr(0, colon);
-  }
-  if (header.starts_with('[') && header.ends_with(']')) header = header.substr(1, header.size() - 2);
-  return lowercase(header);
-}
-
-// In a time that does not tell how much of it was right.
-bool is_secret(std::string_view offered, std::string_view secret) {
-  size_t difference = offered.size() ^ secret.size();
-  for (size_t index = 0; index < offered.size(); ++index)
-    difference |= static_cast<unsigned char>(offered[index] ^ secret[index % secret.size()]);
-  return difference == 0;
+std::string token_recipe() {
+  return formatted("make one with `{}`, and add --token-file token", kMakeTokenCommand);
 }
 
 // BERTH_SOCKET can name a system broker too, and then the socket's mode tells.
@@ -63,23 +37,12 @@ Result<Access> Access::make(const Address& address, std::optional<std::string> t
   access.on_loopback_ = is_loopback(address.host);
   if (!token && !access.on_loopback_) {
     return fail(ErrorCode::invalid, "other machines can reach {}, so it needs a token; {}", address.text(),
-                kTokenRecipe);
+                token_recipe());
   }
-  // It must pass unchanged through a URL, a cookie and a header.
-  if (token &&
-      (token->size() < kShortestToken || token->size() > kLongestToken || !is_made_of(*token, "-._~"))) {
-    return fail(ErrorCode::invalid, "the token is not {} to {} letters, digits or any of -._~; {}",
-                kShortestToken, kLongestToken, kTokenRecipe);
-  }
+  if (auto checked = token ? check_access_token(*token) : Result<>(); !checked) return fail(checked.error());
   access.token_ = std::move(token);
   access.names_ = {"localhost"};
-  for (const std::string& name : names) {
-    if (name.empty() || (!is_made_of(name, "-._") && !is_ip_address(name))) {
-      return fail(ErrorCode::invalid, "--allow-host: {} is not a host name; give it with no scheme or port",
-                  quote(name));
-    }
-    access.names_.push_back(lowercase(name));
-  }
+  access.names_.insert(access.names_.end(), names.begin(), names.end());
   if (!access.on_loopback_) {
     access.names_.push_back(lowercase(host_name()));
     access.names_.push_back(lowercase(host_name()) + ".local");
@@ -90,8 +53,13 @@ Result<Access> Access::make(const Address& address, std::optional<std::string> t
 // Any web site can point a name of its own at this machine, and then read the dashboard through its visitor's
 // browser. It cannot do that with a bare address.
 bool Access::knows_host(std::string_view header) const {
-  const std::string name = name_in(header);
+  const std::string name = name_in_host_header(header);
   return std::ranges::count(names_, name) > 0 || (on_loopback_ ? is_loopback(name) : is_ip_address(name));
+}
+
+bool names_loopback(std::string_view host_header) {
+  const std::string name = name_in_host_header(host_header);
+  return name == "localhost" || is_loopback(name);
 }
 
 // The page shows no more than the broker's socket would.
@@ -102,7 +70,7 @@ std::optional<HttpResponse> Access::check_local_user(const Visitor& visitor) con
                      "owner must give it a token: {}.",
                      visitor.uid ? "this connection is another user's"
                                  : "the kernel does not say whose this connection is",
-                     kTokenRecipe));
+                     token_recipe()));
 }
 
 // A browser sends a cookie to all of a host's ports, and so to other users' servers. This one does not reveal
@@ -147,12 +115,8 @@ std::optional<HttpResponse> Access::intercept(const HttpRequest& request,
                    cookie_for(request, cookie_name, time(nullptr) + kCookieSeconds), kCookieSeconds)}};
     return moved;
   }
-  constexpr std::string_view kScheme = "bearer ";
-  const std::string_view header = request.authorization;
-  const bool is_bearer = lowercase(header.substr(0, kScheme.size())) == kScheme;
-  if (is_bearer ? is_secret(trim(header.substr(kScheme.size())), *token_)
-                : has_own_cookie(request, cookie_name))
-    return std::nullopt;
+  const auto bearer = credentials_in(request.authorization, "bearer");
+  if (bearer ? is_secret(*bearer, *token_) : has_own_cookie(request, cookie_name)) return std::nullopt;
   HttpResponse refused = text_response(
       401,
       "This dashboard needs its token. Open /?token=TOKEN, or send the header Authorization: Bearer TOKEN.");

@@ -1,15 +1,19 @@
 #pragma once
 
 #include "os/paths.hpp"
-#include "programs/web/address.hpp"
 #include "programs/web/http.hpp"
+#include "ui/address.hpp"
 
 namespace berth {
+
+/// Whether a Host header names this machine in a way that no other machine can.
+[[nodiscard]] bool names_loopback(std::string_view host_header);
 
 /// Who may look.
 class Access {
  public:
-  /// `names` are further host names that the dashboard is reached by. Off loopback, no token is an error.
+  /// `names` are further host names that the dashboard is reached by, in lower case. Off loopback, no token
+  /// is an error.
   [[nodiscard]] static Result<Access> make(const Address& address, std::optional<std::string> token,
                                            const std::vector<std::string>& names);
 

@@ -66,6 +66,27 @@ HttpResponse file_response(std::string_view path) {
   return text_response(404, quote(path) + " is not here. There are /, /v1/status, /v1/gate and /metrics.");
 }
 
+// A phone shows plain text as if its screen were a desktop's. This page needs no other file, since a visitor
+// who is refused it would be refused those too.
+HttpResponse legible_for(const HttpRequest& request, HttpResponse response) {
+  if (!request.accepts_html || response.status < 400) return response;
+  std::string text = *response.body;
+  replace_all(text, "&", "&amp;");
+  replace_all(text, "<", "&lt;");
+  response.content_type = content_type_of(".html");
+  response.body = shared_text(formatted(R"(<!DOCTYPE html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>berth</title>
+<h1>berth</h1>
+<p>{}</p>
+</html>
+)",
+                                        text));
+  return response;
+}
+
 }  // namespace
 
 Dashboard::Dashboard(EventLoop& loop, Fd listener, const Address& address, Access access)
@@ -74,18 +95,21 @@ Dashboard::Dashboard(EventLoop& loop, Fd listener, const Address& address, Acces
       cookie_name_(formatted("berth_token_{}", address.port)),
       server_(loop, std::move(listener), cookie_name_,
               [this](HttpServer::ExchangeId id, const HttpRequest& request) { route(id, request); }),
-      live_(loop, server_),
+      own_queue_(loop, server_),
+      live_(loop, server_, own_queue_),
       status_(loop, server_, GetStatus{}, status_response),
       gate_(loop, server_, GetGate{}, gate_response),
       metrics_(loop, server_, kStatusForMetrics, metrics_response) {}
 
 void Dashboard::route(HttpServer::ExchangeId id, const HttpRequest& request) {
-  if (auto answer = access_.intercept(request, cookie_name_)) return server_.respond(id, std::move(*answer));
+  if (auto answer = access_.intercept(request, cookie_name_))
+    return server_.respond(id, legible_for(request, std::move(*answer)));
   if (request.path == "/v1/live") return live_.serve(id, request);
+  if (request.path == "/v1/jobs") return own_queue_.serve(id, request);
   if (request.path == "/v1/status") return status_.serve(id);
   if (request.path == "/v1/gate") return gate_.serve(id);
   if (request.path == "/metrics") return metrics_.serve(id);
-  server_.respond(id, file_response(request.path));
+  server_.respond(id, legible_for(request, file_response(request.path)));
 }
 
 void Dashboard::advance(Time now) {

@@ -20,6 +20,7 @@ class Dashboard {
   Access access_;
   std::string cookie_name_;
   HttpServer server_;
+  OwnQueue own_queue_;
   Live live_;
   Relay status_;
   Relay gate_;

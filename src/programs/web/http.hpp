@@ -19,9 +19,13 @@ struct HttpRequest {
   /// From the query string.
   std::optional<std::string> token;
   std::optional<std::string> span;
+  std::optional<std::string> jobs;
+  std::optional<std::string> log;
   Visitor visitor;
   /// X-Forwarded-For, in which a reverse proxy names its own visitor.
   std::string forwarded_for;
+  /// It is a browser's request for a page to show.
+  bool accepts_html = false;
 };
 
 /// One copy, however many connections it goes to.

@@ -91,7 +91,9 @@ struct HttpServer::Callbacks {
                             MHD_ConnectionNotificationCode code) noexcept {
     HttpServer& server = *static_cast<HttpServer*>(self);
     if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
-      server.exchanges_.erase(ExchangeId{static_cast<Exchange*>(*context)->id});
+      // The key is copied, since it lies inside what is erased.
+      const ExchangeId id = static_cast<Exchange*>(*context)->id;
+      server.exchanges_.erase(id);
       server.has_closed_one_ = true;
       return;
     }
@@ -121,8 +123,11 @@ struct HttpServer::Callbacks {
              value_of(connection, MHD_HEADER_KIND, "Authorization").value_or(""),
              value_of(connection, MHD_COOKIE_KIND, server.cookie_name_.c_str()).value_or(""),
              value_of(connection, MHD_GET_ARGUMENT_KIND, "token"),
-             value_of(connection, MHD_GET_ARGUMENT_KIND, "span"), visitor_at(socket_of(connection)),
-             value_of(connection, MHD_HEADER_KIND, "X-Forwarded-For").value_or("")});
+             value_of(connection, MHD_GET_ARGUMENT_KIND, "span"),
+             value_of(connection, MHD_GET_ARGUMENT_KIND, "jobs"),
+             value_of(connection, MHD_GET_ARGUMENT_KIND, "log"), visitor_at(socket_of(connection)),
+             value_of(connection, MHD_HEADER_KIND, "X-Forwarded-For").value_or(""),
+             value_of(connection, MHD_HEADER_KIND, "Accept").value_or("").starts_with("text/html")});
       }
     }
     if (exchange.response) return queue_response(exchange);

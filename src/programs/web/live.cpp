@@ -21,14 +21,16 @@ constexpr size_t kMaxStreams = HttpServer::kMaxConnections / 2;
 
 }  // namespace
 
-Live::Live(EventLoop& loop, HttpServer& server)
+Live::Live(EventLoop& loop, HttpServer& server, OwnQueue& own_queue)
     : server_(server),
+      own_queue_(own_queue),
       feed_(
           loop, 1s, [this](Result<Status> status, Time now) { on_status(std::move(status), now); },
           [this](const Event& event) { on_event(event); }),
       history_line_(loop),
       spans_{{"5m", Timeline(1s, 300)}, {"1h", Timeline(10s, 360)}, {"1d", Timeline(kDayStep, 360)}} {
   feed_.list_waiters(kWaitersListed);
+  feed_.list_ended_work();
 }
 
 void Live::serve(HttpServer::ExchangeId id, const HttpRequest& request) {
@@ -44,11 +46,14 @@ void Live::serve(HttpServer::ExchangeId id, const HttpRequest& request) {
   }
   span->streams.push_back(id);
   server_.open_stream(id);
+  const bool is_owner = is_from_owner(request);
+  if (is_owner) owners_streams_.push_back(id);
+  server_.push(id, visitor_event(is_owner));
   const Time now = monotonic_now();
   server_.push(id, whole_timeline_event(span->timeline, status_ ? status_time_ : now));
   if (!status_) return;
-  server_.push(id, status_event(*status_));
-  for (const SharedText& last : {finished_, usage_}) {
+  server_.push(id, status_event(*status_, own_queue_.id()));
+  for (const SharedText& last : {finished_, usage_, faults_}) {
     if (last) server_.push(id, last);
   }
   ask_the_record(now);
@@ -63,6 +68,9 @@ void Live::on_status(Result<Status> status, Time now) {
   status_ = std::move(status);
   status_time_ = now;
   const bool is_watched = count_streams() > 0;
+  if (*status_) own_queue_.follow(**status_, !owners_streams_.empty());
+  // Here, and not at the event, so that a storm of faults costs one question a second.
+  if (std::exchange(has_new_fault_, false)) has_the_day_ = false;
   for (Span& span : spans_) {
     if (*status_) span.timeline.record(**status_, now);
     if (!*status_) span.timeline.note_no_broker(now);
@@ -71,13 +79,14 @@ void Live::on_status(Result<Status> status, Time now) {
     for (const HttpServer::ExchangeId id : span.streams) server_.push(id, latest);
   }
   if (!is_watched) return;
-  push_to_all(status_event(*status_));
+  push_to_all(status_event(*status_, own_queue_.id()));
   ask_the_record(now);
 }
 
 void Live::on_event(const Event& event) {
   if (event.kind == EventKind::released) finished_is_stale_ = true;
   if (event.kind != EventKind::fault) return;
+  has_new_fault_ = true;
   for (Span& span : spans_) span.timeline.note_fault(event.device, event.message);
 }
 
@@ -96,6 +105,7 @@ void Live::ask_for_day(Time now) {
       day.timeline.add_recorded(reply->points, then, wall_clock_ms(then));
       const SharedText whole = whole_timeline_event(day.timeline, then);
       for (const HttpServer::ExchangeId id : day.streams) server_.push(id, whole);
+      push_to_all(faults_ = faults_event(reply->faults));
     }
     ask_the_record(then);
   };
@@ -127,9 +137,11 @@ void Live::ask_for_finished(Time now) {
 }
 
 size_t Live::count_streams() {
+  const auto is_closed = [&](HttpServer::ExchangeId id) { return !server_.is_open(id); };
+  std::erase_if(owners_streams_, is_closed);
   size_t count = 0;
   for (Span& span : spans_) {
-    std::erase_if(span.streams, [&](HttpServer::ExchangeId id) { return !server_.is_open(id); });
+    std::erase_if(span.streams, is_closed);
     count += span.streams.size();
   }
   return count;

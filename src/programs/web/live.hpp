@@ -1,6 +1,7 @@
 #pragma once
 
 #include "programs/web/http_server.hpp"
+#include "programs/web/own_queue.hpp"
 #include "ui/status_feed.hpp"
 #include "ui/timeline.hpp"
 
@@ -10,7 +11,7 @@ namespace berth {
 /// and it does so with none open, for the timelines.
 class Live {
  public:
-  Live(EventLoop& loop, HttpServer& server);
+  Live(EventLoop& loop, HttpServer& server, OwnQueue& own_queue);
 
   void serve(HttpServer::ExchangeId id, const HttpRequest& request);
   void advance(Time now);
@@ -35,9 +36,12 @@ class Live {
   void push_to_all(const SharedText& text);
 
   HttpServer& server_;
+  OwnQueue& own_queue_;
   StatusFeed feed_;
   BrokerLine history_line_;
   std::vector<Span> spans_;
+  /// Those of the spans' streams that go to the user who runs this program.
+  std::vector<HttpServer::ExchangeId> owners_streams_;
   /// Empty until the first answer.
   std::optional<Result<Status>> status_;
   Time status_time_;
@@ -46,6 +50,8 @@ class Live {
   SharedText usage_;
   Time usage_due_ = kLongAgo;
   bool has_the_day_ = false;
+  SharedText faults_;
+  bool has_new_fault_ = false;
 };
 
 }  // namespace berth

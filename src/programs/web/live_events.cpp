@@ -1,12 +1,14 @@
 #include "programs/web/live_events.hpp"
 
-#include <set>
+#include <unistd.h>
+
+#include <map>
 
 #include "base/text.hpp"
 #include "os/clock.hpp"
-#include "programs/web/address.hpp"
 #include "protocol/fields.hpp"
 #include "protocol/lines.hpp"
+#include "ui/address.hpp"
 #include "ui/console.hpp"
 #include "ui/queue_view.hpp"
 #include "ui/usage_view.hpp"
@@ -25,7 +27,9 @@ void fields(auto& field, LeaseView& view) { field("state", view.state); }
 void fields(auto& field, QueueRow& row) {
   field("id", LeaseName{row.id})("place", row.place)("name", row.name)("uid", row.uid)("jobs", row.jobs);
   field("wants", row.wants)("priority", row.priority)("waited_ms", row.waited)("why", row.why);
-  field("total", row.total)("ended", row.ended)("counts", row.counts);
+  field("total", row.total)("ended", row.ended)("counts", row.counts)("group", row.group)("failed",
+                                                                                          row.failed);
+  field("range", row.range ? format_jobs(*row.range) : "")("queue", row.queue)("ended_ms", row.ended_ms);
 }
 void fields(auto& field, QueueView& view) {
   field("rows", view.rows)("waiting", view.waiting)("held", view.held)("unlisted", view.unlisted);
@@ -78,13 +82,19 @@ std::string timeline_json(const Timeline& timeline, Time now, size_t most_points
 
 }  // namespace
 
-SharedText status_event(const Result<Status>& status) {
+SharedText status_event(const Result<Status>& status, std::uint32_t own_queue) {
   if (!status) return event_text("gone", to_json(status.error()));
   UserNames users;
   add_owners(users, status->leases);
   QueueView queue = queue_of(*status);
   add_owners(users, queue.rows);
+  const std::vector<QueueRow> ended = ended_work_of(*status);
+  add_owners(users, ended);
   add_owners(users, status->bookings);
+  add_owners(users, status->servers);
+  std::vector<Phrase> servers(status->servers.size());
+  std::ranges::transform(status->servers, servers.begin(),
+                         [](const ServerStatus& server) { return state_of(server); });
   std::map<std::string, std::vector<Slice>> slices;
   std::map<std::string, DeviceView> devices;
   std::map<std::string, std::string> kept;
@@ -93,7 +103,7 @@ SharedText status_event(const Result<Status>& status) {
   for (const DeviceStatus& device : status->devices) {
     slices[device.id] = slices_of(device, status->leases);
     devices[device.id] = view_of(device);
-    kept[device.id] = whom_it_is_kept_for(device, *status);
+    kept[device.id] = what_keeps_the_rest(device, *status);
     for (const ForeignHolder& holder : device.foreign) {
       if (holder.uid) users[std::to_string(*holder.uid)] = user_name(*holder.uid);
     }
@@ -105,12 +115,31 @@ SharedText status_event(const Result<Status>& status) {
   Status rest = *status;
   rest.waiting.clear();
   rest.submitted.clear();
+  rest.ended.clear();
   return event_text("status", json_object([&](FieldWriter& field) {
                       field("host", host_name())("time_ms", wall_clock_ms(monotonic_now()))("users", users);
                       field("slices", slices)("device_views", devices)("kept", kept)("lease_views", leases);
+                      field("ended", ended)("own_uid", geteuid())("own_queue", own_queue);
+                      field("server_states", servers);
                       field("booking_views", bookings)("queue", queue)("caps", caps_and_preemptions(*status))(
                           "status", rest);
                     }));
+}
+
+SharedText visitor_event(bool is_owner) {
+  return event_text("visitor", json_object([&](FieldWriter& field) { field("is_owner", is_owner); }));
+}
+
+SharedText faults_event(const std::vector<DeviceFault>& faults) {
+  // The first fault may be the one that fenced the card, so the page gets more than it lists.
+  constexpr size_t kFaultsPerDevice = 20;
+  std::map<std::string, std::vector<DeviceFault>> by_device;
+  for (const DeviceFault& fault : faults) {
+    std::vector<DeviceFault>& last = by_device[fault.device];
+    if (last.size() == kFaultsPerDevice) last.erase(last.begin());
+    last.push_back(fault);
+  }
+  return event_text("faults", json_object([&](FieldWriter& field) { field("devices", by_device); }));
 }
 
 SharedText finished_event(const std::vector<EndedLease>& leases) {

@@ -1,5 +1,3 @@
-#include <cerrno>
-
 #include "base/text.hpp"
 #include "client/broker_session.hpp"
 #include "os/clock.hpp"
@@ -7,6 +5,7 @@
 #include "os/signals.hpp"
 #include "programs/web/dashboard.hpp"
 #include "programs/web/metrics.hpp"
+#include "ui/access_token.hpp"
 #include "ui/console.hpp"
 #include "ui/program.hpp"
 
@@ -14,12 +13,6 @@ namespace berth {
 namespace {
 
 constexpr const char* kTokenVariable = "BERTH_WEB_TOKEN";
-
-Result<std::string> read_token(std::string_view path) {
-  if (const auto text = read_file(std::string(path))) return std::string(trim(*text));
-  const std::string cause = errno_text(errno);
-  return fail(ErrorCode::invalid, "cannot read {}: {}; name a file that holds the token", quote(path), cause);
-}
 
 void serve_until_signal(Fd listener, const Address& address, Access access) {
   const sigset_t signals = signal_set({SIGINT, SIGTERM, SIGPIPE});
@@ -50,11 +43,10 @@ Result<int> web_command(Arguments arguments) {
   options.option("listen", "ADDRESS:PORT", "either part may be left out (default: 127.0.0.1:8747)", address,
                  parse_address);
   options.option("token-file", "FILE", "ask every visitor for the token in it (default: $BERTH_WEB_TOKEN)",
-                 token, read_token);
+                 token, read_access_token);
   options.option("allow-host", "NAME", "also answer to this host name, as behind a proxy",
                  [&](std::string_view name) {
-                   names.emplace_back(name);
-                   return Result<>();
+                   return parse_host_name(name).map([&](const std::string& host) { names.push_back(host); });
                  });
   if (auto words = options.parse(arguments, 0, 0); !words) return fail(std::move(words.error()));
   auto access = Access::make(address, std::move(token), names);

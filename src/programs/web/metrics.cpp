@@ -65,7 +65,10 @@ void add_devices(Exposition& out, const std::vector<DeviceStatus>& devices) {
     out.sample(memory->used, labels_of(device) + R"(,kind="used")");
     out.sample(memory->unused, labels_of(device) + R"(,kind="unused")");
     out.sample(memory->foreign, labels_of(device) + R"(,kind="foreign")");
-    out.sample(device.available_bytes, labels_of(device) + R"(,kind="available")");
+    // The four kinds add up to the device, so this one includes what a booking or a rule keeps from a new
+    // job.
+    out.sample(device.available_bytes.value_or(0) + device.kept_bytes,
+               labels_of(device) + R"(,kind="available")");
   }
   out.gauge("device_size_bytes", "All the memory that the device has.");
   for (const DeviceStatus& device : devices) out.sample(device.total_bytes, labels_of(device));
@@ -113,6 +116,33 @@ void add_leases(Exposition& out, const Status& status) {
                label("cap", state));
   out.gauge("ram_reserved_bytes", "Host memory that leases reserve beside their devices.")
       .sample(status.ram ? status.ram->reserved_bytes : 0);
+}
+
+// A server's name is its own for long, so it makes a good label. Servers of one name and user are added up.
+void add_servers(Exposition& out, const std::vector<ServerStatus>& servers) {
+  if (servers.empty()) return;
+  std::map<std::string, std::vector<const ServerStatus*>> named;
+  for (const ServerStatus& server : servers)
+    named[label("user", user_name(server.uid)) + ',' + label("server", server.name)].push_back(&server);
+  out.gauge("server_state", "1 for the state of each server of `berth serve`, and 0 for the others.");
+  for (const auto& [labels, alike] : named) {
+    for (const std::string_view state : kNames<ServerState>)
+      out.sample(std::ranges::count(alike, value_named<ServerState>(state), &ServerStatus::state),
+                 labels + ',' + label("state", state));
+  }
+  const auto add_counts = [&](std::string_view name, std::string_view type, std::string_view help,
+                              auto count) {
+    out.metric(name, type, help);
+    for (const auto& [labels, alike] : named) {
+      std::uint64_t sum = 0;
+      for (const ServerStatus* server : alike) sum += server->counts.*count;
+      out.sample(sum, labels);
+    }
+  };
+  add_counts("server_held_requests", "gauge", "Requests that wait for the server.", &ServerCounts::held);
+  add_counts("server_requests_total", "counter", "Requests that were passed to the server.",
+             &ServerCounts::requests);
+  add_counts("server_starts_total", "counter", "Times that the server was started.", &ServerCounts::starts);
 }
 
 struct UserFigures {
@@ -210,6 +240,7 @@ std::string metrics_text(const Result<StatusReply>& reply) {
   out.gauge("config_ok", "0 while the config has an error.").sample(status.config_ok);
   add_devices(out, status.devices);
   add_leases(out, status);
+  add_servers(out, status.servers);
   add_users(out, status);
   add_queue(out, status);
   add_counters(out, status.counters);

@@ -5,9 +5,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "base/text.hpp"
+#include "client/broker_link.hpp"
 #include "os/clock.hpp"
 #include "os/socket.hpp"
 #include "queue/client/runner_start.hpp"
@@ -47,7 +50,7 @@ bool send_whole(int socket, std::string_view bytes) {
 
 Failure RunnerLink::unreadable() {
   return fail(ErrorCode::invalid,
-              "your runner's answer cannot be read; after an upgrade, run `berth runner stop`");
+              "your runner's answer cannot be read; run `berth runner stop`, and try again");
 }
 
 Result<bool> RunnerLink::try_connect() {
@@ -86,9 +89,10 @@ Result<> RunnerLink::connect() {
 Result<std::optional<RunnerReply>> RunnerLink::receive(Time deadline) {
   while (socket_) {
     if (const auto payload = input_.next()) {
-      auto reply = unpack<RunnerReply>(*payload);
+      auto reply = unpack<Versioned<RunnerReply>>(*payload);
       if (!reply) return unreadable();
-      return reply;
+      runners_version_ = std::move(reply->version);
+      return std::move(reply->message);
     }
     if (!wait_readable(socket_.get(), deadline)) break;
     if (!input_.fill_from(socket_.get())) socket_.reset();
@@ -97,21 +101,29 @@ Result<std::optional<RunnerReply>> RunnerLink::receive(Time deadline) {
 }
 
 Result<RunnerReply> RunnerLink::send_last_request() {
+  bool has_replaced_one = false;
   for (int silent = 0; silent < kMaxSilentRunners; ++silent) {
     if (auto connected = socket_ ? Result<>() : connect(); !connected)
       return fail(std::move(connected.error()));
     if (!send_whole(socket_.get(), last_request_)) return runner_is_stuck();
     auto reply = receive(monotonic_now() + kRunnerTimeout);
     if (!reply) return fail(std::move(reply.error()));
-    if (*reply) return std::move(**reply);
-    if (socket_) return runner_is_stuck();
+    if (!*reply && socket_) return runner_is_stuck();
+    if (!*reply) continue;
+    if (strverscmp(runners_version_.c_str(), BERTH_VERSION) >= 0) return std::move(**reply);
+    if (std::exchange(has_replaced_one, true)) {
+      return fail(ErrorCode::invalid,
+                  "the berth-runner that starts here is older than this berth, " BERTH_VERSION
+                  "; install them together, and check which one the unit berth-runner.service runs");
+    }
+    if (auto stopped = stop(); !stopped) return fail(std::move(stopped.error()));
   }
   return fail(ErrorCode::unavailable, "your runner keeps ending before it answers; see its log, {}",
               paths_.runner_log());
 }
 
-Result<RunnerReply> RunnerLink::exchange(const RunnerRequest& request) {
-  last_request_ = frame(pack(request));
+Result<RunnerReply> RunnerLink::exchange(RunnerRequest request) {
+  last_request_ = frame(pack(Versioned<RunnerRequest>{std::move(request), BERTH_VERSION}));
   return send_last_request();
 }
 
@@ -127,6 +139,22 @@ Result<std::optional<JobCount>> RunnerLink::next_count(Time deadline) {
   // So that a runner which dies at once is not started without pause.
   std::this_thread::sleep_for(10ms);
   return send_last_request().and_then(take<JobCount>);
+}
+
+// A runner of any version takes TERM as the order to stop.
+Result<> RunnerLink::stop() {
+  const bool is_in_sight = peer_of(socket_.get()).value_or(Credentials{}).pid != 0;
+  const ProcessId runner = process();
+  // While it holds the connection open, its pid cannot have become another's.
+  if (!wait_readable(socket_.get(), kLongAgo)) send_signal(runner, SIGTERM);
+  socket_.reset();
+  for (const Time deadline = monotonic_now() + kBrokerTimeout; is_in_sight && monotonic_now() < deadline;) {
+    if (!living(runner)) return {};
+    std::this_thread::sleep_for(2ms);
+  }
+  return fail(
+      ErrorCode::timed_out,
+      "your runner has not stopped, or runs outside this container; kill berth-runner: jobs survive that");
 }
 
 ProcessId RunnerLink::process() const {

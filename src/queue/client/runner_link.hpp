@@ -6,7 +6,8 @@
 
 namespace berth {
 
-/// A client's way to its user's runner. It starts one when there is none, and the next if that one dies.
+/// A client's way to its user's runner. It starts one when there is none, and the next if that one dies. It
+/// replaces a runner that is older than this program.
 class RunnerLink {
  public:
   [[nodiscard]] const QueuePaths& paths() const { return paths_; }
@@ -15,13 +16,15 @@ class RunnerLink {
 
   /// The request is repeated if the runner dies before it answers. An Error in reply is the error.
   template <typename Reply>
-  [[nodiscard]] Result<Reply> ask(const RunnerRequest& request) {
-    return exchange(request).and_then(take<Reply>);
+  [[nodiscard]] Result<Reply> ask(RunnerRequest request) {
+    return exchange(std::move(request)).and_then(take<Reply>);
   }
   /// After a CountJobs that follows: the next count, or nothing by the deadline.
   [[nodiscard]] Result<std::optional<JobCount>> next_count(Time deadline);
   /// The runner that this is connected to.
   [[nodiscard]] ProcessId process() const;
+  /// Ends that runner, and waits until it has gone. Its jobs run on.
+  [[nodiscard]] Result<> stop();
 
  private:
   template <typename Reply>
@@ -33,7 +36,7 @@ class RunnerLink {
   [[nodiscard]] static Failure unreadable();
 
   [[nodiscard]] Result<> connect();
-  [[nodiscard]] Result<RunnerReply> exchange(const RunnerRequest& request);
+  [[nodiscard]] Result<RunnerReply> exchange(RunnerRequest request);
   [[nodiscard]] Result<RunnerReply> send_last_request();
   /// Empty at the deadline, or with the socket closed if the runner has gone.
   [[nodiscard]] Result<std::optional<RunnerReply>> receive(Time deadline);
@@ -42,6 +45,8 @@ class RunnerLink {
   Fd socket_;
   FrameReader input_;
   std::string last_request_;
+  /// As the last reply gave it.
+  std::string runners_version_;
 };
 
 }  // namespace berth

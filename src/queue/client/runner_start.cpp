@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/text.hpp"
 #include "client/broker_start.hpp"
 #include "os/capture.hpp"
 #include "os/paths.hpp"

@@ -1,10 +1,10 @@
 #include "queue/runner/asker.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "job/command_reading.hpp"
 #include "job/launch_plan.hpp"
+#include "os/cpus.hpp"
 #include "os/local_time.hpp"
 #include "os/mark.hpp"
 #include "os/socket.hpp"
@@ -14,7 +14,6 @@ namespace berth {
 namespace {
 
 constexpr Duration kPauseAfterRefusal = std::chrono::seconds(2);
-constexpr Duration kBacklogInterval = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -31,8 +30,19 @@ Window Asker::make_window() {
     requests_.erase(request);
   };
   return {{[this](const JobLane& lane, size_t count) { return store_.jobs.front_of(lane, count); },
-           [this](JobId job) { return ask_for(job); }, withdraw_one},
+           [this](JobId job) { return ask_for(job); }, withdraw_one,
+           [this](JobId job) { return sweep_of(job).group; }},
           {}};
+}
+
+// A sweep can have a lane for each of its jobs, so the answer is kept for the next.
+const Asker::SweepFacts& Asker::sweep_of(JobId job) {
+  if (!last_sweep_ || !last_sweep_->jobs.contains(job)) {
+    const JobId sweep = store_.jobs.get(job).job.submission;
+    last_sweep_ = {store_.submissions.jobs_of(sweep),
+                   key_of_group(store_.submissions.get(sweep)->request.extras.group)};
+  }
+  return *last_sweep_;
 }
 
 void Asker::note_queued(JobRange jobs) {
@@ -93,6 +103,7 @@ void Asker::hang_up_until(Time time) {
 void Asker::start_afresh_at(Time time) {
   session_.hang_up_until(time);
   requests_.clear();
+  last_sweep_.reset();
   window_ = make_window();
 }
 
@@ -100,7 +111,7 @@ void Asker::hand_over(Granted granted) {
   if (!requests_.contains(granted.lease.token)) return;
   OpenRequest request = close_request(granted.lease.token);
   if (refused_lane_ == request.lane) refused_lane_.reset();
-  if (request.sized_by.keys) sizer_.note_grant(request.sized_by.cap, granted.lease);
+  if (request.sized_by.is_learned) sizer_.note_grant(request.sized_by.cap, granted.lease);
   handlers_.on_granted(
       {request.job, std::move(granted), session_.paths(), broker_pid_, std::move(request.size)});
 }
@@ -140,7 +151,7 @@ void Asker::on_message(BrokerMessage message) {
 void Asker::on_refusal(const Refused& refusal) {
   const OpenRequest request = close_request(refusal.token);
   const Error& error = refusal.error;
-  const bool may_try_whole = request.sized_by.keys && request.size.size != Size();
+  const bool may_try_whole = request.sized_by.is_learned && request.size.size != Size();
   if (error.code == ErrorCode::cancelled || (error.code == ErrorCode::never_fits && may_try_whole))
     return handlers_.on_refused(request.job, error);
   window_.pause(request.lane, monotonic_now() + kPauseAfterRefusal);
@@ -157,7 +168,6 @@ void Asker::advance(Time now) {
   }
   if (session_.advance(now)) {
     broker_pid_ = peer_of(session_.descriptor()).value_or(Credentials{}).pid;
-    told_backlog_ = {};
     foreign_servers_.on_new_connection();
   }
   if (!session_.is_connected()) return;
@@ -168,20 +178,11 @@ void Asker::advance(Time now) {
   if (has_asked_for_learned_sizes_ && sizer_.take_news(now)) {
     has_asked_for_learned_sizes_ = false;
     withdraw_if([&](const OpenRequest& request) {
-      has_asked_for_learned_sizes_ = has_asked_for_learned_sizes_ || request.sized_by.keys;
-      return request.sized_by.keys && sizer_.answer(request.sized_by).size != request.size.size;
+      has_asked_for_learned_sizes_ = has_asked_for_learned_sizes_ || request.sized_by.is_learned;
+      return request.sized_by.is_learned && sizer_.answer(request.sized_by).size != request.size.size;
     });
   }
   if (now >= window_.next_deadline()) window_.fill(now);
-  const Backlog backlog{
-      less(store_.jobs.count(any_of(JobState::queued, JobState::blocked)), requests_.size()),
-      less(store_.jobs.count(any_of(JobState::queued)), requests_.size()), queue_id_};
-  const bool is_news = backlog.jobs != told_backlog_.jobs || backlog.ready != told_backlog_.ready;
-  backlog_due_ = is_news ? backlog_told_at_ + kBacklogInterval : kNever;
-  if (now < backlog_due_) return;
-  backlog_due_ = kNever;
-  backlog_told_at_ = now;
-  session_.tell(told_backlog_ = backlog);
 }
 
 Time Asker::next_deadline() const {
@@ -192,8 +193,8 @@ Time Asker::next_deadline() const {
   const Time next_start =
       not_yet_.empty() ? kNever
                        : now + std::chrono::milliseconds(not_yet_.begin()->first - wall_clock_ms(now) + 1);
-  return std::min({session_.next_deadline(), window_.next_deadline(), backlog_due_, foreign_servers_due_,
-                   next_start, has_asked_for_learned_sizes_ && has_asked() ? sizer_.next_look() : kNever});
+  return std::min({session_.next_deadline(), window_.next_deadline(), foreign_servers_due_, next_start,
+                   has_asked_for_learned_sizes_ && has_asked() ? sizer_.next_look() : kNever});
 }
 
 Window::Asked Asker::ask_for(JobId id) {
@@ -208,8 +209,7 @@ Window::Asked Asker::ask_for(JobId id) {
   if (is_held_back(stored, *submission)) return Window::Asked::at_limit;
   JobSizer::Question question = sizer_.question_for(job);
   ChosenSize chosen = sizer_.answer(question);
-  Acquire request = request_for(stored, *submission, chosen.size);
-  request.takes_leftovers = chosen.origin.kind == SizeOrigin::Kind::measuring && chosen.size == Size();
+  Acquire request = request_for(stored, *submission, chosen);
   if (submission->needs_lease()) {
     session_.tell(request);
   } else {
@@ -236,15 +236,17 @@ bool Asker::is_held_back(const StoredJob& stored, const Submission& submission) 
     return true;
   }
   // No memory holds these back, so without a limit a whole sweep would start at once.
-  static const size_t kProcessors = std::max(std::thread::hardware_concurrency(), 1U);
+  const Pace& pace = submission.request.terms.pace;
+  const size_t most =
+      std::max((pace.usable_cpus != 0 ? pace.usable_cpus : host_cpus()) / std::max(pace.cpus, 1U), 1U);
   if (submission.needs_lease() || submission.at_once != 0 ||
-      own_grants_.size() + handlers_.running_without_lease() < kProcessors)
+      own_grants_.size() + handlers_.running_without_lease() < most)
     return false;
   at_limit_[0].insert(stored.lane.shape);
   return true;
 }
 
-Acquire Asker::request_for(const StoredJob& stored, const Submission& submission, Size size) {
+Acquire Asker::request_for(const StoredJob& stored, const Submission& submission, const ChosenSize& size) {
   const Job& job = stored.job;
   JobSpec spec = store_.submissions.spec_of(job);
   Acquire request = std::move(spec.request);
@@ -254,18 +256,20 @@ Acquire Asker::request_for(const StoredJob& stored, const Submission& submission
     reading.limit_to_named_cards(request);
     if (reading.handover.kind == Handover::Kind::attached && !job.auto_size) request.terms.untracked = true;
     request.extras.runs_docker = reading.runs_docker();
+    request.rest_of_sweep = JobRange{job.id, sweep_of(job.id).jobs.last}.count();
   }
-  request.extras.fits_itself = job.auto_size;
   request.avoid = avoided_.doubtful;
   request.keep_off = avoided_.broken;
   request.token = new_token_for_submitted_job(session_.paths().socket);
   if (request.name == job.name) request.name = display_name(job.name, job.index);
   request.priority = job.priority;
-  request.terms.resize(size);
-  request.up_to_quota = job.auto_size;
+  job.fill_in(request, size);
   request.timeout = kForever;
+  // `berth change` can have added --pack.
+  if (spec.packs) request.terms.pace.is_paced = false;
+  if (Pace& pace = request.terms.pace; pace.kind != 0) pace.expected = sizer_.appetite_of(pace.kind);
   // Within one millisecond, the lower number is the older.
-  request.arrived = store_.clock.monotonic(stored.arrived_ms) + Duration(job.ids.first % 1'000'000);
+  request.arrived = store_.clock.monotonic(stored.arrived_ms) + Duration(job.id % 1'000'000);
   // Under a limit, its turn has only now come.
   auto ready_ms = submission.at_once != 0 ? store_.clock.now_ms() : stored.ready_ms;
   if (submission.not_before_ms != 0)
@@ -273,11 +277,8 @@ Acquire Asker::request_for(const StoredJob& stored, const Submission& submission
         ready_ms, store_.clock.now_ms() - (wall_now_ms() - submission.not_before_ms));
   if (ready_ms > stored.arrived_ms)
     request.held_back = std::chrono::milliseconds(*ready_ms - stored.arrived_ms);
-  request.extras.job = job.ids.first;
+  request.extras.job = job.id;
   request.extras.queue = queue_id_;
-  request.extras.knows_preemption = true;
-  request.extras.preemptions = job.preemptions;
-  request.extras.requeues = job.requeues;
   return request;
 }
 
@@ -290,18 +291,19 @@ std::string Asker::problem() const {
 }
 
 void Asker::explain(Job& job, const JobLane& lane) const {
-  if (lacks_broker()) return job.explain(Cause::no_broker, problem());
+  if (lacks_broker()) return job.latest.explain(Cause::no_broker, problem());
   if (const std::int64_t time_ms = store_.submissions.get(job.submission)->not_before_ms;
       time_ms > wall_now_ms())
-    return job.explain(Cause::not_before, "it starts no earlier than " + local_time_with_zone(time_ms));
+    return job.latest.explain(Cause::not_before,
+                              "it starts no earlier than " + local_time_with_zone(time_ms));
   if (window_.waits_for_own_limit(lane))
-    return job.explain(Cause::at_once, store_.submissions.get(job.submission)->at_once != 0
-                                           ? "its sweep runs as many as it may at once"
-                                           : "as many jobs without a GPU run as this host has processors");
+    return job.latest.explain(Cause::at_once, store_.submissions.get(job.submission)->at_once != 0
+                                                  ? "its sweep runs as many as it may at once"
+                                                  : "jobs without a GPU take all the cores of this host");
   const auto* last_word = window_.explanation_of(lane);
   if (last_word != nullptr && last_word->reason != Reason())
-    return job.explain(last_word->reason, last_word->detail);
-  job.explain(Cause::order, "it waits its turn");
+    return job.latest.explain(last_word->reason, last_word->detail);
+  job.latest.explain(Cause::order, "it waits its turn");
 }
 
 }  // namespace berth

@@ -86,11 +86,18 @@ class Asker {
     bool is_limited = false;
   };
 
+  struct SweepFacts {
+    JobRange jobs;
+    GroupKey group = 0;
+  };
+
   [[nodiscard]] Window make_window();
+  [[nodiscard]] const SweepFacts& sweep_of(JobId job);
   void on_message(BrokerMessage message);
   void on_refusal(const Refused& refusal);
   Window::Asked ask_for(JobId id);
-  [[nodiscard]] Acquire request_for(const StoredJob& stored, const Submission& submission, Size size);
+  [[nodiscard]] Acquire request_for(const StoredJob& stored, const Submission& submission,
+                                    const ChosenSize& size);
   [[nodiscard]] bool is_held_back(const StoredJob& stored, const Submission& submission);
   void hand_over(Granted granted);
   OpenRequest close_request(Token token);
@@ -104,14 +111,12 @@ class Asker {
   pid_t broker_pid_ = 0;
   bool has_mail_ = false;
   bool has_queued_jobs_ = false;
+  std::optional<SweepFacts> last_sweep_;
   Window window_ = make_window();
   std::map<Token, OpenRequest> requests_;
   std::optional<JobLane> refused_lane_;
   AvoidedCards avoided_;
   std::uint32_t queue_id_ = queue_paths().id();
-  Backlog told_backlog_;
-  Time backlog_told_at_ = kLongAgo;
-  Time backlog_due_ = kNever;
   /// The shapes of the submissions that may not start yet, by the time at which they may.
   std::set<std::pair<std::int64_t, std::uint64_t>> not_yet_;
   /// The shapes of the lanes that wait for a job to end, by their submission, or by zero for those that need

@@ -3,13 +3,12 @@
 #include "job/job_spec.hpp"
 #include "queue/attempt_record.hpp"
 #include "queue/store/attempts.hpp"
-#include "queue/store/stored_job.hpp"
 
 namespace berth {
 
 /// All that is known of an attempt whose processes are gone.
 struct Evidence {
-  Attempt attempt;
+  OpenAttempt attempt;
   /// Empty if its file is missing or damaged.
   std::optional<AttemptRecord> record;
   bool is_from_earlier_boot = false;
@@ -23,16 +22,9 @@ struct Evidence {
   }
 };
 
-struct Conclusion {
-  /// The job as it is to be stored: over, or queued again.
-  StoredJob stored;
-  /// The job as this attempt left it. Empty if its command never started.
-  std::optional<Job> at_its_end;
-};
-
-/// Applies judge() to a running job, and covers the ends that have no outcome to judge. It reads and writes
-/// nothing.
-[[nodiscard]] Conclusion conclude(StoredJob stored, const Evidence& evidence, const JobSpec& spec,
-                                  std::int64_t now_ms);
+/// Ends a running job or queues it again, also where there is no outcome to judge. It reads and writes
+/// nothing. Returns the job as this attempt left it, unless its command never started.
+[[nodiscard]] std::optional<Job> conclude(Job& job, const Evidence& evidence, const JobSpec& spec,
+                                          std::int64_t now_ms);
 
 }  // namespace berth

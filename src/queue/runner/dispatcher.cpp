@@ -15,20 +15,12 @@ namespace {
 constexpr Duration kPauseAfterFalseStart = std::chrono::milliseconds(20);
 constexpr Duration kLongestHostPause = std::chrono::seconds(4);
 
-std::string device_names(const LeaseRecord& lease) {
-  std::string names;
-  for (const GrantedDevice& device : lease.devices)
-    names += (names.empty() ? "" : ",") +
-             (device.kind == DeviceKind::pool ? device.id : std::to_string(device.index));
-  return names;
-}
-
 SuspectCards::End what_it_says_of_the_card(const Evidence& evidence) {
   using End = SuspectCards::End;
   if (!evidence.was_seen_to_end()) return End::other;
   const Outcome& outcome = evidence.record->outcome;
   if (outcome.succeeded()) return End::succeeded;
-  const bool has_other_cause = outcome.start_error != 0 || outcome.ended_by != EndedBy::itself ||
+  const bool has_other_cause = outcome.start_error != 0 || outcome.ended_by != Cause::none ||
                                outcome.ran_out_of_memory() || outcome.found_gpu_in_use;
   return has_other_cause ? End::other : End::failed;
 }
@@ -53,7 +45,7 @@ Dispatcher::Dispatcher(EventLoop& loop, const QueuePaths& paths, JobStore& store
 
 void Dispatcher::adopt_attempts() {
   running_.forget_all();
-  for (Attempt attempt : store_.attempts.under_way()) {
+  for (OpenAttempt attempt : store_.attempts.under_way()) {
     attempt.is_cancelled = attempt.is_cancelled || to_cancel_.contains(attempt.job);
     const JobId submission = store_.jobs.get(attempt.job).job.submission;
     running_.adopt(attempt, submission,
@@ -96,7 +88,7 @@ bool Dispatcher::awaits_commit() {
 
 void Dispatcher::on_committed(const std::vector<JobEvent>& events) {
   running_.keepers().let_go();
-  for (const Attempt& attempt : std::exchange(settled_, {})) {
+  for (const OpenAttempt& attempt : std::exchange(settled_, {})) {
     running_.dispose_of(attempt);
     to_cancel_.erase(attempt.job);
   }
@@ -127,7 +119,7 @@ Time Dispatcher::next_deadline() const {
 // `berth clean` cannot remove that one, as its job's end cannot be recorded.
 std::string Dispatcher::largest_running_log() {
   std::pair<Bytes, std::string> largest;
-  for (const Attempt& attempt : running_.among({JobRange()})) {
+  for (const OpenAttempt& attempt : running_.among({JobRange()})) {
     struct stat file {};
     std::string path = running_.log_of(attempt);
     if (stat(path.c_str(), &file) == 0) largest = std::max(largest, {static_cast<Bytes>(file.st_size), path});
@@ -138,7 +130,7 @@ std::string Dispatcher::largest_running_log() {
 
 void Dispatcher::note_passed_tests() {
   for (const JobId job : suspects_.testing()) {
-    for (const Attempt& attempt : running_.among({{job, job}})) {
+    for (const OpenAttempt& attempt : running_.among({{job, job}})) {
       const auto record = running_.gather(attempt).record;
       if (record && record->phase != AttemptRecord::Phase::prepared) suspects_.note_passed_test(job);
     }
@@ -156,19 +148,18 @@ void Dispatcher::steer_clear_of_suspects() {
 // learned.
 bool Dispatcher::is_size_outdated(const Job& job, const JobGrant& grant) {
   if (!job.auto_size) return false;
-  for (const Attempt& attempt : running_.among({JobRange()}))
+  for (const OpenAttempt& attempt : running_.among({JobRange()}))
     learn(store_.jobs.get(attempt.job).job, running_.gather(attempt));
   return sizer_.size_for(job).size != grant.asked.size;
 }
 
 void Dispatcher::learn(const Job& job, const Evidence& evidence) {
   if (!job.auto_size || !evidence.was_seen_to_end()) return;
-  sizer_.learn(job, evidence.record->outcome.measurement(job.granted_bytes.value_or(0),
+  sizer_.learn(job, evidence.record->outcome.measurement(job.latest.granted_bytes.value_or(0),
                                                          evidence.attempt.has_whole_device));
 }
 
-JobOrder Dispatcher::order_for(const StoredJob& stored, const JobGrant& grant) {
-  const Job& job = stored.job;
+JobOrder Dispatcher::order_for(const Job& job, const JobGrant& grant) {
   JobOrder order{store_.submissions.spec_of(job),
                  {grant.job, job.attempts, job.index, paths_.result_of(grant.job)},
                  grant.granted,
@@ -176,7 +167,7 @@ JobOrder Dispatcher::order_for(const StoredJob& stored, const JobGrant& grant) {
                  running_.take_slot()};
   order.facts.log = order.spec.output.empty() ? paths_.log_of(grant.job) : order.spec.output;
   // A job that has been too small once keeps all that it is given.
-  order.facts.may_shrink = stored.enlargements == 0;
+  order.facts.may_shrink = job.reruns.enlargements == 0;
   Bytes& limit = order.granted.max_log_size;
   if (max_log_size != 0 && (limit == 0 || max_log_size < limit)) limit = max_log_size;
   return order;
@@ -185,7 +176,7 @@ JobOrder Dispatcher::order_for(const StoredJob& stored, const JobGrant& grant) {
 void Dispatcher::start(const JobGrant& grant) {
   const LeaseRecord& lease = grant.granted.lease;
   // It must not find its last attempt's BERTH_RESULT.
-  if (std::ranges::count(settled_, grant.job, &Attempt::job) > 0) store_.commit();
+  if (std::ranges::count(settled_, grant.job, &OpenAttempt::job) > 0) store_.commit();
   StoredJob stored = store_.jobs.get(grant.job);
   Job& job = stored.job;
   if (job.state != JobState::queued || is_size_outdated(job, grant)) {
@@ -195,30 +186,26 @@ void Dispatcher::start(const JobGrant& grant) {
   }
   const Time now = monotonic_now();
   job.state = JobState::running;
-  ++job.attempts;
-  job.started_ms = wall_clock_ms(now);
-  if (!lease.devices.empty()) job.granted_bytes = lease.bytes_on_each();
-  job.peak_bytes.reset();
-  job.devices = device_names(lease);
+  job.begin_attempt(lease);
   job.size_from = grant.asked.origin;
 
   if (suspects_.needs_test(grant.granted)) note_passed_tests();
-  JobOrder order = order_for(stored, grant);
+  JobOrder order = order_for(job, grant);
   order.tests_cards = suspects_.needs_test(grant.granted);
   const auto keeper = running_.keepers().prepare(order, grant.broker);
   // Its slot is not used again, since that file may be what is wrong.
   if (!keeper) return back_off(keeper.error().message);
-  const Attempt attempt{grant.job,
-                        boot_,
-                        *keeper,
-                        lease.token,
-                        grant.asked.size == Size() && !lease.extras.has_leftovers,
-                        lease.time_limit_ends(),
-                        grant.granted.kill_grace,
-                        order.record_slot,
-                        false,
-                        now,
-                        order.spec.output};
+  const OpenAttempt attempt{grant.job,
+                            boot_,
+                            *keeper,
+                            lease.token,
+                            grant.asked.size == Size() && !lease.extras.has_leftovers,
+                            lease.time_limit_ends(),
+                            grant.granted.kill_grace,
+                            order.record_slot,
+                            false,
+                            now,
+                            order.spec.output};
   if (!can_mark_ && lease.id != 0) asker_.vouch_for(lease.id, keeper->pid);
   running_.add(attempt, job.submission, lease.extras.mps_pipe_directory);
   store_.save(stored);
@@ -244,22 +231,21 @@ void Dispatcher::refuse(JobId id, const Error& error) {
   StoredJob stored = store_.jobs.get(id);
   Job& job = stored.job;
   if (error.code == ErrorCode::never_fits) {
-    job.size = Size();
-    job.size_from = {SizeOrigin::Kind::whole, "its peak and a margin would not fit"};
+    job.fall_back_to_whole_device();
   } else {
     job.state = JobState::cancelled;
-    job.ended_ms = wall_now_ms();
-    job.explain(error.code, error.message);
+    job.latest.ended_ms = wall_now_ms();
+    job.latest.explain(error.code, error.message);
   }
   store_.save(stored);
   // Its lane has changed with its size.
-  asker_.note_queued(job.ids);
+  asker_.note_queued({id, id});
 }
 
 void Dispatcher::settle(const Evidence& evidence) {
   const JobId id = evidence.attempt.job;
-  const StoredJob before = store_.jobs.get(id);
-  learn(before.job, evidence);
+  StoredJob stored = store_.jobs.get(id);
+  learn(stored.job, evidence);
   if (!evidence.never_started()) {
     suspects_.note_passed_test(id);
   } else if (evidence.record->broken_card.empty()) {
@@ -267,9 +253,8 @@ void Dispatcher::settle(const Evidence& evidence) {
   } else {
     suspects_.note_failed_test(evidence.record->broken_card, evidence.record->outcome.why, monotonic_now());
   }
-  auto [stored, at_its_end] =
-      conclude(before, evidence, *store_.submissions.get(before.job.submission), wall_now_ms());
-  if (at_its_end) {
+  const auto submission = store_.submissions.get(stored.job.submission);
+  if (const auto at_its_end = conclude(stored.job, evidence, *submission, wall_now_ms())) {
     store_.attempts.keep_end_of(*at_its_end);
     stored.ready_ms = store_.clock.now_ms();
   }
@@ -283,20 +268,20 @@ void Dispatcher::settle(const Evidence& evidence) {
 }
 
 bool Dispatcher::is_starting(JobId job) const {
-  return std::ranges::any_of(running_.among({{job, job}}), [&](const Attempt& attempt) {
+  return std::ranges::any_of(running_.among({{job, job}}), [&](const OpenAttempt& attempt) {
     const Evidence evidence = running_.gather(attempt);
     return !evidence.record || evidence.never_started();
   });
 }
 
 JobRanges Dispatcher::mark_cancelled(const JobRanges& jobs) {
-  std::vector<Attempt> attempts = running_.among(jobs);
+  std::vector<OpenAttempt> attempts = running_.among(jobs);
   JobRanges cancelled;
-  for (const Attempt& attempt : attempts) {
+  for (const OpenAttempt& attempt : attempts) {
     to_cancel_.insert(attempt.job);
     cancelled.push_back({attempt.job, attempt.job});
   }
-  for (Attempt& attempt : attempts) {
+  for (OpenAttempt& attempt : attempts) {
     attempt.is_cancelled = true;
     store_.attempts.save(attempt);
   }
@@ -306,7 +291,7 @@ JobRanges Dispatcher::mark_cancelled(const JobRanges& jobs) {
 void Dispatcher::note_action(const ActOnJobs& act) {
   // The waiting ones go first, so that none starts in the place of one that is cancelled with it.
   asker_.withdraw(act.jobs);
-  for (const Attempt& attempt : running_.among(act.jobs)) {
+  for (const OpenAttempt& attempt : running_.among(act.jobs)) {
     if (to_cancel_.erase(attempt.job) > 0) running_.cancel(attempt.job);
   }
   if (act.action == ActOnJobs::Action::retry) suspects_.try_again();
@@ -330,9 +315,12 @@ void Dispatcher::explain(Job& job) const {
     job.size = chosen.size;
     job.size_from = std::move(chosen.origin);
   }
+  // The store learns of a job's code only with its end.
+  for (const OpenAttempt& attempt : running_.among({{job.id, job.id}}))
+    job.latest.code = running_.gather(attempt).record.value_or(AttemptRecord()).outcome.code;
   if (job.state != JobState::queued) return;
-  if (!host_fault_.empty()) return job.explain(Cause::host, host_fault_);
-  asker_.explain(job, store_.jobs.get(job.ids.first).lane);
+  if (!host_fault_.empty()) return job.latest.explain(Cause::host, host_fault_);
+  asker_.explain(job, store_.jobs.get(job.id).lane);
 }
 
 }  // namespace berth

@@ -57,7 +57,7 @@ class Dispatcher {
  private:
   void adopt_attempts();
   void start(const JobGrant& grant);
-  [[nodiscard]] JobOrder order_for(const StoredJob& stored, const JobGrant& grant);
+  [[nodiscard]] JobOrder order_for(const Job& job, const JobGrant& grant);
   void refuse(JobId id, const Error& error);
   void settle(const Evidence& evidence);
   void back_off(const std::string& host_fault);
@@ -84,7 +84,7 @@ class Dispatcher {
   Duration host_pause_{};
   Time host_fault_at_ = kLongAgo;
   /// Their records are needed until their ends are committed.
-  std::vector<Attempt> settled_;
+  std::vector<OpenAttempt> settled_;
   /// These jobs are ended even if their cancel cannot be written: one of them may be what has filled the
   /// disk.
   std::set<JobId> to_cancel_;

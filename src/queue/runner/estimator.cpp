@@ -13,12 +13,12 @@ const Estimator::Sweep& Estimator::sweep_of(JobId submission) {
   sweep.typical_ms = store_.jobs.typical_run_ms(members);
   sweep.first_queued = store_.jobs.first_in(members, any_of(JobState::queued)).value_or(0);
   for (const Job& job : store_.jobs.list({{members}, any_of(JobState::running)}))
-    sweep.ages_ms.push_back(now_ms_ - job.started_ms.value_or(now_ms_));
+    sweep.ages_ms.push_back(now_ms_ - job.latest.started_ms.value_or(now_ms_));
   std::ranges::sort(sweep.ages_ms, std::greater{});
   return sweep;
 }
 
-std::optional<Estimate> Estimator::estimate(const Job& job, Duration time_limit) {
+std::optional<Estimate> Estimator::estimate(const ListedJob& job, Duration time_limit) {
   if (job.state != JobState::running && job.state != JobState::queued) return std::nullopt;
   const Sweep& sweep = sweep_of(job.submission);
   std::optional<std::int64_t> limit_ms;
@@ -26,7 +26,7 @@ std::optional<Estimate> Estimator::estimate(const Job& job, Duration time_limit)
   std::optional<std::int64_t> length_ms = limit_ms;
   if (sweep.typical_ms) length_ms = std::min(*sweep.typical_ms, limit_ms.value_or(INT64_MAX));
   if (job.state == JobState::running) {
-    const std::int64_t age_ms = now_ms_ - job.started_ms.value_or(now_ms_);
+    const std::int64_t age_ms = now_ms_ - job.latest.started_ms.value_or(now_ms_);
     // Once it has run for longer than its fellows did, they say nothing more about it.
     if (length_ms < age_ms) length_ms = limit_ms;
     return length_ms ? std::optional(Estimate{-age_ms, -age_ms, length_ms}) : std::nullopt;
@@ -43,7 +43,7 @@ std::optional<Estimate> Estimator::estimate(const Job& job, Duration time_limit)
         std::max<std::int64_t>(*length_ms - sweep.ages_ms[place % sweep.ages_ms.size()], 0);
     return first_end_ms + static_cast<std::int64_t>(place / sweep.ages_ms.size()) * *length_ms;
   };
-  return Estimate{start_of(job.ids.first), start_of(job.ids.last), length_ms};
+  return Estimate{start_of(job.id), start_of(job.last_id), length_ms};
 }
 
 }  // namespace berth

@@ -11,7 +11,7 @@ class Estimator {
   Estimator(JobStore& store, std::int64_t now_ms) : store_(store), now_ms_(now_ms) {}
 
   /// Empty where nothing is known.
-  [[nodiscard]] std::optional<Estimate> estimate(const Job& job, Duration time_limit);
+  [[nodiscard]] std::optional<Estimate> estimate(const ListedJob& job, Duration time_limit);
 
  private:
   struct Sweep {

@@ -13,12 +13,8 @@ void Followers::on_committed(const std::vector<JobEvent>& events) {
   for (auto& [client, follower] : followers_) {
     for (const JobEvent& event : events) {
       for (auto range = std::ranges::lower_bound(follower.jobs, event.jobs.first, {}, &JobRange::last);
-           range != follower.jobs.end() && range->first <= event.jobs.last; ++range) {
-        const JobRange shared{std::max(range->first, event.jobs.first),
-                              std::min(range->last, event.jobs.last)};
-        if (event.from) follower.tally[*event.from] -= shared.count();
-        follower.tally[event.to] += shared.count();
-      }
+           range != follower.jobs.end() && range->first <= event.jobs.last; ++range)
+        event.count_in(follower.tally, *range);
     }
   }
 }

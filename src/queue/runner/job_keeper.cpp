@@ -81,7 +81,6 @@ class JobKeeper {
     // Or `pkill -f berth-runner` would end every job.
     set_title(formatted("berth-keeper {}", facts.job));
     set_mark(order_.granted.lease.token);
-    record_.max_bytes = spec_.request.extras.max_bytes;
     // All this overlaps the runner's wait for the disk.
     const bool has_lease = take_lease();
     file_ = open_record(state_.paths, order_.record_slot);
@@ -97,15 +96,17 @@ class JobKeeper {
 
     if (order_.tests_cards && (!cards_pass_their_test() || is_pending(SIGTERM))) return false;
     if (facts.attempt > 1) note(formatted("attempt {} of job {} starts", facts.attempt, facts.job));
-    if (log_error != 0) end_unstarted(log_error, log_failure);
-    if (log_error != 0 || !enter_folder() || !find_the_program() || !check_mps()) {
-      state_.link->tell(Finish{order_.granted.lease.id, LeaseOutcome::failed});
+    record_.outcome = log_error != 0 ? Outcome{.start_error = log_error, .why = log_failure}
+                                     : check_before_start(spec_, Environment(spec_.environment).get("PATH"),
+                                                          [this](std::string_view line) { note(line); });
+    if (record_.outcome.start_error != 0) {
+      note_end();
+      state_.link->tell(Finish{order_.granted.lease.id, Cause::cannot_run});
       save_in_the_end();
       return record_.phase == Phase::ended;
     }
+    order_.facts.seen = static_cast<const Observations&>(record_.outcome);
     for (const std::string& notice : launch_notices(spec_, order_.granted, false)) note(notice);
-    record_.outcome.script_changed = spec_.script.has_changed();
-    if (record_.outcome.script_changed) note(spec_.script.notice_of_change());
     umask(spec_.umask);
     spec_.command.measured = true;
     state_.link = keep_unattended(
@@ -176,9 +177,8 @@ class JobKeeper {
 
   bool cards_pass_their_test() {
     const LeaseRecord& lease = order_.granted.lease;
-    Environment environment;
-    environment.entries() = spec_.environment;
-    environment = plan_launch(spec_, order_.granted, std::move(environment), order_.facts).environment;
+    const Environment environment =
+        plan_launch(spec_, order_.granted, Environment(spec_.environment), order_.facts).environment;
     for (size_t device = 0; device < lease.devices.size(); ++device) {
       const TestResult result = test_card(*state_.link, lease, device, environment);
       if (result.kind != TestResult::Kind::failed) continue;
@@ -188,44 +188,6 @@ class JobKeeper {
       return false;
     }
     return true;
-  }
-
-  bool enter_folder() {
-    if (chdir(spec_.folder.c_str()) == 0) return true;
-    const int error = errno;
-    record_.outcome.folder_is_gone = true;
-    const std::string folder = printable(spec_.folder, 200);
-    end_unstarted(error, error == ENOENT
-                             ? formatted("its folder {} no longer exists", folder)
-                             : formatted("its folder {} cannot be entered: {}", folder, errno_text(error)));
-    return false;
-  }
-
-  bool find_the_program() {
-    Environment environment;
-    environment.entries() = spec_.environment;
-    auto program = find_program(spec_.command.arguments[0], environment.get("PATH"));
-    if (!program)
-      end_unstarted(program.error().exit_status == 127 ? ENOENT : EACCES, program.error().message);
-    if (program) spec_.command.program = std::move(*program);
-    return program.has_value();
-  }
-
-  bool check_mps() {
-    const Result<> served = check_mps_is_served(spec_);
-    if (!served) end_unstarted(ECONNREFUSED, served.error().message);
-    return served.has_value();
-  }
-
-  void end_unstarted(int error, const std::string& why) {
-    if (is_shortage(error)) {
-      stay_queued(formatted("the host cannot start a process: {}", errno_text(error)));
-      return;
-    }
-    note(why);
-    record_.outcome.why = why;
-    record_.outcome.start_error = error;
-    record_end();
   }
 
   // This runs in the command's own process. So whenever the keeper is killed, the record either names that
@@ -242,17 +204,30 @@ class JobKeeper {
   }
 
   void hear(const Note& said) {
-    using Kind = Note::Kind;
-    if (said.kind == Kind::not_started) return end_unstarted(said.value, said.text);
-    if (said.kind == Kind::notice || said.kind == Kind::ending) note(said.text);
-
-    if (said.kind == Kind::about_to_reap) record_.note_exit(said.value);
-    has_lingered_ = has_lingered_ || said.kind == Kind::exited_lingering;
-    if (take_note(record_.outcome, said)) return record_end();
-    if (said.kind == Kind::about_to_reap || said.kind == Kind::ending) save();
+    if (const auto* remark = std::get_if<Remark>(&said)) {
+      note(remark->text);
+    } else if (const auto* exited = std::get_if<AboutToReap>(&said)) {
+      record_.note_exit(exited->wait_status);
+      save();
+    } else if (const auto* longer = std::get_if<NewTimeLimit>(&said)) {
+      record_.new_time_limit = longer->time_limit;
+      save();
+    } else if (const auto* news = std::get_if<OutcomeSoFar>(&said)) {
+      record_.outcome = news->outcome;
+      save();
+    } else if (const auto* ended = std::get_if<CommandEnded>(&said)) {
+      record_.outcome = ended->outcome;
+      has_lingered_ = has_lingered_ || ended->outcome.lingering;
+      note_end();
+    }
   }
 
-  void record_end() {
+  void note_end() {
+    if (const int error = record_.outcome.start_error; is_shortage(error)) {
+      stay_queued(formatted("the host cannot start a process: {}", errno_text(error)));
+      return;
+    }
+    if (record_.outcome.start_error != 0) note(record_.outcome.why);
     record_.end_now();
     save();
     // So that a queue goes on with nobody logged in. Only a runner that was killed leaves its socket behind.
@@ -296,6 +271,7 @@ class JobKeeper {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): this forked process must end, and never return into the runner
 void keep_jobs(const QueuePaths& paths, const Paths& broker, int line, JobOrder order) noexcept {
   name_as_keeper();
   close_all_except({line});

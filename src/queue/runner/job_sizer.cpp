@@ -3,22 +3,17 @@
 namespace berth {
 
 JobSizer::Question JobSizer::question_for(const Job& job) const {
-  const auto own = job.size ? std::optional(ChosenSize{*job.size, job.size_from}) : std::nullopt;
-  if (!job.auto_size) return {.own = own};
+  if (!job.auto_size) return {{.own = job.own_size()}};
   const auto submission = store_.submissions.get(job.submission);
   const HolderTraits& extras = submission->request.extras;
-  return {store_.submissions.size_keys_of(job), own, job.in_slurm ? CapWish::off : extras.cap,
-          extras.max_bytes};
+  return {{store_.submissions.size_keys_of(job), job.own_size(), extras.max_bytes},
+          true,
+          job.in_slurm ? CapWish::off : extras.cap};
 }
 
-ChosenSize JobSizer::answer(const Question& question) const {
-  if (!question.keys) return choose_size(std::nullopt, question.own);
-  const bool is_capped =
-      question.cap == CapWish::on || (question.cap == CapWish::by_config && site_caps_jobs_);
-  const std::vector<Bytes> recent = is_capped ? peaks_.recent(*question.keys).peaks : std::vector<Bytes>();
-  return at_most(recent.empty() ? choose_size(peaks_.find(question.keys->command), question.own)
-                                : guess_size(recent.back(), question.own),
-                 question.max_bytes);
+ChosenSize JobSizer::answer(Question question) const {
+  question.is_capped = question.cap == CapWish::on || (question.cap == CapWish::by_config && site_caps_jobs_);
+  return question.is_learned ? peaks_.size_for(question) : question.own.value_or(ChosenSize());
 }
 
 void JobSizer::learn(const Job& job, const Measurement& run) {

@@ -9,21 +9,19 @@ namespace berth {
 /// Says what size a queued job asks for, which with `--vram auto` changes as other jobs run.
 class JobSizer {
  public:
-  /// All about a job that its size depends on.
-  struct Question {
-    /// Empty unless its size is to be learned.
-    std::optional<SizeKeys> keys;
-    std::optional<ChosenSize> own;
+  struct Question : SizeQuestion {
+    /// Else its own size stands.
+    bool is_learned = false;
     CapWish cap = CapWish::by_config;
-    Bytes max_bytes = 0;
   };
 
   explicit JobSizer(JobStore& store) : store_(store) {}
 
   [[nodiscard]] Question question_for(const Job& job) const;
-  [[nodiscard]] ChosenSize answer(const Question& question) const;
+  [[nodiscard]] ChosenSize answer(Question question) const;
   [[nodiscard]] ChosenSize size_for(const Job& job) const { return answer(question_for(job)); }
 
+  [[nodiscard]] Appetite appetite_of(JobKind kind) const { return peaks_.appetite_of(kind); }
   void learn(const Job& job, const Measurement& run);
   /// Only a grant shows whether the broker's config caps a job that does not ask for it.
   void note_grant(CapWish asked, const LeaseRecord& lease);

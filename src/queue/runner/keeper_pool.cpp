@@ -1,6 +1,5 @@
 #include "queue/runner/keeper_pool.hpp"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

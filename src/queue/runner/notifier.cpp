@@ -18,8 +18,7 @@ constexpr Duration kLongestTurn = std::chrono::seconds(30);
 constexpr std::uint64_t kMaxDueEvents = 10'000;
 
 std::vector<std::string> with_variables(std::vector<std::string> entries, const Variables& variables) {
-  Environment environment;
-  environment.entries() = std::move(entries);
+  Environment environment(std::move(entries));
   environment.apply(variables);
   return std::move(environment.entries());
 }
@@ -58,13 +57,14 @@ void Notifier::add_event_commands(const JobEvent& event) {
         spec.request.name == job.name ? display_name(job.name, job.index) : spec.request.name;
     const std::string message = printable(
         formatted("{} {} ({}) {}{}{}{}{}", event.jobs.count() == 1 ? "job" : "jobs", format_jobs(event.jobs),
-                  name, to_string(event.to), job.detail.empty() ? "" : ": ", job.detail,
-                  job.last_error.empty() ? "" : ": ", job.last_error));
+                  name, to_string(event.to), job.latest.detail.empty() ? "" : ": ", job.latest.detail,
+                  job.latest.last_error.empty() ? "" : ": ", job.latest.last_error));
     const std::string json = json_object([&](FieldWriter& field) {
       field("event", EventKind::job_ended)("time_ms", wall_now_ms())("message", message)("name", name)(
           "uid", getuid());
-      field("job", event.jobs.first)("last_job", event.jobs.last)("to", event.to)("exit_code", job.exit_code);
-      field("reason", job.reason)("last_error", job.last_error);
+      field("job", event.jobs.first)("last_job", event.jobs.last)("to", event.to)("exit_code",
+                                                                                  job.latest.exit_code);
+      field("reason", job.latest.reason)("last_error", job.latest.last_error);
     });
     const Variables variables{{"BERTH_EVENT", std::string(to_string(EventKind::job_ended))},
                               {"BERTH_EVENT_MESSAGE", message},
@@ -80,11 +80,13 @@ void Notifier::add_event_commands(const JobEvent& event) {
 void Notifier::add_on_done(JobRange members) {
   const auto sweep = store_.submissions.get(members.first);
   const Tally tally = store_.jobs.tally({members});
-  const std::string message =
-      formatted("{} ({}): {}", sweep->request.name, format_jobs(members), tally.describe());
+  const std::vector<MixedCode> mixed = store_.search.mixed_code({members});
+  const std::string message = formatted("{} ({}): {}{}", sweep->request.name, format_jobs(members),
+                                        tally.describe(), mixed.empty() ? "" : "; " + mixed[0].describe());
   Variables variables{{"BERTH_JOBS", format_jobs(members)},
                       {"BERTH_NAME", sweep->request.name},
                       {"BERTH_MESSAGE", message},
+                      {"BERTH_MIXED_CODE", mixed.empty() ? "0" : "1"},
                       {"BERTH_TOTAL", std::to_string(tally.of(kAnyState))}};
   const std::string json = json_object([&](FieldWriter& field) {
     field("jobs", format_jobs(members))("name", sweep->request.name)("message", message)("total",
@@ -96,7 +98,7 @@ void Notifier::add_on_done(JobRange members) {
       field(to_string(state), tally.of(any_of(state)));
       variables.push_back({variable, std::to_string(tally.of(any_of(state)))});
     }
-    field("errors", store_.search.group_errors({members}));
+    field("errors", store_.search.group_errors({members}))("mixed_code", !mixed.empty());
   });
   store_.notices.add({new_token(""), shell_command(sweep->on_done, sweep->command.shell), sweep->folder,
                       with_variables(sweep->environment, variables), sweep->umask, json + '\n', true});

@@ -10,7 +10,7 @@ namespace berth {
 namespace {
 
 constexpr size_t kRecordBytes = 2048;
-constexpr size_t kMaxWhyBytes = 1024;
+constexpr size_t kMaxWhyBytes = 704;
 constexpr size_t kMaxTakenByBytes = 400;
 
 }  // namespace

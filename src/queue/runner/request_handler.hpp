@@ -22,18 +22,20 @@ class RequestHandler {
   [[nodiscard]] Result<Acted> handle(const ActOnJobs& act);
   [[nodiscard]] Result<Selected> handle(const SelectJobs& select);
   [[nodiscard]] Result<Members> handle(const DescribeMembers& describe);
-  [[nodiscard]] Result<ErrorGroups> handle(const GroupErrors& group);
   /// What keeps the runner from starting jobs; else empty.
   [[nodiscard]] std::string problem() const;
 
  private:
   [[nodiscard]] Result<> check_exist(const JobRanges& jobs);
+  [[nodiscard]] Result<> check_exist(const std::vector<Dependency>& dependencies);
+  void pass_snapshot_on(const std::string& snapshot, const JobRanges& dependants);
+  void remove_snapshots(const std::vector<std::string>& unused);
   [[nodiscard]] Result<> check_maximum_holds(const ActOnJobs& act);
   [[nodiscard]] Result<> check_logs_are_still_theirs(const ActOnJobs& act);
   [[nodiscard]] std::uint64_t clean(const ActOnJobs& act, bool names_slurm_jobs);
-  [[nodiscard]] JobList overview();
-  void explain(Job& job);
-  void add_own_parts(Job& job, Estimator& estimator);
+  [[nodiscard]] JobList overview(const JobRanges& jobs);
+  void explain(ListedJob& job);
+  void add_own_parts(ListedJob& job, Estimator& estimator);
   [[nodiscard]] std::string log_of(const Job& job);
 
   const QueuePaths& paths_;

@@ -124,9 +124,6 @@ void Runner::answer(const RunnerServer::Incoming& incoming) {
     if constexpr (std::is_same_v<Request, AskSlurm>) {
       slurm_.ask(incoming.client, request, monotonic_now());
       if (!problem_.empty()) slurm_.answer_all(problem_);
-    } else if constexpr (std::is_same_v<Request, StopRunner>) {
-      is_serving_ = false;
-      server_.send(incoming.client, Agreed{});
     } else {
       auto reply = handler_.handle(request);
       if constexpr (std::is_same_v<Request, CountJobs>) {

@@ -47,10 +47,12 @@ void RunnerServer::on_ready(ClientId client) {
   }
   const auto payload = connection.input.next();
   if (!payload) return;
-  if (auto request = unpack<RunnerRequest>(*payload))
-    return requests_.push_back({client, std::move(*request)});
-  send(client, Error{ErrorCode::invalid,
-                     "your runner cannot read the request; after an upgrade, run `berth runner stop`"});
+  auto request = unpack<Versioned<RunnerRequest>>(*payload);
+  if (request && request->version == BERTH_VERSION)
+    return requests_.push_back({client, std::move(request->message)});
+  send(client,
+       Error{ErrorCode::invalid, "your runner cannot read the request, as it is of berth " BERTH_VERSION
+                                 "; use that version, or after a downgrade run `berth runner stop`"});
 }
 
 std::optional<RunnerServer::Incoming> RunnerServer::next_request() {
@@ -60,9 +62,9 @@ std::optional<RunnerServer::Incoming> RunnerServer::next_request() {
   return incoming;
 }
 
-void RunnerServer::send(ClientId client, const RunnerReply& reply) {
+void RunnerServer::send(ClientId client, RunnerReply reply) {
   if (!is_connected(client)) return;
-  connections_.at(client).output += frame(pack(reply));
+  connections_.at(client).output += frame(pack(Versioned<RunnerReply>{std::move(reply), BERTH_VERSION}));
   write_output(client);
 }
 

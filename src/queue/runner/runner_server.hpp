@@ -25,7 +25,7 @@ class RunnerServer {
 
   [[nodiscard]] std::optional<Incoming> next_request();
   /// A client that has gone is ignored.
-  void send(ClientId client, const RunnerReply& reply);
+  void send(ClientId client, RunnerReply reply);
   [[nodiscard]] bool is_connected(ClientId client) const { return connections_.contains(client); }
   /// It has yet to read what it was last sent.
   [[nodiscard]] bool is_behind(ClientId client) const { return !connections_.at(client).output.empty(); }

@@ -6,12 +6,10 @@
 
 #include <csignal>
 
-#include "job/sizing.hpp"
 #include "keeper/cap_folder.hpp"
 #include "os/clock.hpp"
 #include "os/log.hpp"
 #include "os/members.hpp"
-#include "protocol/lines.hpp"
 #include "queue/runner/record_file.hpp"
 
 namespace berth {
@@ -36,7 +34,7 @@ RunningJobs::RunningJobs(EventLoop& loop, const QueuePaths& paths)
         look_at(job, kLongAgo);
       }) {}
 
-void RunningJobs::add(const Attempt& attempt, JobId submission,
+void RunningJobs::add(const OpenAttempt& attempt, JobId submission,
                       std::optional<std::string> mps_pipe_directory) {
   Followed& followed = followed_[attempt.job];
   followed.attempt = attempt;
@@ -45,12 +43,11 @@ void RunningJobs::add(const Attempt& attempt, JobId submission,
   followed.is_pooled = true;
 }
 
-void RunningJobs::adopt(const Attempt& attempt, JobId submission,
+void RunningJobs::adopt(const OpenAttempt& attempt, JobId submission,
                         std::optional<std::string> mps_pipe_directory) {
-  Followed& followed = followed_[attempt.job];
-  followed.attempt = attempt;
-  followed.submission = submission;
-  followed.mps_pipe_directory = std::move(mps_pipe_directory);
+  add(attempt, submission, std::move(mps_pipe_directory));
+  Followed& followed = followed_.at(attempt.job);
+  followed.is_pooled = false;
   slots_made_ = std::max(slots_made_, attempt.record_slot + 1);
   look_at(attempt.job, kLongAgo);
   if (attempt.boot != boot_) return;
@@ -80,13 +77,13 @@ std::uint32_t RunningJobs::take_slot() {
   return slot;
 }
 
-void RunningJobs::dispose_of(const Attempt& ended) {
+void RunningJobs::dispose_of(const OpenAttempt& ended) {
   free_slots_.push_back(ended.record_slot);
   unlink(paths_.result_of(ended.job).c_str());
 }
 
-std::vector<Attempt> RunningJobs::among(const JobRanges& jobs) const {
-  std::vector<Attempt> found;
+std::vector<OpenAttempt> RunningJobs::among(const JobRanges& jobs) const {
+  std::vector<OpenAttempt> found;
   for (const JobRange& range : jobs) {
     for (auto entry = followed_.lower_bound(range.first); entry != followed_.upper_bound(range.last); ++entry)
       found.push_back(entry->second.attempt);
@@ -142,18 +139,18 @@ void RunningJobs::reap() {
   }
 }
 
-void RunningJobs::add_stray_exit(const Attempt& attempt, AttemptRecord& record) const {
+void RunningJobs::add_stray_exit(const OpenAttempt& attempt, AttemptRecord& record) const {
   const auto stray = stray_exits_.find(record.command.pid);
   // An earlier one was another process with that pid.
   if (!record.has_exit() && stray != stray_exits_.end() && stray->second.second >= attempt.started)
     record.note_exit(stray->second.first);
 }
 
-std::optional<AttemptRecord> RunningJobs::record_of(const Attempt& attempt) const {
+std::optional<AttemptRecord> RunningJobs::record_of(const OpenAttempt& attempt) const {
   return read_record(paths_.record_in(attempt.record_slot), attempt.token);
 }
 
-void RunningJobs::amend_record(const Attempt& attempt,
+void RunningJobs::amend_record(const OpenAttempt& attempt,
                                const std::function<void(AttemptRecord&)>& amend) const {
   auto record = record_of(attempt);
   if (!record) return;
@@ -214,7 +211,7 @@ std::vector<Evidence> RunningJobs::take_ended(Time now) {
 }
 
 RunningJobs::Keeping RunningJobs::look_at_keeper(Followed& followed, Time now) {
-  const Attempt& attempt = followed.attempt;
+  const OpenAttempt& attempt = followed.attempt;
   if (attempt.boot != boot_ || followed.is_done) return Keeping::is_over;
   if (followed.is_orphan) return Keeping::left_processes;
   if (const auto keeper = living(attempt.keeper)) {
@@ -230,11 +227,13 @@ RunningJobs::Keeping RunningJobs::look_at_keeper(Followed& followed, Time now) {
   followed.is_orphan = true;
   if (record) followed.members = {record->command};
   if (record) followed.command = record->command.pid;
+  if (record && record->new_time_limit)
+    followed.attempt.time_limit_ends = after(attempt.started, *record->new_time_limit);
   return Keeping::left_processes;
 }
 
 bool RunningJobs::tend_orphan(Followed& followed, const Census& census, Time now) {
-  const Attempt& attempt = followed.attempt;
+  const OpenAttempt& attempt = followed.attempt;
   followed.members = census.members(attempt.token, getuid(), followed.members);
   look_at(attempt.job, next_look_after(now));
   if (followed.members.empty()) return false;
@@ -242,19 +241,19 @@ bool RunningJobs::tend_orphan(Followed& followed, const Census& census, Time now
   if (stray_exits_.contains(followed.command))
     amend_record(attempt, [&](AttemptRecord& record) { add_stray_exit(attempt, record); });
   if (!followed.control) {
-    const auto on_ending = [this, &attempt](EndedBy cause, const std::string& /*why*/) {
+    const auto on_ending = [this, &attempt](Cause cause, const std::string& /*why*/) {
       amend_record(attempt, [&](AttemptRecord& record) {
         // A command that had finished must not be run again.
-        if (cause != EndedBy::preemption || !record.has_exit()) record.outcome.ended_by = cause;
+        if (!is_preemption(cause) || !record.has_exit()) record.outcome.ended_by = cause;
       });
     };
     followed.control.emplace(
         JobControl::Rules{attempt.time_limit_ends, attempt.kill_grace, followed.mps_pipe_directory},
         JobControl::Hooks{[&followed] { return followed.members; }, log_line, on_ending});
   }
-  if (attempt.is_cancelled) followed.control->end(EndedBy::cancel);
+  if (attempt.is_cancelled) followed.control->end(Cause::cancelled);
   if (!listener_) listener_.emplace(client_paths());
-  if (const auto order = listener_->order_for(attempt.token, now)) followed.control->preempt(*order);
+  if (const auto order = listener_->order_for(attempt.token, now)) followed.control->obey(*order);
   followed.control->advance(now);
   return true;
 }
@@ -265,7 +264,7 @@ Time RunningJobs::next_deadline() const {
   return deadline;
 }
 
-Evidence RunningJobs::gather(const Attempt& attempt, bool is_over) const {
+Evidence RunningJobs::gather(const OpenAttempt& attempt, bool is_over) const {
   Evidence evidence{attempt, std::nullopt, attempt.boot != boot_};
   try {
     evidence.record = record_of(attempt);

@@ -19,19 +19,19 @@ class RunningJobs {
   [[nodiscard]] std::uint32_t take_slot();
 
   /// Once its end has been committed.
-  void dispose_of(const Attempt& ended);
+  void dispose_of(const OpenAttempt& ended);
   /// One that keepers() has just prepared.
-  void add(const Attempt& attempt, JobId submission, std::optional<std::string> mps_pipe_directory);
+  void add(const OpenAttempt& attempt, JobId submission, std::optional<std::string> mps_pipe_directory);
   /// One from the store.
-  void adopt(const Attempt& attempt, JobId submission, std::optional<std::string> mps_pipe_directory);
+  void adopt(const OpenAttempt& attempt, JobId submission, std::optional<std::string> mps_pipe_directory);
   /// Keepers that were not let go exit; the others run on.
   void forget_all();
 
   /// Those among `jobs` that run.
-  [[nodiscard]] std::vector<Attempt> among(const JobRanges& jobs) const;
+  [[nodiscard]] std::vector<OpenAttempt> among(const JobRanges& jobs) const;
   [[nodiscard]] size_t count_of_submission(JobId submission) const;
   [[nodiscard]] size_t count_without_lease() const;
-  [[nodiscard]] std::string log_of(const Attempt& attempt) const {
+  [[nodiscard]] std::string log_of(const OpenAttempt& attempt) const {
     return attempt.output.empty() ? paths_.log_of(attempt.job) : attempt.output;
   }
   [[nodiscard]] bool empty() const { return followed_.empty(); }
@@ -45,11 +45,11 @@ class RunningJobs {
   [[nodiscard]] std::vector<Evidence> take_ended(Time now);
   [[nodiscard]] Time next_deadline() const;
   /// What there is to be found so far.
-  [[nodiscard]] Evidence gather(const Attempt& attempt, bool is_over = false) const;
+  [[nodiscard]] Evidence gather(const OpenAttempt& attempt, bool is_over = false) const;
 
  private:
   struct Followed {
-    Attempt attempt;
+    OpenAttempt attempt;
     JobId submission = 0;
     std::optional<std::string> mps_pipe_directory;
     /// Of a keeper that is not this runner's child.
@@ -70,13 +70,13 @@ class RunningJobs {
 
   void look_at(JobId job, Time when);
   void look_again_after(JobId job, const CannotLook& failure, Time now);
-  void add_stray_exit(const Attempt& attempt, AttemptRecord& record) const;
+  void add_stray_exit(const OpenAttempt& attempt, AttemptRecord& record) const;
   enum class Keeping : std::uint8_t { goes_on, is_over, left_processes };
   [[nodiscard]] Keeping look_at_keeper(Followed& followed, Time now);
   /// False once all its processes are gone.
   [[nodiscard]] bool tend_orphan(Followed& followed, const Census& census, Time now);
-  [[nodiscard]] std::optional<AttemptRecord> record_of(const Attempt& attempt) const;
-  void amend_record(const Attempt& attempt, const std::function<void(AttemptRecord&)>& amend) const;
+  [[nodiscard]] std::optional<AttemptRecord> record_of(const OpenAttempt& attempt) const;
+  void amend_record(const OpenAttempt& attempt, const std::function<void(AttemptRecord&)>& amend) const;
 
   EventLoop& loop_;
   const QueuePaths& paths_;

@@ -46,29 +46,30 @@ JobState state_for(const slurm::MemberNews& news) {
 Job with_news(Job job, const slurm::MemberNews& news) {
   const slurm::Record& record = news.record;
   job.state = state_for(news);
-  const bool has_run = !is_in(job.state, kUnstarted) && record.started_ms != 0;
-  job.attempts = std::max(job.attempts, record.runs);
-  job.started_ms = has_run ? std::optional(record.started_ms) : std::nullopt;
-  job.ended_ms = record.is_final() ? std::optional(record.ended_ms) : std::nullopt;
-  job.exit_code = record.is_final() ? record.exit_code : std::nullopt;
-  job.granted_bytes = has_run ? record.granted_bytes : std::nullopt;
-  job.peak_bytes = record.peak_bytes;
-  job.devices = record.devices;
-  job.reason = record.reason;
-  job.detail = record.detail;
+  job.attempts = std::max(job.attempts, record.attempts);
+  job.reruns = record.reruns;
   job.slurm_job = news.slurm_job;
-  job.last_error = job.state == JobState::failed ? record.last_error : "";
-  job.script_changed = record.script_changed;
-  if (job.auto_size && record.sized_by != SizeOrigin()) {
-    job.size = record.size;
-    job.size_from = record.sized_by;
+  Attempt& attempt = job.latest = record.latest;
+  // An earlier release stored zero for a time that had not come.
+  if (is_in(job.state, kUnstarted) || attempt.started_ms.value_or(0) == 0) {
+    attempt.started_ms.reset();
+    attempt.granted_bytes.reset();
+    attempt.code.clear();
+  }
+  if (!record.is_final()) {
+    attempt.ended_ms.reset();
+    attempt.exit_code.reset();
+  }
+  if (job.state != JobState::failed) attempt.last_error.clear();
+  if (job.auto_size && record.asked.origin != SizeOrigin()) {
+    job.size = record.asked.size;
+    job.size_from = record.asked.origin;
   }
   return job;
 }
 
 auto changeable_parts(const Job& job) {
-  return std::tie(job.state, job.attempts, job.started_ms, job.granted_bytes, job.peak_bytes, job.reason,
-                  job.detail, job.slurm_job, job.size, job.size_from);
+  return std::tie(job.state, job.attempts, job.latest, job.slurm_job, job.size, job.size_from);
 }
 
 }  // namespace
@@ -147,7 +148,7 @@ std::vector<slurm::Brief> SlurmJobs::make_briefs() {
 }
 
 void SlurmJobs::start_look(Time now) {
-  const slurm::Briefs briefs{make_briefs()};
+  const slurm::Briefs briefs{make_briefs(), BERTH_VERSION};
   hurried_to_ = kNever;
   has_jobs_ = !briefs.briefs.empty();
   ++looks_started_;
@@ -191,17 +192,16 @@ bool SlurmJobs::apply(const slurm::MemberNews& news) {
   StoredJob stored = store_.jobs.get(news.member.job);
   const Job before = std::exchange(stored.job, with_news(stored.job, news));
   Job& job = stored.job;
-  const bool is_abandoned = abandoned_.contains(job.submission) && !job.started_ms;
+  const bool is_abandoned = abandoned_.contains(job.submission) && !job.latest.started_ms;
   if (is_abandoned && is_in(job.state, kUnsuccessful)) {
     job.state = JobState::failed;
-    job.reason = Cause::dependency;
-    job.detail = abandoned_.at(job.submission);
+    job.latest.explain(Cause::dependency, abandoned_.at(job.submission));
   }
   if (changeable_parts(job) == changeable_parts(before) && news.done == slurm::Followed::Order::none)
     return false;
   store_.save(stored);
   store_.slurm.save_news(news);
-  if (job.started_ms && is_in(job.state, kFinished)) store_.attempts.keep_end_of(job);
+  if (job.latest.started_ms && is_in(job.state, kFinished)) store_.attempts.keep_end_of(job);
   return job.state != before.state;
 }
 

@@ -18,10 +18,7 @@ constexpr size_t kMaxJobsNamed = 200;
 
 std::string list_jobs(const std::map<JobId, Time>& jobs) {
   JobRanges ranges;
-  for (const auto& [job, time] : jobs) {
-    if (ranges.empty() || ranges.back().last + 1 != job) ranges.push_back({job, job});
-    ranges.back().last = job;
-  }
+  for (const auto& [job, time] : jobs) append_job(ranges, job);
   std::vector<std::string> words;
   for (const JobRange range : ranges) words.push_back(format_jobs(range));
   return join(words, " ");

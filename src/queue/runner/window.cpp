@@ -6,30 +6,37 @@
 
 namespace berth {
 
-Window::GroupKey Window::group_of(const JobLane& lane) {
+Window::FamilyKey Window::family_of(const JobLane& lane) {
   const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(std::abs(lane.size))));
   return {lane.shape, lane.size < 0 ? -bits : bits};
 }
 
 void Window::update(JobLane key, const std::function<void(Lane&)>& change) {
   Lane& lane = lanes_[key];
-  Group& group = groups_[group_of(key)];
+  Family& family = families_[family_of(key)];
   Rank rank{-key.priority, lane.next, key};
-  wanting_.erase(rank);
-  group.by_rank.erase(rank);
-  group.by_size.erase({std::abs(key.size), rank});
+  if (wanting_.erase(rank) > 0) {
+    const auto of_group = wanting_by_group_.find(lane.group);
+    of_group->second.erase(rank);
+    if (of_group->second.empty()) wanting_by_group_.erase(of_group);
+  }
+  family.by_rank.erase(rank);
+  family.by_size.erase({std::abs(key.size), rank});
   at_limit_.erase(key);
   if (lane.paused_until) paused_.erase({*lane.paused_until, key});
 
   change(lane);
 
   rank = {-key.priority, lane.next, key};
-  if (lane.can_ask() && lane.asked < limits_.per_lane) wanting_.insert(rank);
-  if (lane.can_ask() || lane.asked > 0) {
-    group.by_rank.insert(rank);
-    group.by_size.insert({std::abs(key.size), rank});
+  if (lane.can_ask() && lane.asked < limits_.per_lane) {
+    wanting_.insert(rank);
+    wanting_by_group_[lane.group].insert(rank);
   }
-  if (!std::exchange(group.awaits_scouts, true)) awaiting_scouts_.push_back(group_of(key));
+  if (lane.can_ask() || lane.asked > 0) {
+    family.by_rank.insert(rank);
+    family.by_size.insert({std::abs(key.size), rank});
+  }
+  if (!std::exchange(family.awaits_scouts, true)) awaiting_scouts_.push_back(family_of(key));
   has_news_ = true;
   if (lane.asked == 0 && !lane.may_have_more) {
     lanes_.erase(key);
@@ -40,6 +47,7 @@ void Window::update(JobLane key, const std::function<void(Lane&)>& change) {
 }
 
 void Window::note_queued(const JobLane& lane, JobId first) {
+  if (!lanes_.contains(lane)) lanes_.emplace(lane, Lane{.group = hooks_.group_of(first)});
   update(lane, [&](Lane& state) {
     state.next = state.may_have_more ? std::min(state.next, first) : first;
     state.may_have_more = true;
@@ -49,7 +57,9 @@ void Window::note_queued(const JobLane& lane, JobId first) {
 
 void Window::note_answered(JobId job) {
   const JobLane lane = asked_.extract(job).mapped();
-  if (std::erase(scouts_, job) == 0) front_.erase(front_.find(lane.priority));
+  if (for_groups_.erase(job) == 0 && std::erase(scouts_, job) == 0) front_.erase(front_.find(lane.priority));
+  if (const GroupKey group = lanes_.at(lane).group; --asked_by_group_.at(group) == 0)
+    asked_by_group_.erase(group);
   note_queued(lane, job);
   update(lane, [](Lane& state) { --state.asked; });
   note_ended(lane.shape);
@@ -79,7 +89,7 @@ bool Window::waits_for_own_limit(const JobLane& lane) const {
   return at_limit_.contains(lane) && lanes_.at(lane).asked == 0;
 }
 
-void Window::ask_in(JobLane key, size_t wanted, bool as_scout) {
+void Window::ask_in(JobLane key, size_t wanted, Role role) {
   const std::vector<JobId> jobs = hooks_.front_of(key, lanes_.at(key).asked + wanted + 1);
   update(key, [&](Lane& lane) {
     for (const JobId job : jobs) {
@@ -91,8 +101,10 @@ void Window::ask_in(JobLane key, size_t wanted, bool as_scout) {
       if (asked != Asked::yes) return;
       ++lane.asked;
       asked_.emplace(job, key);
-      if (as_scout) scouts_.push_back(job);
-      if (!as_scout) front_.insert(key.priority);
+      ++asked_by_group_[lane.group];
+      if (role == Role::front) front_.insert(key.priority);
+      if (role == Role::scout) scouts_.push_back(job);
+      if (role == Role::for_group) for_groups_.insert(job);
     }
     lane.may_have_more = false;
   });
@@ -103,31 +115,45 @@ void Window::fill_front() {
     const JobLane lane = std::get<JobLane>(*wanting_.begin());
     const bool is_urgent = !front_.empty() && lane.priority > *front_.begin();
     if (front_.size() >= (is_urgent ? limits_.urgent_front : limits_.front)) return;
-    ask_in(lane, limits_.per_lane, false);
+    ask_in(lane, limits_.per_lane, Role::front);
+  }
+}
+
+void Window::show_each_group() {
+  for (auto next = wanting_by_group_.begin();
+       next != wanting_by_group_.end() && for_groups_.size() < limits_.for_groups;) {
+    const GroupKey group = next->first;
+    const auto asked = asked_by_group_.find(group);
+    if (asked != asked_by_group_.end() && asked->second >= limits_.per_lane) {
+      ++next;
+      continue;
+    }
+    ask_in(std::get<JobLane>(*next->second.begin()), limits_.per_lane, Role::for_group);
+    next = wanting_by_group_.lower_bound(group);
   }
 }
 
 void Window::send_scouts() {
   while (!awaiting_scouts_.empty()) {
-    const auto entry = groups_.find(awaiting_scouts_.front());
-    Group& group = entry->second;
-    if (!group.by_rank.empty()) {
-      const JobLane smallest = std::get<JobLane>(group.by_size.begin()->second);
+    const auto entry = families_.find(awaiting_scouts_.front());
+    Family& family = entry->second;
+    if (!family.by_rank.empty()) {
+      const JobLane smallest = std::get<JobLane>(family.by_size.begin()->second);
       const JobLane lane =
-          lanes_.at(smallest).asked == 0 ? smallest : std::get<JobLane>(*group.by_rank.begin());
+          lanes_.at(smallest).asked == 0 ? smallest : std::get<JobLane>(*family.by_rank.begin());
       if (lanes_.at(lane).asked == 0) {
         if (scouts_.size() >= limits_.scouts) return;
-        ask_in(lane, 1, true);
+        ask_in(lane, 1, Role::scout);
         continue;
       }
     }
-    group.awaits_scouts = false;
+    family.awaits_scouts = false;
     awaiting_scouts_.pop_front();
-    if (group.by_rank.empty()) groups_.erase(entry);
+    if (family.by_rank.empty()) families_.erase(entry);
   }
 }
 
-// Their groups then wait behind those that have had no turn yet.
+// Their families then wait behind those that have had no turn yet.
 void Window::recall_oldest_scouts() {
   for (size_t count = std::min((scouts_.size() + 3) / 4, 2 * awaiting_scouts_.size()); count > 0; --count) {
     const JobId job = scouts_.front();
@@ -141,6 +167,7 @@ void Window::fill(Time now) {
     update(paused_.begin()->second, [](Lane& state) { state.paused_until.reset(); });
   if (now >= next_turn_) recall_oldest_scouts();
   fill_front();
+  show_each_group();
   send_scouts();
   has_news_ = false;
   if (awaiting_scouts_.empty() || now >= next_turn_) next_turn_ = kNever;

@@ -13,9 +13,12 @@ namespace berth {
 ///
 /// The *front* is the first few jobs of the best lanes, by priority and then by age. All of those may be
 /// waiting for a busy card, so there are also *scouts*. Lanes that differ only by priority and by a size
-/// within a factor of two form a group, and the best and the smallest lane of every group always have a job
-/// asked for. So if any queued job fits, the broker sees one that fits. With more groups than scouts, the
-/// groups take turns.
+/// within a factor of two form a family, and the best and the smallest lane of every family always have a job
+/// asked for. So if any queued job fits, the broker sees one that fits. With more families than scouts, the
+/// families take turns.
+///
+/// The broker can give a group its turn only if it sees that group's jobs. So where other groups fill the
+/// front, a group still has a few jobs asked for, from its best lanes.
 class Window {
  public:
   struct Limits {
@@ -27,6 +30,8 @@ class Window {
     size_t urgent_front = 1024;
     size_t scouts = 2048;
     Duration turn = std::chrono::seconds(1);
+    /// For the groups that have no room in the front. Any further groups have only their scouts.
+    size_t for_groups = 512;
   };
   enum class Asked : std::uint8_t {
     yes,
@@ -40,6 +45,8 @@ class Window {
     std::function<std::vector<JobId>(const JobLane&, size_t count)> front_of;
     std::function<Asked(JobId)> ask;
     std::function<void(JobId)> withdraw;
+    /// All the jobs of a lane have the same.
+    std::function<GroupKey(JobId)> group_of;
   };
   /// Why the jobs of a lane wait.
   struct Explanation {
@@ -74,24 +81,28 @@ class Window {
     bool is_at_limit = false;
     std::optional<Time> paused_until;
     Explanation explanation;
+    GroupKey group = 0;
 
     [[nodiscard]] bool can_ask() const { return may_have_more && !is_at_limit && !paused_until; }
   };
   /// The best lane comes first: the highest priority, and then the oldest job.
   using Rank = std::tuple<int, JobId, JobLane>;
   /// A shape, and the number of bits in a size.
-  using GroupKey = std::pair<std::uint64_t, int>;
-  struct Group {
+  using FamilyKey = std::pair<std::uint64_t, int>;
+  struct Family {
     std::set<Rank> by_rank;
     std::set<std::pair<std::int64_t, Rank>> by_size;
     bool awaits_scouts = false;
   };
+  /// Why a job is asked for.
+  enum class Role : std::uint8_t { front, scout, for_group };
 
-  [[nodiscard]] static GroupKey group_of(const JobLane& lane);
+  [[nodiscard]] static FamilyKey family_of(const JobLane& lane);
   /// The only way to change a lane, since its place in every index depends on its state.
   void update(JobLane key, const std::function<void(Lane&)>& change);
-  void ask_in(JobLane key, size_t wanted, bool as_scout);
+  void ask_in(JobLane key, size_t wanted, Role role);
   void fill_front();
+  void show_each_group();
   void send_scouts();
   void recall_oldest_scouts();
 
@@ -101,10 +112,14 @@ class Window {
   std::map<JobId, JobLane> asked_;
   /// The lanes that could have another job in the front.
   std::set<Rank> wanting_;
+  /// The same by group, and how many jobs of each group are asked for. Neither has empty entries.
+  std::map<GroupKey, std::set<Rank>> wanting_by_group_;
+  std::map<GroupKey, size_t> asked_by_group_;
+  std::set<JobId> for_groups_;
   /// The priority of each job in the front.
   std::multiset<int> front_;
-  std::map<GroupKey, Group> groups_;
-  std::deque<GroupKey> awaiting_scouts_;
+  std::map<FamilyKey, Family> families_;
+  std::deque<FamilyKey> awaiting_scouts_;
   /// The oldest comes first.
   std::deque<JobId> scouts_;
   std::set<JobLane> at_limit_;

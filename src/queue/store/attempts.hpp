@@ -7,7 +7,7 @@
 namespace berth {
 
 /// An attempt that is under way: what a later runner needs to follow it.
-struct Attempt {
+struct OpenAttempt {
   JobId job = 0;
   std::string boot;
   ProcessId keeper;
@@ -28,8 +28,8 @@ class Attempts {
  public:
   explicit Attempts(Database& database) : database_(database) {}
 
-  [[nodiscard]] std::vector<Attempt> under_way();
-  void save(const Attempt& attempt);
+  [[nodiscard]] std::vector<OpenAttempt> under_way();
+  void save(const OpenAttempt& attempt);
   void erase(JobId job);
   /// Keeps the end that `job` describes, which its next attempt will overwrite there.
   void keep_end_of(const Job& job);

@@ -48,6 +48,7 @@ Result<JobRanges> JobSearch::select(const SelectJobs& wanted) {
     for (const JobRange& members : submissions_.overlapping(range)) {
       if (wanted.sweep && !members.contains(*wanted.sweep)) continue;
       const auto sweep = submissions_.get(members.first);
+      if (!wanted.group.empty() && sweep->request.extras.group != wanted.group) continue;
       for (Param& param : sweep->grid.params_of(1)) {
         if (find_param(known, param.name) == nullptr) known.push_back(std::move(param));
       }
@@ -63,10 +64,9 @@ Result<JobRanges> JobSearch::select(const SelectJobs& wanted) {
   return found;
 }
 
-std::vector<ErrorGroup> JobSearch::group_errors(const JobRanges& jobs) {
+std::vector<JobGroup> JobSearch::group_errors(const JobRanges& jobs) {
   constexpr size_t kMaxJobsRead = 10'000;
   constexpr size_t kMaxGroups = 5;
-  constexpr size_t kMaxRangesShown = 6;
   std::map<JobId, std::pair<std::string, std::string>> failures;
   for (auto range = jobs.rbegin(); range != jobs.rend() && failures.size() < kMaxJobsRead; ++range) {
     for (auto rows =
@@ -78,21 +78,19 @@ std::vector<ErrorGroup> JobSearch::group_errors(const JobRanges& jobs) {
       const Reason reason = Reason::parse(rows.bytes());
       const std::string last_error = rows.bytes();
       error = last_error.empty() ? rows.bytes() : last_error;
+      if (reason == Cause::dependency) error = "a job that they wait for did not succeed";
       key = last_error.empty() && (reason == Cause::exit || reason == Cause::signal) ? error
                                                                                      : without_figures(error);
     }
   }
-  std::map<std::string, ErrorGroup> by_key;
+  std::map<std::string, JobGroup> by_key;
   for (const auto& [id, failure] : failures) {
-    ErrorGroup& group = by_key.try_emplace(failure.first, ErrorGroup{failure.second}).first->second;
-    ++group.count;
-    append_job(group.jobs, id);
-    group.jobs.resize(std::min(group.jobs.size(), kMaxRangesShown));
+    by_key.try_emplace(failure.first, JobGroup{failure.second}).first->second.add(id);
   }
-  std::vector<ErrorGroup> groups;
+  std::vector<JobGroup> groups;
   groups.reserve(by_key.size());
   for (auto& [key, group] : by_key) groups.push_back(std::move(group));
-  std::ranges::stable_sort(groups, std::greater{}, &ErrorGroup::count);
+  std::ranges::stable_sort(groups, std::greater{}, &JobGroup::count);
   groups.resize(std::min(groups.size(), kMaxGroups));
   return groups;
 }

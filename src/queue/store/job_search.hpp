@@ -1,6 +1,7 @@
 #pragma once
 
 #include "queue/messages.hpp"
+#include "queue/store/run_notes.hpp"
 #include "queue/store/submissions.hpp"
 #include "queue/store/wanted_values.hpp"
 
@@ -14,7 +15,11 @@ class JobSearch {
   /// Fails if none of the jobs has a parameter that is asked for.
   [[nodiscard]] Result<JobRanges> select(const SelectJobs& wanted);
   /// It looks at the last 10,000 failed jobs.
-  [[nodiscard]] std::vector<ErrorGroup> group_errors(const JobRanges& jobs);
+  [[nodiscard]] std::vector<JobGroup> group_errors(const JobRanges& jobs);
+  [[nodiscard]] std::vector<MixedCode> mixed_code(const JobRanges& jobs) {
+    return find_mixed_code(database_, jobs);
+  }
+  [[nodiscard]] std::vector<JobGroup> reruns(const JobRanges& jobs) { return find_reruns(database_, jobs); }
 
  private:
   void select_members(const Submission& sweep, JobRange members, const SelectJobs& wanted,

@@ -78,17 +78,19 @@ void JobStore::roll_back() {
   std::ignore = transitions.take_events();
 }
 
-JobRange JobStore::add(const Submit& submit) {
+Result<JobRange> JobStore::add(const Submit& submit) {
   const JobRange added = submissions.add(submit.token, submit.submission);
   transitions.create(added, submit);
-  dependencies.add(added.first, submit.submission.after);
-  dependencies.settle_blocked(added);
-  return added;
+  snapshots.add(added.first, submit.submission.snapshot);
+  return dependencies.set(added, submit.submission.after).map([&] {
+    dependencies.settle_blocked(added);
+    return added;
+  });
 }
 
 void JobStore::save(const StoredJob& stored) {
   transitions.save(stored);
-  if (is_in(stored.job.state, kFinished)) dependencies.settle_dependants(stored.job.ids);
+  if (is_in(stored.job.state, kFinished)) dependencies.settle_dependants({stored.job.id, stored.job.id});
 }
 
 void JobStore::fail_unstarted(JobId submission, Reason reason, const std::string& detail) {
@@ -112,7 +114,7 @@ std::uint64_t JobStore::apply(const ActOnJobs& act) {
   // This comes second, or a job could fail for a dependency that is about to be retried with it.
   for (const JobRange& range : act.jobs) {
     if (act.action == ActOnJobs::Action::cancel) dependencies.settle_dependants(range);
-    if (act.may_queue_jobs()) dependencies.settle_blocked(range);
+    if (act.may_queue_jobs() || act.after) dependencies.settle_blocked(range);
   }
   if (act.action == ActOnJobs::Action::clean) {
     for (const JobRange& range : act.jobs) outputs.remove_those_without_job(range);
@@ -120,6 +122,45 @@ std::uint64_t JobStore::apply(const ActOnJobs& act) {
     dependencies.remove_those_without_submission();
   }
   return std::max(count, amended);
+}
+
+Result<std::uint64_t> JobStore::replace_dependencies(const ActOnJobs& act) {
+  const JobStates states = act.states & states_for(act.action);
+  std::map<JobId, Tally> chosen;
+  for (const JobRange& range : act.jobs) {
+    for (const JobRange& members : submissions.overlapping(range)) {
+      const Tally some =
+          jobs.tally({{std::max(range.first, members.first), std::min(range.last, members.last)}}, states);
+      for (const JobState state : each_of(states)) chosen[members.first][state] += some.of(any_of(state));
+    }
+  }
+  std::uint64_t count = 0;
+  for (const auto& [submission, tally] : chosen) {
+    if (tally.of(states) == 0 || !submissions.get(submission)->slurm_folder.empty()) continue;
+    const JobRange members = submissions.jobs_of(submission);
+    if (jobs.tally({members}, kUnstarted).of(kUnstarted) != tally.of(kUnstarted)) {
+      return fail(
+          ErrorCode::invalid,
+          "the jobs of a sweep wait for the same, so nothing was changed; give all that have yet to start "
+          "their new dependencies, with `berth change --sweep {}`",
+          submission);
+    }
+    const auto replaced = dependencies.set(members, *act.after).and_then([&] {
+      return dependencies.check_has_no_circle(members);
+    });
+    if (!replaced) return fail(replaced.error());
+    transitions.move({members, any_of(JobState::queued)}, JobState::blocked);
+    count += tally.of(states);
+  }
+  return count;
+}
+
+JobRanges JobStore::begun_again() const {
+  JobRanges retried;
+  for (const JobEvent& event : transitions.uncommitted_events()) {
+    if (event.from && is_in(*event.from, kFinished)) retried.push_back(event.jobs);
+  }
+  return retried;
 }
 
 std::uint64_t JobStore::amend(const ActOnJobs& act) {
@@ -139,6 +180,7 @@ std::uint64_t JobStore::amend(const ActOnJobs& act) {
         count += jobs.tally({chosen.jobs}, states).of(states);
         continue;
       }
+      snapshots.add(members.first, act.amendment.snapshot);
       transitions.reshape(chosen, salt);
       count += transitions.amend(chosen, [&](std::uint64_t earlier) {
         std::uint64_t& id = amendments[{members.first, earlier}];

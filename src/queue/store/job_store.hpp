@@ -9,6 +9,7 @@
 #include "queue/store/notices.hpp"
 #include "queue/store/outputs.hpp"
 #include "queue/store/slurm_rows.hpp"
+#include "queue/store/snapshots.hpp"
 
 namespace berth {
 
@@ -31,7 +32,8 @@ class JobStore {
   void wipe_deleted() { database_.execute("PRAGMA wal_checkpoint(TRUNCATE)"); }
 
   /// Stores the submission and its jobs, and queues those that need not wait for others.
-  [[nodiscard]] JobRange add(const Submit& submit);
+  /// If it fails, the store must be rolled back.
+  [[nodiscard]] Result<JobRange> add(const Submit& submit);
   /// Writes what has become of one job, and what follows for those that depend on it.
   void save(const StoredJob& stored);
   /// Fails the submission's jobs that have not started, and those that depend on them.
@@ -40,6 +42,11 @@ class JobStore {
   void cancel_submitted_by(std::int64_t time_ms, const std::string& why);
   /// Does what `act` says to the jobs that are not running, and returns how many it changed.
   std::uint64_t apply(const ActOnJobs& act);
+  /// Comes before apply(), for an `act` that has `after`. Returns how many jobs it is for. If it fails, the
+  /// store must be rolled back.
+  [[nodiscard]] Result<std::uint64_t> replace_dependencies(const ActOnJobs& act);
+  /// The finished jobs that have been made to begin again since the last commit.
+  [[nodiscard]] JobRanges begun_again() const;
   [[nodiscard]] std::vector<JobId> jobs_to_clean(const ActOnJobs& clean);
 
  private:
@@ -59,6 +66,7 @@ class JobStore {
   SlurmRows slurm{database_};
   JobSearch search{database_, submissions};
   Notices notices{database_};
+  Snapshots snapshots{database_};
   Outputs outputs{database_, jobs};
   /// What this changes is part of the same commit.
   std::function<void(const std::vector<JobEvent>&)> before_commit;

@@ -2,21 +2,21 @@
 
 #include <algorithm>
 
+#include "queue/store/columns.hpp"
+
 namespace berth {
 
 std::optional<StoredJob> JobTable::find(JobId id) {
-  auto rows = database_.query(
+  static const std::string sql = Columns<Progress>::in(
       "SELECT submission, array_index, state, shape, priority, size, auto_size, queued_ms, attempts, "
-      "retries_used, enlargements, started_ms, ended_ms, exit_code, granted, peak, devices, size_from, "
-      "reason, detail, name, gpus, ram, slurm_order IS NOT NULL, slurm_job, coalesce(arrived_ms, queued_ms), "
-      "ready_ms, peak_is_partial AND peak IS NOT NULL, reruns_at_same_size, preemptions, last_error, "
-      "script_changed, amendment, peak_ram, requeues FROM jobs JOIN submissions ON submissions.id = "
-      "submission WHERE jobs.id = ?",
-      {id});
+      "size_from, name, gpus, ram, "
+      "slurm_order IS NOT NULL, slurm_job, amendment, coalesce(arrived_ms, queued_ms), ready_ms, {names} "
+      "FROM jobs JOIN submissions ON submissions.id = submission WHERE jobs.id = ?");
+  auto rows = database_.query(sql.c_str(), {id});
   if (!rows.next()) return std::nullopt;
   StoredJob stored;
   Job& job = stored.job;
-  job.ids = {id, id};
+  job.id = id;
   job.submission = rows.number<JobId>();
   job.index = rows.number_or_null<std::int64_t>();
   job.state = rows.number<JobState>();
@@ -26,32 +26,16 @@ std::optional<StoredJob> JobTable::find(JobId id) {
   job.auto_size = rows.number<bool>();
   job.queued_ms = rows.number<std::int64_t>();
   job.attempts = rows.number<std::uint32_t>();
-  stored.retries_used = rows.number<std::uint32_t>();
-  stored.enlargements = rows.number<std::uint32_t>();
-  job.started_ms = rows.number_or_null<std::int64_t>();
-  job.ended_ms = rows.number_or_null<std::int64_t>();
-  job.exit_code = rows.number_or_null<int>();
-  job.granted_bytes = rows.number_or_null<Bytes>();
-  job.peak_bytes = rows.number_or_null<Bytes>();
-  job.devices = rows.bytes();
   job.size_from = SizeOrigin::parse(rows.bytes());
-  job.reason = Reason::parse(rows.bytes());
-  job.detail = rows.bytes();
   job.name = rows.bytes();
   job.gpus = rows.number<std::uint32_t>();
   job.ram_bytes = rows.number<Bytes>();
   job.in_slurm = rows.number<bool>();
   job.slurm_job = rows.bytes();
+  job.amendment = rows.number<std::uint64_t>();
   stored.arrived_ms = rows.number<std::int64_t>();
   stored.ready_ms = rows.number_or_null<std::int64_t>();
-  job.peak_is_partial = rows.number<bool>();
-  stored.reruns_at_same_size = rows.number<std::uint32_t>();
-  job.preemptions = rows.number<std::uint32_t>();
-  job.last_error = rows.bytes();
-  job.script_changed = rows.number<bool>();
-  job.amendment = rows.number<std::uint64_t>();
-  job.peak_ram_bytes = rows.number_or_null<Bytes>();
-  job.requeues = rows.number<std::uint32_t>();
+  Columns<Progress>::read(rows, job);
   return stored;
 }
 
@@ -98,12 +82,14 @@ Tally JobTable::tally(const JobRanges& jobs, JobStates states) {
   return tally;
 }
 
-void JobTable::extend_over_alike(Job& job, std::uint64_t shape, JobRange within, bool downwards) {
+void JobTable::extend_over_alike(ListedJob& job, std::uint64_t shape, JobRange within, bool downwards) {
   if (job.attempts != 0 || !job.index || job.in_slurm) return;
   const std::int64_t direction = downwards ? -1 : 1;
-  JobId& end = downwards ? job.ids.first : job.ids.last;
+  JobId& end = downwards ? job.id : job.last_id;
   std::int64_t index_at_end = *job.index;
-  const auto accepts_step = [&](std::int64_t step) { return job.ids.count() == 1 || step == job.index_step; };
+  const auto accepts_step = [&](std::int64_t step) {
+    return job.ids().count() == 1 || step == job.index_step;
+  };
   const auto extend = [&](JobId to, std::int64_t step) {
     index_at_end += static_cast<std::int64_t>(to - end) * step;
     job.index_step = step;
@@ -123,15 +109,17 @@ void JobTable::extend_over_alike(Job& job, std::uint64_t shape, JobRange within,
     auto rows = database_.query(
         downwards
             ? "SELECT id, array_index, submission = ?3 AND state = ?4 AND priority = ?5 AND size = ?6 AND "
-              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 AND shape = ?9 FROM jobs WHERE id < ?1 AND "
+              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 AND shape = ?9 AND "
+              "coalesce(detail, x'') = ?10 FROM jobs WHERE id < ?1 AND "
               "id >= ?2 ORDER "
               "BY id DESC"
             : "SELECT id, array_index, submission = ?3 AND state = ?4 AND priority = ?5 AND size = ?6 AND "
-              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 AND shape = ?9 FROM jobs WHERE id > ?1 AND "
+              "attempts = 0 AND queued_ms = ?7 AND ended_ms IS ?8 AND shape = ?9 AND "
+              "coalesce(detail, x'') = ?10 FROM jobs WHERE id > ?1 AND "
               "id <= ?2 ORDER "
               "BY id",
         {end, downwards ? within.first : within.last, job.submission, job.state, job.priority,
-         stored_size(job.size), job.queued_ms, job.ended_ms, shape});
+         stored_size(job.size), job.queued_ms, job.latest.ended_ms, shape, job.latest.detail});
     while (!has_skipped && rows.next()) {
       const auto next = rows.number<JobId>();
       const std::int64_t step = (rows.number<std::int64_t>() - index_at_end) * direction;
@@ -141,7 +129,7 @@ void JobTable::extend_over_alike(Job& job, std::uint64_t shape, JobRange within,
     }
   }
   if (downwards) job.index = index_at_end;
-  alike_.add({job.ids, job.index_step});
+  alike_.add({job.ids(), job.index_step});
 }
 
 JobRanges JobTable::with_refusal(const JobRanges& jobs, size_t limit) {
@@ -157,8 +145,8 @@ JobRanges JobTable::with_refusal(const JobRanges& jobs, size_t limit) {
   return found;
 }
 
-std::vector<Job> JobTable::list(const ListJobs& wanted) {
-  std::vector<Job> jobs;
+std::vector<ListedJob> JobTable::list(const ListJobs& wanted) {
+  std::vector<ListedJob> jobs;
   JobRanges ranges = wanted.only_refused ? with_refusal(wanted.jobs, wanted.limit) : wanted.jobs;
   if (wanted.newest_first) std::ranges::reverse(ranges);
   for (JobRange rest : ranges) {
@@ -166,10 +154,9 @@ std::vector<Job> JobTable::list(const ListJobs& wanted) {
       const auto id = wanted.newest_first ? last_in(rest, wanted.states) : first_in(rest, wanted.states);
       if (!id) break;
       StoredJob stored = get(*id);
-      Job& job = jobs.emplace_back(std::move(stored.job));
+      ListedJob& job = jobs.emplace_back(ListedJob{std::move(stored.job)});
       extend_over_alike(job, stored.lane.shape, rest, wanted.newest_first);
-      rest = wanted.newest_first ? JobRange{rest.first, job.ids.first - 1}
-                                 : JobRange{job.ids.last + 1, rest.last};
+      rest = wanted.newest_first ? JobRange{rest.first, job.id - 1} : JobRange{job.last_id + 1, rest.last};
     }
   }
   return jobs;
@@ -196,6 +183,19 @@ std::vector<JobId> JobTable::front_of(const JobLane& lane, size_t count) {
     ids.push_back(rows.number<JobId>());
   }
   return ids;
+}
+
+JobTable::Outline JobTable::outline(JobRange jobs, JobStates states) {
+  constexpr JobId kReadAtEachEnd = 500;
+  auto rows = database_.query(
+      "SELECT min(CASE WHEN size > 0 THEN size END), max(CASE WHEN size > 0 THEN size END), max(ended_ms) "
+      "FROM "
+      "(SELECT size, ended_ms, state FROM jobs WHERE id BETWEEN ?1 AND min(?1 + ?4, ?2) UNION ALL "
+      "SELECT size, ended_ms, state FROM jobs WHERE id BETWEEN max(?2 - ?4, ?1 + ?4) AND ?2) WHERE (?3 >> "
+      "state) & 1",
+      {jobs.first, jobs.last, states, kReadAtEachEnd});
+  if (!rows.next()) return {};
+  return {rows.number_or_null<Bytes>(), rows.number_or_null<Bytes>(), rows.number_or_null<std::int64_t>()};
 }
 
 std::optional<std::int64_t> JobTable::typical_run_ms(JobRange jobs) {

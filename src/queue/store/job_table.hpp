@@ -22,7 +22,17 @@ class JobTable {
   [[nodiscard]] Tally tally(const JobRanges& jobs, JobStates states = kAnyState);
   /// How many of all jobs are in these states. It reads nothing after its first call.
   [[nodiscard]] std::uint64_t count(JobStates states) { return tally({JobRange()}).of(states); }
-  [[nodiscard]] std::vector<Job> list(const ListJobs& wanted);
+  [[nodiscard]] std::vector<ListedJob> list(const ListJobs& wanted);
+
+  struct Outline {
+    /// Of the sizes that were given in bytes.
+    std::optional<Bytes> least_bytes;
+    std::optional<Bytes> most_bytes;
+    /// Since 1970.
+    std::optional<std::int64_t> last_end_ms;
+  };
+  /// It reads the first and the last 500 of the jobs, which between them have the ends of a grid's axes.
+  [[nodiscard]] Outline outline(JobRange jobs, JobStates states);
 
   /// The mean run time of the last 20 of these that have succeeded.
   [[nodiscard]] std::optional<std::int64_t> typical_run_ms(JobRange jobs);
@@ -38,7 +48,7 @@ class JobTable {
 
   [[nodiscard]] std::optional<JobId> last_in(JobRange jobs, JobStates states);
   [[nodiscard]] JobRanges with_refusal(const JobRanges& jobs, size_t limit);
-  void extend_over_alike(Job& job, std::uint64_t shape, JobRange within, bool downwards);
+  void extend_over_alike(ListedJob& job, std::uint64_t shape, JobRange within, bool downwards);
 
   Database& database_;
   std::optional<Tally> whole_tally_;

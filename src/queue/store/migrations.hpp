@@ -84,6 +84,34 @@ CREATE TABLE outputs (job INTEGER PRIMARY KEY, path BLOB NOT NULL, appends INTEG
 CREATE INDEX outputs_by_path ON outputs (path, appends);
 ALTER TABLE jobs ADD peak_ram INTEGER;
 ALTER TABLE jobs ADD requeues INTEGER NOT NULL DEFAULT 0;
+)",
+                                    R"(
+DROP TABLE job_events;
+ALTER TABLE jobs RENAME granted TO bytes;
+ALTER TABLE jobs RENAME peak TO peak_bytes;
+ALTER TABLE jobs RENAME peak_ram TO peak_ram_bytes;
+ALTER TABLE jobs RENAME requeues TO requeues_by_hand;
+UPDATE jobs SET peak_is_partial = 0 WHERE peak_is_partial AND peak_bytes IS NULL;
+ALTER TABLE ended_attempts RENAME granted TO bytes;
+ALTER TABLE ended_attempts RENAME peak TO peak_bytes;
+ALTER TABLE ended_attempts ADD peak_is_partial INTEGER;
+ALTER TABLE ended_attempts ADD peak_ram_bytes INTEGER;
+ALTER TABLE ended_attempts ADD last_error BLOB;
+ALTER TABLE ended_attempts ADD script_changed INTEGER;
+ALTER TABLE jobs ADD mean_cpus REAL;
+ALTER TABLE jobs ADD mean_load_percent INTEGER;
+ALTER TABLE ended_attempts ADD mean_cpus REAL;
+ALTER TABLE ended_attempts ADD mean_load_percent INTEGER;
+ALTER TABLE jobs ADD code BLOB;
+ALTER TABLE ended_attempts ADD code BLOB;
+CREATE INDEX ran_code ON jobs (submission, code) WHERE code > x'';
+CREATE INDEX ran_again ON jobs (id) WHERE attempts > 1;
+CREATE TABLE snapshots (
+  folder BLOB NOT NULL, submission INTEGER NOT NULL, PRIMARY KEY (folder, submission)) WITHOUT ROWID;
+CREATE TABLE pairs (
+  job INTEGER NOT NULL, needed INTEGER NOT NULL, is_cleaned_failure INTEGER NOT NULL DEFAULT 0,
+  PRIMARY KEY (job, needed)) WITHOUT ROWID;
+CREATE INDEX pairs_by_needed ON pairs (needed);
 )"};
 
 }  // namespace berth

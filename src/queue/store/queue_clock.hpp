@@ -8,8 +8,6 @@
 
 namespace berth {
 
-[[nodiscard]] inline std::int64_t wall_now_ms() { return wall_clock_ms(monotonic_now()); }
-
 /// The clock that orders the queue. It starts at the wall clock's time, but never jumps and never goes back,
 /// so that setting the date cannot put a later job first.
 class QueueClock {

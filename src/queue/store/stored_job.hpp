@@ -31,9 +31,6 @@ struct JobLane {
 struct StoredJob {
   Job job;
   JobLane lane;
-  std::uint32_t retries_used = 0;
-  std::uint32_t enlargements = 0;
-  std::uint32_t reruns_at_same_size = 0;
   /// When it was queued, and when it last came to wait for memory alone. Both are on the QueueClock.
   std::int64_t arrived_ms = 0;
   std::optional<std::int64_t> ready_ms;

@@ -63,6 +63,14 @@ std::vector<JobRange> Submissions::with_on_done(JobRange jobs) {
   return found;
 }
 
+std::vector<JobRange> Submissions::latest(size_t count) {
+  std::vector<JobRange> found;
+  for (auto rows = database_.query("SELECT id, last_job FROM submissions ORDER BY id DESC LIMIT ?", {count});
+       rows.next();)
+    found.push_back({rows.number<JobId>(), rows.number<JobId>()});
+  return found;
+}
+
 void Submissions::replace(JobId first_job, const Submission& submission) {
   database_.change("UPDATE submissions SET packed = ? WHERE id = ?", {pack(submission), first_job});
   unpacked_.erase(first_job);
@@ -73,9 +81,8 @@ JobSpec Submissions::spec_of(const Job& job) {
   JobSpec spec = static_cast<const JobSpec&>(*given);
   if (given->is_damaged) return spec;
   if (spec.command.arguments.empty())
-    spec.command.arguments =
-        shell_command(join(lines_of({job.ids.first, job.ids.first}), ""), spec.command.shell);
-  make_member(spec, given->grid, {job.ids.first, job.index});
+    spec.command.arguments = shell_command(join(lines_of({job.id, job.id}), ""), spec.command.shell);
+  make_member(spec, given->grid, {job.id, job.index});
   if (job.amendment != 0) amendment(job.amendment).apply_to(spec);
   return spec;
 }

@@ -23,6 +23,8 @@ class Submissions {
   [[nodiscard]] std::vector<JobRange> overlapping(JobRange jobs);
   /// The same, but only those with an --on-done command.
   [[nodiscard]] std::vector<JobRange> with_on_done(JobRange jobs);
+  /// The newest comes first.
+  [[nodiscard]] std::vector<JobRange> latest(size_t count);
   void replace(JobId first_job, const Submission& submission);
 
   /// The job's own spec: its line of a file or its parameters are filled in, and its amendment is applied.

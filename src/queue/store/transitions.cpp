@@ -5,6 +5,7 @@
 #include "base/hash.hpp"
 #include "job/command_reading.hpp"
 #include "protocol/lines.hpp"
+#include "queue/store/columns.hpp"
 #include "queue/store/submissions.hpp"
 
 namespace berth {
@@ -31,14 +32,15 @@ bool may_name_cards(std::string_view text) {
 
 }  // namespace
 
+void JobEvent::count_in(Tally& tally, JobRange counted) const {
+  const JobRange shared{std::max(counted.first, jobs.first), std::min(counted.last, jobs.last)};
+  if (shared.first > shared.last) return;
+  if (from) tally[*from] -= shared.count();
+  tally[to] += shared.count();
+}
+
 void Transitions::record(const JobEvent& event) {
-  database_.change(
-      "INSERT INTO job_events VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-      {event.jobs.first, event.jobs.last, event.from, event.to, to_string(event.reason), wall_now_ms()});
-  if (auto& tally = table_.whole_tally_) {
-    if (event.from) (*tally)[*event.from] -= event.jobs.count();
-    (*tally)[event.to] += event.jobs.count();
-  }
+  if (table_.whole_tally_) event.count_in(*table_.whole_tally_, JobRange());
   events_.push_back(event);
 }
 
@@ -89,17 +91,17 @@ void Transitions::create(JobRange jobs, const Submit& submit) {
         "?12)",
         {id++, jobs.first, index, state, shape_for(index, line.value_or(""), params), given.request.priority,
          size_for(params), given.auto_size, queued_ms, arrived_ms, line, slurm_start});
+    return Result<>();
   };
-  if (given.array.empty()) add_job(std::nullopt);
-  for (const IndexRun& run : given.array) {
-    if (!grid.sizes_differ()) table_.alike_.add({{id, id + run.count - 1}, run.step});
-    for (std::uint64_t place = 0; place < run.count; ++place)
-      add_job(run.first + static_cast<std::int64_t>(place) * run.step);
+  for (JobId first = jobs.first; const IndexRun& run : given.array) {
+    if (!grid.sizes_differ()) table_.alike_.add({{first, first + run.count - 1}, run.step});
+    first += run.count;
   }
+  std::ignore = for_each_index(given, add_job);
   record({jobs, std::nullopt, state});
 }
 
-std::uint64_t Transitions::transit(const Selection& selection, JobState to, Reason reason,
+std::uint64_t Transitions::transit(const Selection& selection, JobState to,
                                    const std::function<void(JobRange)>& also) {
   std::vector<JobEvent> runs;
   for (const JobState from : each_of(selection.states & ~any_of(to))) {
@@ -110,7 +112,7 @@ std::uint64_t Transitions::transit(const Selection& selection, JobState to, Reas
          rows.next();) {
       const auto id = rows.number<JobId>();
       if (runs.empty() || runs.back().from != from || runs.back().jobs.last + 1 != id)
-        runs.push_back({{id, id}, from, to, reason});
+        runs.push_back({{id, id}, from, to});
       runs.back().jobs.last = id;
     }
   }
@@ -127,40 +129,19 @@ std::uint64_t Transitions::transit(const Selection& selection, JobState to, Reas
 
 void Transitions::save(const StoredJob& stored) {
   const Job& job = stored.job;
-  const auto before = database_.number("SELECT state FROM jobs WHERE id = ?", {job.ids.first}).value();
-  table_.alike_.remove(job.ids);
-  transit({job.ids, any_of(before), true}, job.state, job.reason);
-  database_.change(
-      "UPDATE jobs SET size = ?, attempts = ?, retries_used = ?, enlargements = ?, reruns_at_same_size = ?, "
-      "started_ms = ?, ended_ms = ?, peak_is_partial = ?, exit_code = ?, granted = ?, peak = ?, devices = ?, "
-      "preemptions = ?, size_from = ?, reason = ?, detail = ?, ready_ms = ?, last_error = ?, script_changed "
-      "= ?, peak_ram = ?, requeues = ? WHERE id = ?",
-      {stored_size(job.size),
-       job.attempts,
-       stored.retries_used,
-       stored.enlargements,
-       stored.reruns_at_same_size,
-       job.started_ms,
-       job.ended_ms,
-       job.peak_is_partial,
-       job.exit_code,
-       job.granted_bytes,
-       job.peak_bytes,
-       job.devices,
-       job.preemptions,
-       to_string(job.size_from),
-       to_string(job.reason),
-       job.detail,
-       stored.ready_ms,
-       job.last_error,
-       job.script_changed,
-       job.peak_ram_bytes,
-       job.requeues,
-       job.ids.first});
+  const auto before = database_.number("SELECT state FROM jobs WHERE id = ?", {job.id}).value();
+  table_.alike_.remove({job.id, job.id});
+  transit({{job.id, job.id}, any_of(before), true}, job.state);
+  static const std::string sql = Columns<Progress>::in(
+      "UPDATE jobs SET ({names}) = ({values}), attempts = ?, size = ?, size_from = ?, ready_ms = ? WHERE id "
+      "= ?");
+  database_.change(sql.c_str(),
+                   Columns<Progress>::values(job, {job.attempts, stored_size(job.size),
+                                                   to_string(job.size_from), stored.ready_ms, job.id}));
 }
 
 std::uint64_t Transitions::move(const Selection& selection, JobState to) {
-  return transit(selection, to, {}, [&](JobRange jobs) {
+  return transit(selection, to, [&](JobRange jobs) {
     if (to == JobState::queued)
       database_.change("UPDATE jobs SET ready_ms = ? WHERE id BETWEEN ? AND ?",
                        {clock_.now_ms(), jobs.first, jobs.last});
@@ -170,7 +151,7 @@ std::uint64_t Transitions::move(const Selection& selection, JobState to) {
 std::uint64_t Transitions::end(const Selection& selection, JobState to, Reason reason,
                                const std::string& detail) {
   const std::int64_t now_ms = wall_now_ms();
-  return transit(selection, to, reason, [&](JobRange jobs) {
+  return transit(selection, to, [&](JobRange jobs) {
     database_.change("UPDATE jobs SET ended_ms = ?, reason = ?, detail = ? WHERE id BETWEEN ? AND ?",
                      {now_ms, to_string(reason), detail, jobs.first, jobs.last});
   });
@@ -179,16 +160,13 @@ std::uint64_t Transitions::end(const Selection& selection, JobState to, Reason r
 std::uint64_t Transitions::begin_again(const Selection& selection) {
   const std::int64_t queued_ms = wall_now_ms();
   const std::int64_t arrived_ms = note_arrival();
-  return transit(selection, JobState::blocked, {}, [&](JobRange jobs) {
-    database_.change(
-        "UPDATE jobs SET queued_ms = ?, arrived_ms = ?, retries_used = 0, enlargements = 0, "
-        "reruns_at_same_size = 0, preemptions = 0, last_error = NULL, script_changed = NULL, "
-        "started_ms = NULL, ended_ms = NULL, exit_code = NULL, granted = NULL, peak = NULL, "
-        "peak_ram = NULL, requeues = 0, devices = NULL, size_from = NULL, reason = NULL, detail = NULL, "
-        "size = CASE WHEN auto_size THEN 0 ELSE size END, "
-        "slurm_order = slurm_order * 0, slurm_round = slurm_round + 1, slurm_job = NULL "
-        "WHERE id BETWEEN ? AND ?",
-        {queued_ms, arrived_ms, jobs.first, jobs.last});
+  static const std::string sql = Columns<Progress>::in(
+      "UPDATE jobs SET ({names}) = ({values}), queued_ms = ?, arrived_ms = ?, size_from = NULL, "
+      "size = CASE WHEN auto_size THEN 0 ELSE size END, slurm_order = slurm_order * 0, "
+      "slurm_round = slurm_round + 1, slurm_job = NULL WHERE id BETWEEN ? AND ?");
+  return transit(selection, JobState::blocked, [&](JobRange jobs) {
+    database_.change(sql.c_str(),
+                     Columns<Progress>::values({}, {queued_ms, arrived_ms, jobs.first, jobs.last}));
   });
 }
 
@@ -248,10 +226,6 @@ std::uint64_t Transitions::remove(const Selection& selection, std::int64_t ended
   table_.whole_tally_.reset();
   database_.change(
       "DELETE FROM ended_attempts WHERE job BETWEEN ? AND ? AND job NOT IN (SELECT id FROM jobs)",
-      {jobs.first, jobs.last});
-  database_.change(
-      "DELETE FROM job_events WHERE last_job >= ? AND first_job <= ? AND NOT EXISTS "
-      "(SELECT 1 FROM jobs WHERE jobs.id BETWEEN first_job AND last_job)",
       {jobs.first, jobs.last});
   return count;
 }

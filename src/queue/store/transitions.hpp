@@ -14,11 +14,13 @@ struct JobEvent {
   /// Empty for new jobs.
   std::optional<JobState> from;
   JobState to = JobState::queued;
-  Reason reason;
+
+  /// Brings a tally of the `counted` jobs up to date.
+  void count_in(Tally& tally, JobRange counted) const;
 };
 
-/// The only code that adds, changes or removes stored jobs. Every change of state is appended to the table of
-/// job events in the same transaction.
+/// The only code that adds, changes or removes stored jobs. It keeps an event for each change of state, until
+/// that is committed.
 class Transitions {
  public:
   /// Which of the jobs in a range a change is for.
@@ -48,7 +50,7 @@ class Transitions {
   /// Moves jobs out of the lanes that they share with others, as they no longer ask for the same. Jobs that
   /// get the same `salt` stay together.
   void reshape(const Selection& selection, std::uint64_t salt);
-  /// Also removes their events and attempts.
+  /// Also removes their attempts.
   std::uint64_t remove(const Selection& selection, std::int64_t ended_before_ms);
 
   /// The events since the last call.
@@ -58,7 +60,7 @@ class Transitions {
 
  private:
   /// The one function that changes a stored state. `also` makes the other changes to each run of jobs.
-  std::uint64_t transit(const Selection& selection, JobState to, Reason reason,
+  std::uint64_t transit(const Selection& selection, JobState to,
                         const std::function<void(JobRange)>& also = {});
   void record(const JobEvent& event);
   [[nodiscard]] std::int64_t note_arrival();

@@ -1,6 +1,9 @@
-// Calls that make the driver take memory for itself. Each takes what the knob `own_bytes` says.
+// Kernels, and the calls that make the driver take memory for itself. Each of those takes what the knob
+// `own_bytes` says.
+#include <thread>
 #include <utility>
 
+#include "../card_time.hpp"
 #include "model.hpp"
 
 namespace fake::cuda {
@@ -22,6 +25,19 @@ int destroy_own(Handle made) {
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): CUDA's names
+// It takes as much of the card's time as the knob `kernel_us` says, and returns once it has begun.
+FAKE_CUDA cuLaunchKernel() {
+  const std::chrono::microseconds length(Locked()->knobs["kernel_us"]);
+  if (length.count() == 0) return 0;
+  if (current_device() < 0) return kInvalidContext;
+  const size_t gpu = Locked()->cards.at(current_device()).gpu;
+  const std::optional<Turn> turn = CardTime(gpu, true).take_turn(length);
+  if (!turn) return kInvalidValue;
+  Locked()->busy_until = turn->ends;
+  std::this_thread::sleep_until(turn->begins);
+  return 0;
+}
+
 FAKE_CUDA cuModuleLoadData(Handle* module, const void* /*image*/) { return make_own(module); }
 FAKE_CUDA cuModuleUnload(Handle module) { return destroy_own(module); }
 FAKE_CUDA cuGraphInstantiateWithFlags(Handle* executable, Handle /*graph*/, std::uint64_t /*flags*/) {

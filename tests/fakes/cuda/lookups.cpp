@@ -77,8 +77,6 @@ FAKE_CUDA cuGetExportTable(const void** table, const void* /*id*/) {
   return 801;
 }
 
-FAKE_CUDA cuLaunchKernel() { return 0; }
-
 // NOLINTEND(readability-identifier-naming)
 
 }  // namespace fake::cuda

@@ -17,6 +17,7 @@
 // With FAKE_NVML_OLD it has only the entry points of CUDA 11.8.
 #pragma once
 
+#include <chrono>
 #include <set>
 
 #include "../driver_state.hpp"
@@ -99,6 +100,8 @@ struct Process {
   bool capture_is_spoiled = false;
   /// What each graph allocates, by device.
   std::map<Handle, std::map<int, Bytes>> graphs;
+  /// When its latest kernel ends.
+  std::chrono::steady_clock::time_point busy_until;
   /// What a test has set with fakeCudaSet, and what it can read with fakeCudaGet.
   std::map<std::string, std::int64_t> knobs;
 };

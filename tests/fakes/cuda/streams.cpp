@@ -1,5 +1,6 @@
 // Streams, pools and graphs.
 #include <algorithm>
+#include <thread>
 
 #include "model.hpp"
 
@@ -53,6 +54,8 @@ int allocate_from(Handle handle, std::uint64_t* address, Bytes bytes, Handle str
 }
 
 int synchronise() {
+  const auto busy_until = Locked()->busy_until;
+  std::this_thread::sleep_until(busy_until);
   const Locked process;
   ++process->knobs["synchronisations"];
   if (!process->captures.empty()) process->capture_is_spoiled = true;

@@ -21,8 +21,6 @@ class Counter {
   explicit Counter(const char* path) : path_(path) {}
   Counter(const Counter&) = delete;
   Counter& operator=(const Counter&) = delete;
-  Counter(Counter&&) = delete;
-  Counter& operator=(Counter&&) = delete;
   ~Counter() { close(); }
 
   /// Never empty. A rate is the average since the last call.

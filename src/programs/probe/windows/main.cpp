@@ -43,7 +43,7 @@ bool stdout_stays_open(Time deadline) {
 Result<ProbeSample> take_sample(WindowsCard& card) {
   const auto use = card.read();
   if (!use) return fail(use.error());
-  QUERY_USER_NOTIFICATION_STATE state{};
+  QUERY_USER_NOTIFICATION_STATE state = QUNS_NOT_PRESENT;
   if (const HRESULT code = SHQueryUserNotificationState(&state); FAILED(code)) {
     return fail(ErrorCode::system,
                 "cannot read the notification state (error {:#x}); start WSL from the desktop's own login",

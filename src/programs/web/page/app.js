@@ -2,8 +2,8 @@
 
 import {showDevices} from "./devices.js";
 import {setText} from "./dom.js";
-import {clock} from "./format.js";
-import {showBookings, showFinished, showLeases, showQueue, showUsage} from "./lists.js";
+import {asSentence, clock} from "./format.js";
+import {showBookings, showEnded, showFinished, showLeases, showQueue, showServers, showUsage} from "./lists.js";
 import {showSummary} from "./summary.js";
 import {Timeline} from "./timeline.js";
 
@@ -20,6 +20,8 @@ let timer = null;
 let timeline = null;
 let frame = null;
 let finished = {leases: [], users: {}, outcomes: []};
+let faults = {};
+let isOwner = false;
 
 function showConnection(state, headline = "", words = "") {
   const trouble = document.getElementById("trouble");
@@ -33,9 +35,14 @@ function showConnection(state, headline = "", words = "") {
   if (headline) document.title = `berth: ${state.toLowerCase()}`;
 }
 
-const asSentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
-
 const handlers = {
+  visitor(message) {
+    isOwner = message.is_owner;
+  },
+  faults({devices}) {
+    faults = devices;
+    if (frame) showDevices(frame, timeline, faults);
+  },
   timeline(message) {
     timeline = new Timeline(message);
   },
@@ -45,9 +52,11 @@ const handlers = {
   status(message) {
     frame = message;
     showSummary(frame);
-    showDevices(frame, timeline);
+    showDevices(frame, timeline, faults);
     showLeases(frame);
-    showQueue(frame);
+    showQueue(frame, isOwner);
+    showServers(frame);
+    showEnded(frame, isOwner);
     showBookings(frame);
     showFinished(finished, frame.time_ms);
     showConnection("Live");

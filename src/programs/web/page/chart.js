@@ -1,7 +1,7 @@
 // One device's timeline. Use is at the bottom of the stack, since that is what the thresholds are about.
 
-import {element, reconcile, setText} from "./dom.js";
-import {bytes, clock, duration, percent} from "./format.js";
+import {setText} from "./dom.js";
+import {bytes, clock, dateAndClock, duration, percent} from "./format.js";
 import {MARKS} from "./timeline.js";
 
 // The SVG's viewBox.
@@ -17,7 +17,8 @@ export const PERIODS = {
   fault: MARKS.fenced | MARKS.unreachable | MARKS.fault,
   unwatched: MARKS.noBroker,
 };
-const CAUSES_LISTED = 3;
+// A timeline that reaches further back than this gives dates.
+const DATED_FROM_MS = 2 * 3600 * 1000;
 const STEPS_BY_KEY = {ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -10, PageUp: 10, Home: -Infinity,
   End: Infinity};
 const MARK_WORDS = [[MARKS.gateClosed, "gate closed"], [MARKS.fenced, "fenced"], [MARKS.drained, "drained"],
@@ -41,13 +42,20 @@ function runsOf(stretches, test) {
   return runs;
 }
 
+const hasDates = (timeline) => timeline.length * timeline.stepMs > DATED_FROM_MS;
+
+function timeText(timeline, step) {
+  const time = timeline.timeOf(step);
+  return hasDates(timeline) ? dateAndClock(time).slice(0, -3) : clock(time);
+}
+
 function readingOf(stretch, timeline) {
   const words = MARK_WORDS.filter(([mark]) => stretch.marks & mark).map(([, word]) => word);
   if (stretch.cause) words.push(stretch.cause);
   if (stretch.isKnown) {
     words.push(`${bytes(stretch.used)} used`, `${bytes(stretch.unused)} unused`, `${bytes(stretch.foreign)} foreign`);
   }
-  return `${clock(timeline.timeOf(stretch.step))}  ${words.join(", ")}`;
+  return `${timeText(timeline, stretch.step)}  ${words.join(", ")}`;
 }
 
 export class Chart {
@@ -89,16 +97,6 @@ export class Chart {
     this.pointAt(Math.floor((this.pointedAt ?? 0.9999) * this.steps) + STEPS_BY_KEY[event.key]);
   }
 
-  /** The latest causes, each with the time at which it began. */
-  listCauses() {
-    // A fault's event says what the fence after it says, and names the card too.
-    const goesOn = (cause, before) => before && (before.includes(cause) || cause.includes(before));
-    const begun = this.stretches.filter(({cause}, index, all) => cause && !goesOn(cause, all[index - 1]?.cause));
-    const lines = begun.slice(-CAUSES_LISTED);
-    reconcile(this.root.querySelector(".causes"), lines, ({step}) => String(step), () => element("li", ""),
-      (item, {step, cause}) => setText(item, `${clock(this.timeline.timeOf(step))} ${cause}`));
-  }
-
   setPath(selector, path) {
     this.root.querySelector(`path${selector}`).setAttribute("d", path);
   }
@@ -135,8 +133,10 @@ export class Chart {
     }
     setText(this.root.querySelector(".tick.top"), top ? bytes(top) : "");
     setText(this.root.querySelector(".tick.middle"), top ? bytes(top / 2) : "");
-    setText(this.root.querySelector(".from"), `${duration(this.steps * timeline.stepMs)} ago`);
-    this.listCauses();
+    const [from, to] = hasDates(timeline) ? [timeText(timeline, this.first), dateAndClock(timeline.timeMs).slice(0, 10)]
+      : [`${duration(this.steps * timeline.stepMs)} ago`, ""];
+    setText(this.root.querySelector(".from"), from);
+    setText(this.root.querySelector(".to"), to ? `${to}, now` : "now");
     this.drawPointer();
   }
 

@@ -2,13 +2,14 @@
 
 import {Chart, PERIODS} from "./chart.js";
 import {element, fromTemplate, paintAs, reconcile, setText} from "./dom.js";
-import {bytes, deviceLabel, sum} from "./format.js";
+import {asSentence, bytes, bytesAtMost, dateAndClock, deviceLabel, sum} from "./format.js";
 
 const section = document.getElementById("devices");
 const charts = new WeakMap();
 // A narrower slice has no room for a name.
 const NAMED_FROM = 0.09;
 const OUTSIDERS_LISTED = 8;
+const FAULTS_LISTED = 3;
 
 function createCard() {
   const card = fromTemplate("device");
@@ -22,13 +23,17 @@ function setChip(chip, {text, tone}) {
   chip.classList.toggle("bad", tone === "alarm");
 }
 
-function partsOf(device, slices, names) {
+function partsOf(device, slices, leases, kept) {
   const parts = slices.map(({lease, used, unused}) => {
-    const name = lease ? `${lease} ${names.get(lease)}` : "Other use by leases";
-    return {key: lease, lease, name, used, size: used + unused, hint: `${name}: ${bytes(used)} of ${bytes(used + unused)}`};
+    const held = leases.get(lease);
+    const name = held ? `${lease} ${held.name}` : "Other use by leases";
+    // The slice of a lease that overruns is as large as its use, and not as its size.
+    const hint = `${name}: ${bytes(used)} of ${bytes(held?.bytes ?? used + unused)}`;
+    return {key: lease, lease, name, used, size: used + unused, hint};
   });
   const size = device.foreign_bytes;
   parts.push({key: "foreign", name: "foreign", used: size, size, hint: `Foreign: ${bytes(size)}`});
+  parts.push({key: "withheld", name: "not available", used: 0, size: device.kept_bytes, hint: kept});
   return parts.filter((part) => part.size > 0);
 }
 
@@ -37,7 +42,7 @@ function drawBar(bar, device, parts) {
   bar.setAttribute("aria-label", parts.map((part) => part.hint).join("; ") || "Nothing is held");
   reconcile(bar, parts, (part) => part.key, () => fromTemplate("slice"), (slice, part) => {
     paintAs(slice, part.lease);
-    slice.classList.toggle("foreign", part.key === "foreign");
+    for (const kind of ["foreign", "withheld"]) slice.classList.toggle(kind, part.key === kind);
     slice.title = part.hint;
     slice.style.width = `${(100 * part.size) / scale}%`;
     slice.firstElementChild.style.width = `${(100 * part.used) / part.size}%`;
@@ -54,8 +59,17 @@ function listOutsiders(list, holders, users) {
   reconcile(list, lines, (line) => line, () => element("li", ""), setText);
 }
 
-export function showDevices({status, slices, users, kept, device_views: views}, timeline) {
-  const names = new Map(status.leases.map((lease) => [lease.id, lease.name]));
+/** The fault that keeps the device out of service is at the top of its card, and so is not listed again. */
+function showFaults(card, problem, faults) {
+  const dated = ({time_ms: time, cause}) => `${dateAndClock(time)} ${cause}`;
+  const standing = faults.filter(({cause}) => cause === problem).pop();
+  setText(card.querySelector(".problem"), standing ? dated(standing) : problem || "");
+  const past = faults.filter((fault) => fault !== standing).slice(-FAULTS_LISTED).map(dated);
+  reconcile(card.querySelector(".causes"), past, (line) => line, () => element("li", ""), setText);
+}
+
+export function showDevices({status, slices, users, kept, device_views: views}, timeline, faults) {
+  const leases = new Map(status.leases.map((lease) => [lease.id, lease]));
   reconcile(section.querySelector(".cards"), status.devices, (device) => device.id, createCard, (card, device) => {
     const part = (selector) => card.querySelector(selector);
     const isRead = device.available_bytes !== null;
@@ -65,13 +79,13 @@ export function showDevices({status, slices, users, kept, device_views: views}, 
     setText(part(".model"), device.kind === "pool" ? "host memory" : device.name);
     setChip(part(".state"), view.state);
     setChip(part(".pressure"), view.pressure);
-    setText(part(".free strong"), isRead ? bytes(device.available_bytes) : "");
+    setText(part(".free strong"), isRead ? bytesAtMost(device.available_bytes) : "");
     setText(part(".free span"), isRead ? `of ${bytes(device.capacity_bytes)} available` : "no reading");
-    setText(part(".problem"), device.problem || "");
+    showFaults(card, device.problem, faults[device.id] || []);
     setText(part(".load"), device.kind === "pool" ? "" : view.load || "load ?");
-    setText(part(".kept"), kept[device.id] && `It is ${kept[device.id]}.`);
+    setText(part(".kept"), kept[device.id] && asSentence(kept[device.id]));
     listOutsiders(part(".outsiders"), device.foreign, users);
-    drawBar(part(".bar"), device, partsOf(device, slices[device.id], names));
+    drawBar(part(".bar"), device, partsOf(device, slices[device.id], leases, kept[device.id]));
     charts.get(card).draw(device, status, timeline);
   });
   section.querySelector(".empty").hidden = status.devices.length > 0;

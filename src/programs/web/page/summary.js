@@ -1,7 +1,7 @@
 // The top of the page: notices, and the figures for the whole host.
 
 import {element, reconcile, setText} from "./dom.js";
-import {bytes, counted, duration, number, percent, sum} from "./format.js";
+import {bytes, bytesAtMost, counted, duration, number, percent, sum} from "./format.js";
 
 function setTile(id, figure, words) {
   const [first, second] = document.getElementById(id).querySelectorAll("dd");
@@ -27,17 +27,17 @@ export function showSummary({host, status, slices, queue, caps}) {
   const parts = Object.values(slices).flat();
   const used = sum(parts, (part) => part.used);
   const unused = sum(parts, (part) => part.unused);
-  const kept = sum(devices.filter((device) => device.kept_for), (device) => device.available_bytes);
+  const kept = sum(devices, (device) => device.kept_bytes);
   const largest = Math.max(0, ...devices.map((device) => device.available_bytes));
   const capacity = sum(devices, (device) => device.capacity_bytes);
-  const ram = status.ram ? `; ${bytes(status.ram.available_bytes)} RAM` : "";
-  const ofIt = kept > 0 ? `; ${bytes(kept)} kept for a waiter` : "";
+  const ram = status.ram ? `; ${bytesAtMost(status.ram.available_bytes)} RAM` : "";
+  const ofIt = kept > 0 ? `; ${bytes(kept)} more is free, but kept back` : "";
 
   document.title = `berth on ${host}`;
   setText(document.getElementById("host"), host);
   setText(document.getElementById("version"), `berth ${status.broker.version}`);
-  setTile("available", bytes(sum(devices, (device) => device.available_bytes)),
-    `of ${bytes(capacity)}${devices.length > 1 ? `; ${bytes(largest)} in one piece` : ""}${ofIt}${ram}`);
+  setTile("available", bytesAtMost(sum(devices, (device) => device.available_bytes)),
+    `of ${bytes(capacity)}${devices.length > 1 ? `; ${bytesAtMost(largest)} in one piece` : ""}${ofIt}${ram}`);
   setTile("used", bytes(used), `by ${counted(leases.length, "lease")}`);
   setTile("unused", bytes(unused),
     used + unused > 0 ? `${percent(unused / (used + unused))} of what they hold` : "nothing is held");
