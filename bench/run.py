@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,12 +39,13 @@ class Row:
 class Bench:
     """A broker with one 24G card, a task-spooler server with one slot, and a lock file."""
 
-    def __init__(self, folder: Path, delay_ms: int, tsp_keeps: int) -> None:
+    def __init__(self, folder: Path, delay_ms: int, tsp_keeps: int, board: str) -> None:
         self.folder = folder
         (folder / "state").write_text(f"driver delay_ms={delay_ms}\ngpu uuid={UUID} name=Fake total={24 << 30}\n")
         (folder / "holders").touch()
         os.mkfifo(folder / "events")
-        self.env = {"PATH": "/usr/bin:/bin", "BERTH_HOME": str(folder), "TS_SOCKET": str(folder / "tsp"),
+        self.env = {"PATH": "/usr/bin:/bin", "BERTH_HOME": str(folder), "BERTH_BOARD": board,
+                    "TS_SOCKET": str(folder / "tsp"),
                     "TMPDIR": str(folder), "TS_MAXFINISHED": str(tsp_keeps), "FAKE_NVML_DIR": str(folder)}
         self.wrappers = {"berth": [BERTH, "run", "--quiet", "--"], "flock": ["/usr/bin/flock", str(folder / "lock")],
                          "tsp": ["/usr/bin/tsp", "-f", "-n"]}
@@ -65,12 +66,19 @@ class Bench:
                                 stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
+def new_board() -> str:
+    """It is in memory, as the default board is, but no broker outside the benchmark sees it."""
+    folder = tempfile.mkdtemp(prefix="berth-bench-", dir="/dev/shm")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
 @contextmanager
-def fresh(delay_ms: int = 0, tsp_keeps: int = 1) -> Iterator[Bench]:
+def fresh(delay_ms: int = 0, tsp_keeps: int = 1, board: str = "") -> Iterator[Bench]:
     folder = tempfile.mkdtemp(prefix="berth-bench-")
     # Not sooner: on ext4, files that have just been removed can make new ones far slower to create.
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    bench = Bench(Path(folder), delay_ms, tsp_keeps)
+    bench = Bench(Path(folder), delay_ms, tsp_keeps, board or new_board())
     try:
         yield bench
     finally:
@@ -94,11 +102,11 @@ def start_up() -> Iterator[Row]:
             yield compared("`run -- true`, warm broker", times, delay_ms, "tsp")
 
 
-def one_hand_over(bench: Bench, tool: str, settle_s: float) -> int:
+def one_hand_over(bench: Bench, tool: str, settle_s: float, waiters_bench: Bench | None = None) -> int:
     with bench.start(tool, STAMP, "hold") as holder:
         assert holder.stdout is not None
         holder.stdout.readline()
-        with bench.start(tool, STAMP) as waiter:
+        with (waiters_bench or bench).start(tool, STAMP) as waiter:
             # No tool can be asked whether it is waiting without being disturbed; this is ample for all.
             time.sleep(settle_s)
             exited = int(holder.communicate()[0])
@@ -166,6 +174,31 @@ def waiting_cpu() -> Iterator[Row]:
               percent < 1, percent <= 0.1)
 
 
+def board() -> Iterator[Row]:
+    with fresh() as on_board, fresh(board="/nonexistent") as without:
+        rounds = [[bench.probe("spawn", "50", *bench.wrappers["berth"], "true")[0]
+                   for bench in (on_board, without)] for _ in range(40)]
+    ratio = statistics.median(first / second for first, second in rounds)
+    yield Row("`run -- true` alone on a board, against no board", f"{ratio:.3f} x", ratio <= 1.05)
+    shared = new_board()
+    with ExitStack() as stack:
+        first, second = (stack.enter_context(fresh(board=shared)) for _ in range(2))
+        times = [one_hand_over(first, "berth", 0.03, second) / 1e6 for _ in range(200)]
+        yield Row("hand-over from one broker's job to another's (median / p99 of 200)",
+                  f"{statistics.median(times):.2f} / {statistics.quantiles(times, n=100)[-1]:.2f} ms",
+                  statistics.median(times) < 20)
+        idle = [stack.enter_context(fresh(board=shared)) for _ in range(48)]
+        for bench in idle:
+            bench.output(BERTH, "run", "--", "true")
+        # A broker goes on reading its device for a moment after its last job.
+        time.sleep(5)
+        before = sum(cpu_ns(bench.broker_pid) for bench in idle)
+        start_ns = first.probe("spawn", "1000", *first.wrappers["berth"], "true")[0]
+        used_ns = sum(cpu_ns(bench.broker_pid) for bench in idle) - before
+        yield Row("CPU of 48 idle brokers together, while another runs 1,000 jobs", f"{used_ns / 1e6:.1f} ms", used_ns < 1e6)
+        yield Row("`run -- true` among those 50 brokers", f"{start_ns / 1e6:.2f} ms")
+
+
 def pressure_check() -> Iterator[Row]:
     with fresh() as bench:
         nanoseconds = bench.probe("pressure", "200000000")[0] / 1000
@@ -229,7 +262,8 @@ def cap() -> Iterator[Row]:
                     side += [[float(word) for word in line.split()] for line in lines]
             without, guard, strict = ([statistics.median(column) for column in zip(*side)] for side in rows)
             # The guard and a cap run the same code within the lease, so they differ only by the noise.
-            musts = (strict[0] - without[0] <= most_ns and guard[0] <= 1.05 * strict[0], None, strict[2] - without[2] < 0.5)
+            musts = (strict[0] - without[0] <= most_ns and guard[0] <= 1.05 * strict[0], None,
+                     strict[2] <= 1.05 * without[2])
             for call, must, *figures in zip(("Allocation and free", "The same from a pool", "Kernel launch"),
                                             musts, without, guard, strict):
                 yield Row(f"{call} in {processes} process(es) (--no-cap / guard / --cap)",
@@ -246,7 +280,7 @@ def year_of_usage() -> Iterator[Row]:
                 WITH RECURSIVE jobs(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM jobs WHERE n < 1000000)
                 INSERT INTO leases SELECT ?1 + n * 31000, n, ?1 + n * 31000 - 900000, ?1 + n * 31000 - 960000, 1 + n % 2,
                     8e9, 5e9, 1000 + n % 20, 'experiment-' || (n / 500) || '[' || (n % 500) || ']', ?2 || (n % 8), 8e9, n,
-                    0, 0, NULL, 6e9, 0, 0, n % 2, '', ?3, NULL FROM jobs""",
+                    0, 0, NULL, 6e9, 0, 0, n % 2, '', ?3, NULL, NULL, NULL, NULL, NULL, NULL FROM jobs""",
                           (int(time.time() - 360 * 86400) * 1000, UUID[:-1], ",".join(["5722"] * 28)))
         for words in (*(["usage", "--since", "366d", "--by", by] for by in ("user", "name", "device", "day")), ["history"]):
             times = []
@@ -286,13 +320,15 @@ def preemption() -> Iterator[Row]:
 
 
 MEASURES: list[Callable[[], Iterator[Row]]] = [start_up, hand_over, throughput, release_cost, idle_memory, waiting_cpu,
-                                               pressure_check, fault_to_refusal, controller, cap, preemption,
+                                               board, pressure_check, fault_to_refusal, controller, cap, preemption,
                                                year_of_usage]
 
 
 def report(measures: list[Callable[[], Iterator[Row]]]) -> int:
     if not shutil.which("tsp") or not os.path.exists(PROBE):
         sys.exit("run `scripts/install-deps --bench` and `scripts/test` first")
+    # Inside a git repository, each submitted job would also run `git status`, and be timed by that repository's size.
+    os.chdir("/")
     verdicts = {True: "met", False: "MISSED", None: ""}
     print("| Measure | Result | Must | Aim |\n| --- | --- | --- | --- |")
     missed = False

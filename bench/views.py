@@ -70,7 +70,8 @@ class Host:
         (folder / "state").write_text("driver\n" + "".join(cards))
         (folder / "holders").touch()
         os.mkfifo(folder / "events")
-        self.env = {"PATH": "/usr/bin:/bin", "BERTH_HOME": str(folder), "FAKE_NVML_DIR": str(folder), "LANG": "C.UTF-8",
+        self.env = {"PATH": "/usr/bin:/bin", "BERTH_HOME": str(folder), "BERTH_BOARD": str(folder),
+                    "FAKE_NVML_DIR": str(folder), "LANG": "C.UTF-8",
                     "LD_LIBRARY_PATH": str(BUILD / "tests/nvml"), "TERM": "xterm-256color"}
         self.broker: int = self.status()["broker"]["pid"]
         stack.callback(lambda: subprocess.run([BERTH, "broker", "stop", "--force"], env=self.env, capture_output=True))
