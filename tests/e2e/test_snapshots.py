@@ -96,7 +96,8 @@ def test_a_change_of_what_is_not_covered_is_told(queue):
 
 
 def test_python_that_may_be_read_as_text_or_run_without_the_snapshot_is_told(queue):
-    project = Project(queue.folder / "project", {"a.py": "import sys; exec(open(sys.argv[1]).read())", "small.py": "print(1)"})
+    project = Project(queue.folder / "project",
+                      {"a.py": "import sys; exec(open(sys.argv[1]).read())", "small.py": "print(1)"})
     number = held(queue, project, "--", sys.executable, "a.py", "small.py")
     project.write({"small.py": "print(2)", "launch.py": "run(command, env={'PYTHONPATH': '.'})"})
     release(queue, number)
