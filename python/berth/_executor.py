@@ -74,7 +74,8 @@ class Executor(concurrent.futures.Executor):
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> concurrent.futures.Future[Any]:
         environment = dict(os.environ)
         if isinstance(function, _Mapped):
-            function, environment["BERTH_CALLS_AT_ONCE"] = function.function, str(function.at_once)
+            environment["BERTH_CALLS_AT_ONCE"] = str(function.at_once)
+            function = function.function
         name = getattr(getattr(function, "func", function), "__name__", "call")
         message = pickle.dumps((sys.path, _pickling.pack_work((function, arguments, keywords))))
         call = Call(Order(name, self._options, self._report, os.getcwd(), environment, message))

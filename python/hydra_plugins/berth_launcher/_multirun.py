@@ -123,7 +123,7 @@ class Multirun:
         write_parameter_file(parameters, trials)
         command = [sys.executable, "-m", _trial.__name__, *_script_of(self._task_function), self._folder,
                    "{" + TRIAL_NUMBER + "}"]
-        options = {**self._options, "param_file": parameters}
+        options: dict[str, Any] = {**self._options, "param_file": parameters}
         if options.get("snapshot") and self._earlier_job:
             options["snapshot_of"] = self._earlier_job
         jobs, stderr = _queue.queue_command(command, options)
