@@ -12,6 +12,9 @@ import pytest
 from harness import BUILD, Berth
 
 CLONE_NEWNS = 0x20000
+# Tests that run at once need users of their own. They share the kernel's lists of sockets and processes, so a broker
+# would take the other test's broker of the same user for its predecessor, and wait for the leases of that one's jobs.
+FIRST_UID = 61201 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be several users")
 
 
@@ -77,4 +80,4 @@ def users_of(berth, monkeypatch, count, hidepid=False, umask=0o022):
     berth.folder.chmod(0o777)
     berth.driver.folder.chmod(0o777)
     with own_mounts(berth.folder, hidepid):
-        yield [User(berth, 61201 + index, umask) for index in range(count)]
+        yield [User(berth, FIRST_UID + index, umask) for index in range(count)]
