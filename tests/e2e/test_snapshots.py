@@ -106,6 +106,16 @@ def test_python_that_may_be_read_as_text_or_run_without_the_snapshot_is_told(que
     assert "launch.py replaces PYTHONPATH" in queue("submit", "--snapshot", "--", "true", cwd=project.folder).stderr
 
 
+def test_a_later_step_takes_the_snapshot_of_a_sweep_by_the_range_that_submit_printed(queue):
+    project = Project(queue.folder / "project", {"train.sh": "true", "evaluate.sh": "echo old"})
+    sweep = ["submit", "--gpus", "0", "--array", "1-2"]
+    train = queue.ok(*sweep, "--snapshot", "--", "sh", "train.sh", cwd=project.folder).strip()
+    project.write({"evaluate.sh": "echo new"})
+    queue.ok(*sweep, "--after-each", train, "--snapshot-of", train, "--", "sh", "evaluate.sh", cwd=project.folder)
+    queue.ok("wait", "--all")
+    assert [queue.ok("logs", job) for job in "34"] == ["old\n"] * 2
+
+
 def test_later_jobs_can_share_a_snapshot_which_stays_until_the_last_is_cleaned(queue):
     project = Project(queue.folder / "project", {"run.sh": "echo old"})
 
@@ -118,6 +128,8 @@ def test_later_jobs_can_share_a_snapshot_which_stays_until_the_last_is_cleaned(q
     queue.ok("wait", run_sh("--snapshot-of", "1").stdout.strip(), run_sh().stdout.strip())
     assert queue.ok("logs", "2") == "old\n"
     assert "job 3 has no snapshot" in refusal(run_sh("--snapshot-of", "3"), 125, "invalid")
+    for no_job in ("", "latest"):
+        refusal(run_sh("--snapshot-of", no_job), 125, "invalid")
     queue.ok("clean", "1")
     assert len(snapshots(queue)) == 1
     queue.ok("clean", "2")

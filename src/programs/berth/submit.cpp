@@ -218,10 +218,13 @@ Result<int> submit_command(Arguments arguments) {
   bool wants_snapshot = false;
   options.flag("snapshot", "run the project's code as it is now, whatever you edit later", wants_snapshot);
   JobId same_code_as = 0;
-  options.option("snapshot-of", "ID", "run the code of that job's snapshot, in place of a new one",
-                 [&](std::string_view text) {
+  options.option("snapshot-of", "ID", "run the code of the snapshot that the first of these jobs has",
+                 [&](std::string_view text) -> Result<> {
                    wants_snapshot = submit.shares_snapshot = true;
-                   return whole_number_into(same_code_as, 1, kHighestJobId)(text);
+                   const auto jobs = parse_jobs({std::string(text)});
+                   if (!jobs) return fail(jobs.error());
+                   same_code_as = jobs->at(0).first;
+                   return {};
                  });
   options.flag("dry-run", "print the jobs that would be queued, and queue none", submit.is_dry_run);
   SlurmOptions slurm(options);
