@@ -101,6 +101,17 @@ def test_bookings_hold_between_brokers(two):
 
 
 @needs_root
+@pytest.mark.parametrize("start, helps", [("+10m", True), ("+4m", False)])
+def test_preemptible_is_advised_before_a_booking_only_where_it_lets_the_job_start(berth, monkeypatch, start, helps):
+    with users_of(berth.with_gpus(24), monkeypatch, 2) as (worker, booker):
+        booker.ok("reserve", "--at", start, "--for", "1h")
+        run = ["run", "--vram", "2G", "--timeout", "0"]
+        advice = worker(*run, "--", "true").stderr
+        assert "--time-limit" in advice and ("--preemptible" in advice) == helps
+        assert (worker(*run, "--preemptible", "--", "true").returncode == 0) == helps
+
+
+@needs_root
 def test_only_the_user_who_may_delay_a_booking_and_its_owner_are_told(berth, monkeypatch):
     with users_of(berth.with_gpus(24), monkeypatch, 3) as (worker, booker, bystander):
         worker.job("--vram", "16G").started()
@@ -194,6 +205,8 @@ def test_users_see_each_others_sizes_and_nothing_private_and_cannot_end_each_oth
         refusal(other("cancel", elsewhere(other)[0]["id"]), 125, "denied")
         first.finish()
         second.started()
+        for question in (["usage"], ["history", "--user", str(one.uid)]):
+            assert "only your own broker's jobs" in other(*question).stderr
 
 
 @needs_root

@@ -54,11 +54,15 @@ std::string booked(const Core& core, const Ledger& ledger, const Acquire& asked,
                                      booking->name, format_lease_id(id));
   const Duration until_then = std::chrono::milliseconds(booking->starts_ms - core.wall_clock_ms(core.now));
   if (until_then <= Duration()) return formatted("{} until {}", what, local_time_with_zone(booking->ends_ms));
-  const std::string_view remedy =
-      asked.extras.job != 0            ? "a --time-limit that ends by then, with `berth change`"
-      : asked.holder == Holder::job    ? "a --time-limit that ends by then, or --preemptible"
-      : asked.holder == Holder::manual ? "a --ttl that ends by then"
-                                       : "a time limit that ends by then";
+  // Just before a booking a preemptible job is kept off too, since it would soon be told to make way.
+  const std::string_view remedy_for_run = until_then > core.config.scheduler.max_preempt_grace
+                                              ? "a --time-limit that ends by then, or --preemptible"
+                                              : "a --time-limit that ends by then";
+  const std::string_view remedy = asked.extras.job != 0
+                                      ? "a --time-limit that ends by then, with `berth change`"
+                                  : asked.holder == Holder::job    ? remedy_for_run
+                                  : asked.holder == Holder::manual ? "a --ttl that ends by then"
+                                                                   : "a time limit that ends by then";
   return formatted("{} from {}{}", what, local_time_with_zone(booking->starts_ms),
                    asked.terms.preemptible ? "" : formatted("; to start before that, give {}", remedy));
 }

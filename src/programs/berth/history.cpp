@@ -113,6 +113,13 @@ Result<UsageKey> parse_usage_key(std::string_view text) {
               quote(text));
 }
 
+// `berth status` shows the other users' jobs, so a reader would expect them in the history too.
+void say_if_other_users_are_left_out() {
+  const Paths::Scope scope = client_paths().scope;
+  if (scope == Paths::Scope::user || scope == Paths::Scope::home)
+    say("this covers only your own broker's jobs; a record of all users needs the system broker");
+}
+
 std::string usage_as_text(std::vector<UsageRow> rows, const GetUsageSums& question) {
   const std::string since = local_time_with_zone(question.since_ms - question.since_ms % 60'000);
   if (rows.empty()) return formatted("No lease has been held since {}.\n", since);
@@ -157,6 +164,7 @@ Result<int> history_command(Arguments arguments) {
             : form.is_csv    ? history_csv(leases)
             : leases.empty() ? (is_chosen ? "No such lease has ended.\n" : "No lease has ended yet.\n")
                              : history_table(leases, status_if_any(), Display::of(STDOUT_FILENO)));
+  if (leases.empty() && wanted.uid && *wanted.uid != geteuid()) say_if_other_users_are_left_out();
   if (!has_own_limit && leases.size() == wanted.limit) {
     // More leases than a table holds can end in one second, so --until alone might never get past them.
     say(leases.size() < kMaxHistory
@@ -188,10 +196,12 @@ Result<int> usage_command(Arguments arguments) {
   auto sums = ask_broker<UsageSums>(question);
   if (!sums) return fail(std::move(sums.error()));
   name_the_keys(sums->rows, question.by);
-  return print(form.is_json  ? to_json(sums->rows) + '\n'
-               : form.is_csv ? usage_csv(sums->rows)
-                             : usage_as_text(std::move(sums->rows), question))
-      .map([] { return 0; });
+  const bool seems_to_list_all_users = question.by == UsageKey::user && sums->rows.size() == 1;
+  const auto printed = print(form.is_json  ? to_json(sums->rows) + '\n'
+                             : form.is_csv ? usage_csv(sums->rows)
+                                           : usage_as_text(std::move(sums->rows), question));
+  if (seems_to_list_all_users && !form.is_json && !form.is_csv) say_if_other_users_are_left_out();
+  return printed.map([] { return 0; });
 }
 
 }  // namespace berth
