@@ -12,12 +12,15 @@ from test_board import elsewhere, with_another_broker
 
 QUICK = 'settle_time = "200ms"\nsample_interval = "50ms"\n'
 THREADS = 'echo "$BERTH_CPUS $OMP_NUM_THREADS $MKL_NUM_THREADS $OPENBLAS_NUM_THREADS" >> threads'
-# It takes its memory at once, and says when it has it and when it has done.
+# It takes its memory at once, and says when it has it and when it has done. berth only samples a job's memory, so the job
+# keeps it until the test has seen it measured.
 HOG = """
-import sys, time
+import os, sys, time
 memory = bytes([1]) * (int(sys.argv[1]) << 20)
 print("+", file=open("hogs", "a"))
 time.sleep(0.7)
+while not os.path.exists("measured-" + os.environ["BERTH_JOB"]):
+    time.sleep(0.02)
 print("-", file=open("hogs", "a"))
 """
 
@@ -138,8 +141,16 @@ def test_cpus_gives_a_run_its_threads_also_inside_another_job(berth):
 def test_a_sweep_that_wants_three_times_the_hosts_memory_takes_turns_and_is_remembered(berth):
     berth.with_pools(a="24G").configure(QUICK + 'ram_capacity = "150M"\n')
     (berth.folder / "hog.py").write_text(HOG)
+
+    def lets_all_end_once_measured(mib):
+        for lease in berth.status()["leases"]:
+            if (lease["ram_peak_bytes"] or 0) > mib * MIB:
+                (berth.folder / f"measured-{lease['job']}").touch()
+        return all(job["state"] in ("succeeded", "failed") for job in jobs(berth))
+
     for count, mib, most in ((8, 55, 2), (2, 90, 2), (2, 90, 1)):
         submit(berth, "--vram", "1G", "--array", f"1-{count}", "--", sys.executable, "-S", "hog.py", str(mib))
+        until(lambda mib=mib: lets_all_end_once_measured(mib))
         berth.ok("wait", "--all")
         marks = "".join(lines_of(berth.folder / "hogs"))
         assert max(marks[:end].count("+") - marks[:end].count("-") for end in range(len(marks))) <= most
