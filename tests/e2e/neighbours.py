@@ -14,7 +14,8 @@ from harness import BUILD, Berth
 CLONE_NEWNS = 0x20000
 # Tests that run at once need users of their own. They share the kernel's lists of sockets and processes, so a broker
 # would take the other test's broker of the same user for its predecessor, and wait for the leases of that one's jobs.
-FIRST_UID = 61201 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+MOST_USERS = 4
+FIRST_UID = 62000 + MOST_USERS * (os.getpid() % 800)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be several users")
 
 
@@ -70,6 +71,7 @@ def own_mounts(folder, hidepid):
 
 @contextmanager
 def users_of(berth, monkeypatch, count, hidepid=False, umask=0o022):
+    assert count <= MOST_USERS
     # Other users may not be able to enter the build folder.
     programs = shutil.copytree(Path(harness.BERTH).parent, berth.folder / "bin", copy_function=shutil.copy)
     shutil.copytree(BUILD / "tests/nvml", berth.folder / "nvml")

@@ -31,6 +31,8 @@ ip addr add 127.0.0.2/8 dev lo
 hostname localhost
 mount --bind "$0/passwd" /etc/passwd
 mount -t tmpfs tmpfs /run
+# A job that is not given BERTH_BOARD must not meet the brokers of the real host.
+mount -t tmpfs tmpfs /dev/shm
 mkdir "$0/tmp/${0##*/}"
 mount --bind "$0" "$0/tmp/${0##*/}"
 mount --rbind "$0/tmp" /tmp

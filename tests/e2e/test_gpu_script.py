@@ -53,6 +53,12 @@ def test_it_fails_on_a_broken_card(berth):
     assert result.returncode == 1 and "0 passed, 2 FAILED" in result.stdout and "failed with 999" in result.stdout
 
 
+def test_it_honours_the_leases_on_the_board_that_it_is_given(berth):
+    berth.with_gpus(24).job("--vram", "24G").started()
+    result = run_script(berth, "--berth", BERTH, "--only", "cancel")
+    assert "set-up" in titles("FAILED", result), result.stdout
+
+
 def test_it_builds_the_tarball_and_goes_on_after_an_unexpected_error(berth):
     program = berth.with_gpus(24).folder / "staged/bin/berth"
     program.parent.mkdir(parents=True)

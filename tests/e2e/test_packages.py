@@ -18,6 +18,7 @@ mkdir -p "root$3"
 for folder in "$3" /run /tmp; do mount -t tmpfs none "root$folder"; done
 mount -t proc none root/proc
 mount --rbind /dev root/dev
+mount -t tmpfs none root/dev/shm
 cp "$2" root/tmp/berth.deb
 exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin chroot root sh -eu
 """

@@ -106,7 +106,9 @@ class Rig:
     def __init__(self, program, folder, deadline):
         self.program, self.folder, self.deadline = str(program), folder, deadline
         (folder / "home").mkdir()
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith("BERTH_")}
+        # The test's broker is its own, but it has to be on the same board as the other brokers that use the card.
+        self.env = {name: value for name, value in os.environ.items()
+                    if name == "BERTH_BOARD" or not name.startswith("BERTH_")}
         self.env["BERTH_HOME"] = str(folder / "home")
         self.fronts = []
         self.jobs_made = 0
