@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 from fake_driver import GIB, MIB
@@ -231,6 +233,21 @@ def test_a_log_keeps_its_start_and_its_end_within_max_log_size(card):
     assert job.ended()["last_error"] == "OSError: last" and log.stat().st_size <= MIB
     text = log.read_text()
     assert text.startswith("first\n1\n2\n") and text.count("cut out") == 1 and text.endswith("400000\nOSError: last\n")
+
+
+def test_a_log_that_is_cut_while_the_job_writes_has_no_gap_in_its_end(card):
+    (card.folder / "blocks").write_bytes(bytes(MIB))
+    if subprocess.run(["fallocate", "--collapse-range", "--length", "64K", card.folder / "blocks"]).returncode != 0:
+        pytest.skip("this file system cannot take blocks out of a file")
+    card.configure('max_log_size = "1M"')
+    # It ends as soon as it sees a cut, so the lines that it wrote meanwhile are among the last.
+    (card.folder / "count.py").write_text(
+        "import os\nnumber = size = 0\nwhile size <= (size := os.fstat(1).st_size):\n"
+        "    os.write(1, b'%099d\\n' % (number := number + 1))\nos.write(1, b'%099d\\n' % (number + 1))\n")
+    for job in finished(card, "--array", "1-20", "--", sys.executable, "count.py"):
+        end = (card.home / f"queue/logs/{job['id']}.log").read_text().rpartition("max_log_size, 1M\n")[2]
+        numbers = [int(line) for line in end.splitlines()[1:]]
+        assert len(numbers) == numbers[-1] - numbers[0] + 1 > 1000
 
 
 def test_an_output_that_cannot_be_made_fails_only_its_job(card):
