@@ -62,13 +62,18 @@ void Front::dismiss_keeper() {
 }
 
 Result<> Front::prepare_keeper(BrokerLink& link, Token token) {
+  // The keeper is born marked, so there is no moment at which a job could exist unmarked. This process has
+  // the mark before the last keeper goes, since a new broker keeps a waiter's place only while it sees the
+  // mark.
+  const Token own_mark = set_mark(token);
   dismiss_keeper();
   keeper_.reset();
   auto ends = Channel::make_pair();
-  if (!ends) return fail(std::move(ends.error()));
-  // The keeper is born marked, so there is no moment at which a job could exist unmarked.
+  if (!ends) {
+    set_mark(own_mark);
+    return fail(std::move(ends.error()));
+  }
   inherited_.blocked = set_signal_mask(all_signals());
-  const Token own_mark = set_mark(token);
   const pid_t pid = fork();
   if (pid == 0) {
     ends->first.close();

@@ -46,13 +46,26 @@ void make_leases_for_awaited(Core& core) {
   }
 }
 
+// The end of one process proves little: a waiter replaces its keeper as it connects again.
+void forget_awaited_that_have_gone(Core& core) {
+  auto& awaited = core.recovery.awaited;
+  const auto lives = [&](const auto& entry) { return core.host.living(entry.second).has_value(); };
+  if (std::ranges::all_of(awaited, lives)) return;
+  const auto marked = core.host.marked();
+  for (auto entry = awaited.begin(); entry != awaited.end();) {
+    const auto [first, end] = marked.equal_range(entry->first);
+    if (const auto living = std::find_if(first, end, lives); living != end) entry->second = living->second;
+    entry = lives(*entry) ? std::next(entry) : awaited.erase(entry);
+  }
+}
+
 }  // namespace
 
 bool is_recovered(Core& core) {
   if (core.recovery.next_check == kNever) return true;
   if (core.now >= core.recovery.next_check) {
     core.recovery.next_check = core.now + kCheckInterval;
-    std::erase_if(core.recovery.awaited, [&](const auto& entry) { return !core.host.living(entry.second); });
+    forget_awaited_that_have_gone(core);
   }
   if (core.now >= core.recovery.ends || (core.recovery.awaited.empty() && !core.recovery.waits_in_full))
     core.recovery.next_check = kNever;
