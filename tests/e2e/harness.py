@@ -100,6 +100,12 @@ def kill_and_wait(pid):
     until(lambda: not alive(pid), f"pid {pid} to die")
 
 
+def is_listening(path):
+    """A socket's file exists a moment before it has its mode and takes connections."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 def stop_and_wait(pid):
     """A process stops only when it next gets a core, which on a busy host can be after the test has gone on."""
     os.kill(pid, signal.SIGSTOP)

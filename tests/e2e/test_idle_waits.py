@@ -7,7 +7,7 @@ import time
 
 import pytest
 from fake_driver import GIB
-from harness import BERTH, Connection, refusal, stays, until
+from harness import BERTH, Connection, is_listening, refusal, stays, until
 from history_rows import history_store
 from submitted import Submitted, jobs, states, submit
 
@@ -145,7 +145,7 @@ def test_users_take_turns_at_the_history(berth):
                           ((n, now - 200_000 + n) for n in range(100_000)))
     berth.socket.unlink(missing_ok=True)
     berth.keep(subprocess.Popen([f"{BERTH}d", "--system"], env=berth.env))
-    until(berth.socket.exists)
+    until(lambda: is_listening(berth.socket))
     busy = [berth.keep(Connection(berth.socket)) for _ in range(40)]
     os.seteuid(61001)
     try:

@@ -7,7 +7,7 @@ import subprocess
 
 import harness
 import pytest
-from harness import GIB, Connection, refusal, until
+from harness import GIB, Connection, is_listening, refusal, until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be several users")
 
@@ -27,7 +27,7 @@ def shared(berth, monkeypatch):
     berth.folder.chmod(0o1777)
     os.chown(berth.home, BROKER, BROKER)
     subprocess.Popen([programs / "berthd", "--system"], env=berth.env, **user(BROKER))
-    until(berth.socket.exists)
+    until(lambda: is_listening(berth.socket))
     berth.env["BERTH_SOCKET"] = str(berth.socket)
     return berth
 
