@@ -44,6 +44,16 @@ std::string kept_for(const Core& core, std::string_view what, LeaseId request, c
                    outranks ? "has a higher priority" : "came first");
 }
 
+std::string_view way_to_start_before_booking(const Core& core, const Acquire& asked, Duration until_then) {
+  if (asked.extras.job != 0) return "a --time-limit that ends by then, with `berth change`";
+  if (asked.holder == Holder::manual) return "a --ttl that ends by then";
+  if (asked.holder != Holder::job) return "a time limit that ends by then";
+  // Just before a booking a preemptible job is kept off too, since it would soon be told to make way.
+  return until_then > core.config.scheduler.max_preempt_grace
+             ? "a --time-limit that ends by then, or --preemptible"
+             : "a --time-limit that ends by then";
+}
+
 std::string booked(const Core& core, const Ledger& ledger, const Acquire& asked, LeaseId id) {
   const BookingRecord* booking = core.bookings.find(id);
   if (booking == nullptr) return formatted("a booking of {} has just ended", ledger.name());
@@ -54,15 +64,7 @@ std::string booked(const Core& core, const Ledger& ledger, const Acquire& asked,
                                      booking->name, format_lease_id(id));
   const Duration until_then = std::chrono::milliseconds(booking->starts_ms - core.wall_clock_ms(core.now));
   if (until_then <= Duration()) return formatted("{} until {}", what, local_time_with_zone(booking->ends_ms));
-  // Just before a booking a preemptible job is kept off too, since it would soon be told to make way.
-  const std::string_view remedy_for_run = until_then > core.config.scheduler.max_preempt_grace
-                                              ? "a --time-limit that ends by then, or --preemptible"
-                                              : "a --time-limit that ends by then";
-  const std::string_view remedy = asked.extras.job != 0
-                                      ? "a --time-limit that ends by then, with `berth change`"
-                                  : asked.holder == Holder::job    ? remedy_for_run
-                                  : asked.holder == Holder::manual ? "a --ttl that ends by then"
-                                                                   : "a time limit that ends by then";
+  const std::string_view remedy = way_to_start_before_booking(core, asked, until_then);
   return formatted("{} from {}{}", what, local_time_with_zone(booking->starts_ms),
                    asked.terms.preemptible ? "" : formatted("; to start before that, give {}", remedy));
 }

@@ -115,8 +115,7 @@ Result<UsageKey> parse_usage_key(std::string_view text) {
 
 // `berth status` shows the other users' jobs, so a reader would expect them in the history too.
 void say_if_other_users_are_left_out() {
-  const Paths::Scope scope = client_paths().scope;
-  if (scope == Paths::Scope::user || scope == Paths::Scope::home)
+  if (client_paths().starts_by_itself())
     say("this covers only your own broker's jobs; a record of all users needs the system broker");
 }
 
