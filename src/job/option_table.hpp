@@ -7,8 +7,7 @@
 namespace berth {
 
 /// One option of `berth run` and `berth submit`. Its row is all that the help, the parsing, `change`, `retry`
-/// and
-/// `--slurm` know of it.
+/// and `--slurm` know of it.
 struct JobOption {
   enum class Scope : std::uint8_t {
     /// `berth reserve` has it too.

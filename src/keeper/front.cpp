@@ -62,9 +62,9 @@ void Front::dismiss_keeper() {
 }
 
 Result<> Front::prepare_keeper(BrokerLink& link, Token token) {
-  // The keeper is born marked, so there is no moment at which a job could exist unmarked. This process has
-  // the mark before the last keeper goes, since a new broker keeps a waiter's place only while it sees the
-  // mark.
+  // The keeper is born marked, so there is no moment at which a job could exist unmarked. This process takes
+  // the mark before it ends the previous keeper, because a restarted broker keeps a waiter's place only while
+  // some process carries its mark.
   const Token own_mark = set_mark(token);
   dismiss_keeper();
   keeper_.reset();

@@ -12,9 +12,9 @@ import pytest
 from harness import BUILD, Berth
 
 CLONE_NEWNS = 0x20000
+MOST_USERS = 4
 # Tests that run at once need users of their own. They share the kernel's lists of sockets and processes, so a broker
 # would take the other test's broker of the same user for its predecessor, and wait for the leases of that one's jobs.
-MOST_USERS = 4
 FIRST_UID = 62000 + MOST_USERS * (os.getpid() % 800)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be several users")
 

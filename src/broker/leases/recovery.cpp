@@ -46,7 +46,8 @@ void make_leases_for_awaited(Core& core) {
   }
 }
 
-// The end of one process proves little: a waiter replaces its keeper as it connects again.
+// A token is awaited for as long as any process carries it, since a waiter replaces its keeper when it
+// connects again.
 void forget_awaited_that_have_gone(Core& core) {
   auto& awaited = core.recovery.awaited;
   const auto lives = [&](const auto& entry) { return core.host.living(entry.second).has_value(); };

@@ -30,8 +30,7 @@ void recover(Core& core, StoredState stored);
 /// True from some time on.
 [[nodiscard]] bool is_recovered(Core& core);
 /// A holder is believed about its own lease only if the store that had it was lost. It must come back at
-/// once, unless
-/// it carries that lease's mark, or was kept from coming by the last broker, which still lived.
+/// once, unless it carries that lease's mark, or was kept from coming by the last broker, which still lived.
 [[nodiscard]] bool believes_holder(const Core& core, pid_t holder, Token token);
 /// For each living job that has not come back, it makes a lease that keeps other jobs off every device.
 /// That lease ends when the job has been measured, has ended or is released. Call it once recovery is over.
